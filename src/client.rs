@@ -86,9 +86,9 @@ pub(crate) async fn fetch(
     client: &Client,
     request: http::Request<Full<Bytes>>,
     limit: usize,
-) -> Result<(http::StatusCode, Bytes), BoxError> {
+) -> Result<http::Response<Bytes>, BoxError> {
     let (head, body) = client.request(request).await.map_err(|error| causes(&error))?.into_parts();
-    Ok((head.status, Limited::new(body, limit).collect().await?.to_bytes()))
+    Ok(http::Response::from_parts(head, Limited::new(body, limit).collect().await?.to_bytes()))
 }
 
 /// An error with its causes, since hyper's own text says little.

@@ -1,5 +1,6 @@
 //! The admin API. The commands use it too: over HTTP, or in their own process if no gateway runs.
 
+mod invalidations;
 mod keys;
 mod revocations;
 mod tasks;
@@ -33,6 +34,8 @@ pub(crate) fn router(core: Arc<Core>, token: &str) -> Router {
     Router::new()
         .route("/v1/revocations", get(revocations::list).post(revocations::revoke))
         .route("/v1/revocations/{id}", delete(revocations::lift))
+        .route("/v1/invalidations", post(invalidations::invalidate))
+        .route("/v1/signals", get(signals))
         .route("/v1/keys", get(keys::list).post(keys::create))
         .route("/v1/keys/{id}", delete(keys::revoke))
         .route("/v1/tasks", get(tasks::list))
@@ -58,6 +61,10 @@ async fn authenticate(State(token): State<[u8; 32]>, request: Request, next: Nex
         "send the admin token as `Authorization: Bearer …`".into(),
     );
     ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response()
+}
+
+async fn signals(State(core): State<Arc<Core>>) -> Json<Value> {
+    Json(json!({ "signals": core.signals.statuses() }))
 }
 
 async fn heads(State(core): State<Arc<Core>>) -> Answer {

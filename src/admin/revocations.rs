@@ -1,6 +1,6 @@
 //! `/v1/revocations`.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     Json,
@@ -15,7 +15,7 @@ use super::{Answer, Problem, check_name, to_the_end};
 use crate::{
     clock,
     gateway::Core,
-    lease::{Event, Happening, Revocation, Subject},
+    lease::{Event, Happening, Impact, Resource, Revocation, Signal, Subject},
 };
 
 /// The body is read whatever its media type, so that a hurried `curl -d` works.
@@ -27,6 +27,11 @@ pub(super) async fn revoke(State(core): State<Arc<Core>>, body: Bytes) -> Answer
         ));
     }
     subject.names().try_for_each(|(field, name)| check_name(field.as_str(), name))?;
+    let warnings = misspellings(&core, &subject).await;
+    enforce(core, subject, false, warnings).await
+}
+
+pub(super) async fn misspellings(core: &Core, subject: &Subject) -> Vec<String> {
     let mut warnings = Vec::new();
     for (field, name) in subject.names() {
         if !core.identities.seen.has(field, name).await {
@@ -36,7 +41,7 @@ pub(super) async fn revoke(State(core): State<Arc<Core>>, body: Bytes) -> Answer
             ));
         }
     }
-    enforce(core, subject, false, warnings).await
+    warnings
 }
 
 pub(super) async fn enforce(
@@ -64,8 +69,9 @@ pub(super) async fn enforce(
 
 pub(super) async fn list(State(core): State<Arc<Core>>) -> Answer {
     let in_force = core.authority.revocations.in_force();
-    let listed: Vec<_> =
-        in_force.iter().filter(|revocation| !revocation.permanent).map(describe).collect();
+    let own = in_force.iter().filter(|revocation| !revocation.permanent).map(describe);
+    let signals = core.authority.revocations.signals_in_force();
+    let listed: Vec<_> = own.chain(signals.iter().map(describe_signal)).collect();
     Ok(Json(json!({ "revocations": listed })))
 }
 
@@ -74,6 +80,15 @@ pub(super) async fn lift(
     id: Result<Path<Uuid>, PathRejection>,
 ) -> Answer {
     let (id, in_force) = (id?.0, core.authority.revocations.in_force());
+    let signals = core.authority.revocations.signals_in_force();
+    if let Some(signal) = signals.into_iter().find(|signal| signal.id == id) {
+        return to_the_end(async move {
+            core.authority.revocations.lift(id).await?;
+            core.authority.note(Event::new(Happening::Lifted, id, None, signal.about.names()));
+            Ok(Json(describe_signal(&signal)))
+        })
+        .await;
+    }
     let revocation = in_force.into_iter().find(|revocation| revocation.id == id);
     let revocation =
         revocation.ok_or_else(|| Problem::not_found("no revocation with this id is in force"))?;
@@ -94,5 +109,26 @@ pub(super) async fn lift(
 }
 
 fn describe(revocation: &Revocation) -> Value {
-    json!({ "id": revocation.id, "subject": revocation.subject, "created_at": clock::rfc3339(revocation.created_at) })
+    let Revocation { id, subject, created_at, .. } = revocation;
+    json!({ "id": id, "kind": "revoked", "subject": subject, "created_at": clock::rfc3339(*created_at) })
+}
+
+fn describe_signal(signal: &Signal) -> Value {
+    let subject: BTreeMap<_, _> = signal.about.names().collect();
+    let resource = signal.resource.as_ref().map(|Resource { class, id }| match id {
+        Some(id) => format!("{class}:{id}"),
+        None => class.clone(),
+    });
+    json!({
+        "id": signal.id,
+        "kind": match signal.impact {
+            Impact::Disable => "account_disabled",
+            Impact::Purge => "account_purged",
+            _ => "minimum_revision",
+        },
+        "subject": subject,
+        "resource": resource,
+        "min_revision": signal.min_revision,
+        "created_at": clock::rfc3339(signal.at),
+    })
 }

@@ -18,7 +18,7 @@ use super::{Answer, Problem, to_the_end};
 use crate::{
     clock::{self, rfc3339},
     gateway::Core,
-    lease::{Among, Cause, Delivery, Field, Subject, Task, Work},
+    lease::{Among, Cause, Delivery, Field, Lease, Subject, Task, Work},
 };
 
 const PAGE_LENGTH: usize = 500;
@@ -92,13 +92,21 @@ fn lease_record(core: &Core, task: &Task) -> Result<Value, Problem> {
     let linked = links.iter().map(|uri| (crate::lease::Resource::URI, Some(uri.as_str())));
     let parents: Vec<_> = access.parents().chain(linked).collect();
     let classes: std::collections::BTreeSet<_> = parents.iter().map(|(class, _)| class).collect();
+    let stored = authority.executions.stored_caller(record.owner);
+    let question = match authority.watches.of_task(task.id) {
+        Some(watched) => authority.question_of(&watched).0,
+        None => authority.question(&authority.caller(caller.clone()), access.clone()),
+    };
+    let standing = authority.revocations.standing_of(&question);
     // The lease that the task began under, unless a later one is running.
-    let lease =
-        authority.lease(&authority.question(&authority.caller(caller.clone()), access.clone()));
-    let (issued_at, valid_until) = lease
-        .map_or((record.lease_issued_at, record.lease_valid_until), |lease| {
-            (lease.issued_at, lease.issued_at + clock::millis(lease.length))
-        });
+    let (issued_at, valid_until, policy, basis) = match authority.lease(&question) {
+        Some(Lease { issued_at, length, revision, basis, .. }) => {
+            (issued_at, issued_at + clock::millis(length), Some(revision.hash), basis)
+        }
+        None => {
+            (record.lease_issued_at, record.lease_valid_until, record.policy, record.basis.clone())
+        }
+    };
     let cancel = state.cancel.map(|cancel| {
         let server = match cancel.delivery {
             Delivery::Owed { .. } => "not told yet",
@@ -119,7 +127,10 @@ fn lease_record(core: &Core, task: &Task) -> Result<Value, Problem> {
         "agent": caller.agent,
         "purpose": caller.purpose,
         "session": caller.session,
-        "authorization_model_id": record.policy,
+        "authorization_model_id": basis.model_id.map_or(json!(record.policy), |id| json!(id)),
+        "policy_hash": policy,
+        "data_revision": basis.data_revision,
+        "minimum_data_revision": standing.min_revision,
         "request_hash": record.request,
         "parents": parents.iter().map(|(class, id)| json!({ "class": class, "id": id })).collect::<Vec<_>>(),
         "protected_outputs": ["result", "error", "input_requests", "final_status_message"],
@@ -127,10 +138,11 @@ fn lease_record(core: &Core, task: &Task) -> Result<Value, Problem> {
         "allowed_actions": [access.effect],
         "issued_at": rfc3339(issued_at),
         "valid_until": rfc3339(valid_until),
-        "credential_expires_at": caller.expires_at.map(rfc3339),
+        "credential_expires_at": question.caller.identity.expires_at.map(rfc3339),
+        "owner_seen_at": stored.map(|stored| rfc3339(stored.seen_at)),
         "created_at": rfc3339(record.created_at),
         "expires_at": rfc3339(state.expires_at),
-        "last_invalidation_event": authority.revocations.standing(caller).last_id,
+        "last_invalidation_event": standing.last_id.or(authority.revocations.standing(caller).last_id),
         "cancellation_epoch": state.epoch,
         "cancel": cancel,
         "commit_policy": match record.work {

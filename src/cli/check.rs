@@ -7,10 +7,10 @@ use super::{
     terminal::{say, tell},
 };
 use crate::{
-    config::{AuthKind, Destination, Issuer, Settings, Slot, Transport},
+    config::{AuthKind, Destination, Issuer, Settings, Slot, Transport, is_loopback},
     gateway::listener,
     pem,
-    policy::{Compiled, Sources},
+    policy::{Authzen, Compiled, Sources},
     upstream::{self, Vault},
 };
 
@@ -23,7 +23,8 @@ pub(super) async fn check(config: &Path, arguments: Check) -> Outcome {
     if let Some(problem) = missing_programs(&settings).next().filter(|_| !arguments.offline) {
         return Err(problem.into());
     }
-    let files = settings.policy.as_ref();
+    Authzen::new(&settings)?;
+    let files = settings.policy.files.as_ref();
     let policy = Compiled::new(&Sources::read(files, &settings.facts())?, files)?;
     policy.warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")));
     cautions(&settings).iter().for_each(|caution| tell(format_args!("warning: {caution}")));
@@ -42,8 +43,13 @@ pub(super) async fn check(config: &Path, arguments: Check) -> Outcome {
 /// Settings that are valid, and that an operator should know to be in force.
 pub(super) fn cautions(settings: &Settings) -> Vec<String> {
     let mut cautions: Vec<_> = missing_programs(settings).collect();
-    if settings.policy.is_none() {
+    if settings.policy.files.is_none() && settings.policy.authzen.is_none() {
         cautions.push("no policy is configured, so any authenticated caller is allowed".to_owned());
+    }
+    let mut engine = settings.policy.authzen.iter().flat_map(|engine| engine.urls());
+    if engine.any(|url| url.scheme() == "http" && !is_loopback(url)) {
+        cautions
+            .push("the policy engine's answers cross the network in clear; use https".to_owned());
     }
     let behind_tls = settings.public_url.as_ref().is_some_and(|url| url.scheme() == "https");
     if !settings.listen.ip().is_loopback() && settings.tls.is_none() && !behind_tls {

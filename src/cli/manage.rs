@@ -1,10 +1,10 @@
-//! The commands for keys, tasks and revocations.
+//! The commands for keys, tasks, revocations and signals.
 
 use http::Method;
 use serde_json::Value;
 
 use super::{
-    Keys, Outcome, Revocations, Revoke, Tasks,
+    Invalidate, Keys, Outcome, Revocations, Revoke, Tasks,
     operator::Api,
     terminal::{cell, say, table, tell},
 };
@@ -96,11 +96,14 @@ pub(super) async fn revocations(api: &Api, command: Revocations) -> Outcome {
         Revocations::List => {
             let columns = [
                 "id",
+                "kind",
                 "subject/issuer",
                 "subject/principal",
                 "subject/tenant",
                 "subject/agent",
                 "subject/session",
+                "resource",
+                "min_revision",
                 "created_at",
             ];
             table(
@@ -113,6 +116,34 @@ pub(super) async fn revocations(api: &Api, command: Revocations) -> Outcome {
             api.call(Method::DELETE, &format!("/v1/revocations/{id}"), &()).await?;
             say(format_args!("Revocation {id} is lifted. What it cancelled stays cancelled."));
         }
+    }
+    Ok(())
+}
+
+pub(super) async fn invalidate(api: &Api, what: Invalidate) -> Outcome {
+    let done = api.call(Method::POST, "/v1/invalidations", &what).await?;
+    say(format_args!("Invalidation {} is in force. Its leases have ended.", cell(&done, "/id")));
+    warn(&done);
+    Ok(())
+}
+
+pub(super) async fn signals(api: &Api) -> Outcome {
+    let answer = api.get("/v1/signals").await?;
+    let columns = [
+        "issuer",
+        "transmitter",
+        "delivery",
+        "stream",
+        "verified_at",
+        "last_event_at",
+        "accepted",
+        "unread",
+    ];
+    table(items(&answer, "/signals"), &columns, "No issuer has `signals`.");
+    for row in items(&answer, "/signals").iter().filter(|row| cell(row, "/last_problem") != "-") {
+        let [from, at, problem] =
+            ["/transmitter", "/last_problem_at", "/last_problem"].map(|key| cell(row, key));
+        tell(format_args!("warning: {from}, at {at}: {problem}"));
     }
     Ok(())
 }
@@ -132,7 +163,11 @@ fn report(revoked: &Value) {
             .unwrap_or(items(revoked, &pointer).len() as u64);
         say(format_args!("{count:>4} {label}"));
     }
-    for warning in items(revoked, "/warnings").iter().filter_map(Value::as_str) {
+    warn(revoked);
+}
+
+fn warn(answer: &Value) {
+    for warning in items(answer, "/warnings").iter().filter_map(Value::as_str) {
         tell(format_args!("warning: {warning}"));
     }
 }

@@ -57,6 +57,10 @@ enum Command {
     /// List and lift revocations
     #[command(subcommand)]
     Revocations(Revocations),
+    /// Say that something changed, so that its leases end and its running work is decided again
+    Invalidate(Invalidate),
+    /// Show whether each issuer's signals arrive
+    Signals,
     /// Verify and replay the receipts
     #[command(subcommand)]
     Receipts(Receipts),
@@ -181,6 +185,26 @@ struct Revoke {
     session: Option<String>,
 }
 
+#[derive(Args, serde::Serialize)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+struct Invalidate {
+    /// CLASS:ID, such as document:plan, or CLASS for all of it
+    #[arg(long, group = "what")]
+    resource: Option<String>,
+    /// A user or a service
+    #[arg(long, group = "what")]
+    principal: Option<String>,
+    /// A tenant
+    #[arg(long, group = "what")]
+    tenant: Option<String>,
+    /// An issuer's URL, or "leasegate" for keys
+    #[arg(long, group = "what")]
+    issuer: Option<String>,
+    /// For a day, count no answer from an earlier revision of the engine's data
+    #[arg(long, value_name = "NUMBER")]
+    min_revision: Option<u64>,
+}
+
 #[derive(Subcommand)]
 enum Revocations {
     /// List the revocations in force
@@ -249,6 +273,10 @@ async fn dispatch(Cli { config, command }: Cli) -> Outcome {
         Command::Revocations(command) => {
             operator::with(managed, async |api| manage::revocations(api, command).await).await
         }
+        Command::Invalidate(what) => {
+            operator::with(managed, async |api| manage::invalidate(api, what).await).await
+        }
+        Command::Signals => operator::with(managed, manage::signals).await,
         Command::Receipts(Receipts::Verify) => {
             receipts::verify(&open::own_settings(managed)?).await
         }

@@ -7,12 +7,14 @@ use async_trait::async_trait;
 use crate::{
     client::BoxError,
     config::{FileError, Settings},
-    fence::Fence,
+    fence::{Callers, Fence},
     gateway::Core,
     identity::Identities,
     lease::{Answer, Authority, Parts, Policy, PolicyRevision, Question, Store},
+    policy::Authzen,
     receipts::Journal,
     secret::{Digest, Secret},
+    signals::Receivers,
     state::StateDir,
     store::{Embedded, OpenError},
     upstream::{self, Vault},
@@ -65,6 +67,7 @@ pub(super) async fn core(
         secret,
         store,
         policy,
+        engine: Authzen::new(&settings)?.map(|engine| engine as _),
         receipts: journal.clone(),
         bind: settings.lease.bind,
         lease: settings.lease.duration,
@@ -76,8 +79,10 @@ pub(super) async fn core(
     let identities = Identities::new(&settings, authority.clone())?;
     let vault = Arc::new(Vault::new(&settings, authority.clone())?);
     let upstreams = upstream::all(&settings, &vault)?;
-    let fence = Fence { authority: authority.clone(), upstreams, vault };
-    Ok(Arc::new(Core { settings, authority, identities, fence, journal }))
+    let callers = Callers::new(&settings, authority.clone());
+    let fence = Arc::new(Fence { authority: authority.clone(), upstreams, vault, callers });
+    let signals = Receivers::new(&settings, &fence)?;
+    Ok(Arc::new(Core { settings, authority, identities, fence, signals, journal }))
 }
 
 #[async_trait]

@@ -118,7 +118,8 @@ impl Api {
                     ),
                 )
                 .await;
-                answer.map_err(|_| "the gateway's admin port did not answer")??
+                let answer = answer.map_err(|_| "the gateway's admin port did not answer")??;
+                (answer.status(), answer.into_body())
             }
         };
         let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();

@@ -13,6 +13,7 @@ use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
+    task::JoinHandle,
     time::{Instant, sleep},
 };
 use tower::ServiceExt;
@@ -25,6 +26,7 @@ use crate::{
     admin,
     client::BoxError,
     config::{FileError, Settings},
+    fence::Watchdog,
     gateway::{self, Core, Gateway, listener, listener::Listener},
     lease::{Identity, Store},
     policy::Engine,
@@ -89,7 +91,10 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
     }
 
     core.identities.follow_issuers();
-    let sweeper = tokio::spawn(sweep(core.clone()));
+    core.signals.follow();
+    let watchdog = Watchdog::new(&core.settings, core.fence.clone());
+    let chores =
+        [tokio::spawn(sweep(core.clone())), tokio::spawn(watch(core.clone(), watchdog.clone()))];
     // The admin port outlasts the drain, so that a call can be revoked to the last.
     let for_admin =
         Listener { tls: None, limits, draining: Default::default(), work: Default::default() };
@@ -109,7 +114,8 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
     asked_to_stop().await;
     tracing::info!("draining; a second signal stops at once");
     tokio::select! { () = gateway.drain() => {}, () = asked_to_stop() => {} }
-    sweeper.abort();
+    chores.iter().for_each(JoinHandle::abort);
+    watchdog.close().await;
     _ = std::fs::remove_file(state.admin_address());
     core.journal.close().await;
     Ok(())
@@ -117,6 +123,10 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
 
 async fn sweep(core: Arc<Core>) {
     core.fence.sweep().await;
+}
+
+async fn watch(core: Arc<Core>, watchdog: Arc<Watchdog>) {
+    watchdog.run(&core.identities).await;
 }
 
 async fn lock_store(settings: &Settings, secret: &Secret) -> Result<Arc<dyn Store>, FileError> {

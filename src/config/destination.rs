@@ -96,6 +96,12 @@ impl Destination {
     }
 }
 
+impl ClientTls {
+    pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        [&mut self.ca, &mut self.cert, &mut self.key].into_iter().flatten()
+    }
+}
+
 impl Keys {
     /// A tenant's keys, completed from the upstream's. Its own credential replaces the shared one,
     /// whichever of `auth` and `headers` either is given by.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::{Provider, provider::Claims, value};
+use super::{Provider, Signals, provider::Claims, signals, value};
 use crate::oauth::{ClientAuth, Registration};
 
 #[derive(Clone, Deserialize)]
@@ -34,7 +34,31 @@ pub(crate) struct Issuer {
     /// The gateway's own client, which tells it whose browser opened a consent link.
     #[serde(default, deserialize_with = "login")]
     pub(crate) login: Option<Registration>,
+    pub(crate) introspection: Option<Introspection>,
+    #[serde(default, deserialize_with = "signals::optional")]
+    pub(crate) signals: Option<Signals>,
     pub(crate) ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Introspection {
+    client_id: String,
+    client_secret: Option<String>,
+    #[serde(default, deserialize_with = "value::word")]
+    client_auth: ClientAuth,
+    /// By default what the issuer's metadata names.
+    #[serde(default, deserialize_with = "value::optional_secure_url")]
+    pub(crate) url: Option<String>,
+    /// Whether JWTs are introspected too. By default they are, unless the issuer says it cannot.
+    pub(crate) jwt: Option<bool>,
+}
+
+impl Introspection {
+    pub(crate) fn client(&self) -> Registration {
+        let (id, secret) = (self.client_id.clone(), self.client_secret.clone());
+        Registration { id, secret, auth: self.client_auth }
+    }
 }
 
 impl Issuer {
@@ -79,7 +103,10 @@ impl Issuer {
 
 pub(super) fn all<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Issuer>, D::Error> {
     let mut issuers = Vec::<Issuer>::deserialize(from)?;
-    issuers.iter_mut().for_each(|issuer| issuer.claims.complete(issuer.provider));
+    for Issuer { claims, provider, signals, .. } in &mut issuers {
+        claims.complete(*provider);
+        signals.iter_mut().for_each(|signals| signals.complete(&claims.principal, &claims.agent));
+    }
     for issuer in &issuers {
         let namesake = |other: &&Issuer| other.url == issuer.url || other.is_named(&issuer.url);
         let problem = match (&issuer.tenant, issuer.tenants.is_empty()) {
@@ -95,6 +122,11 @@ pub(super) fn all<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Issuer>, D::
             }
             _ if issuer.provider == Some(Provider::Entra) && issuer.audience.is_empty() => {
                 "needs `audience`: Entra's is the client id of the gateway's app, not a URL"
+            }
+            _ if issuer.is_multi_tenant()
+                && (issuer.signals.is_some() || issuer.introspection.is_some()) =>
+            {
+                "stands for several directories; `signals` and `introspection` need one's own URL"
             }
             _ => continue,
         };

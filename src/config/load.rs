@@ -26,9 +26,9 @@ impl Settings {
         Self::parse(&read_config(file)?, file)
     }
 
-    /// Without upstreams and issuers, whose secrets an operator's shell may not have.
+    /// Without upstreams, issuers and policy, whose secrets an operator's shell may not have.
     pub(crate) fn load_own(file: &Path) -> Result<Self, FileError> {
-        Self::parse_without(&["upstreams", "issuers"], &read_config(file)?, file)
+        Self::parse_without(&["upstreams", "issuers", "policy"], &read_config(file)?, file)
     }
 
     pub(crate) fn parse(text: &str, file: &Path) -> Result<Self, FileError> {

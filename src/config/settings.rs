@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
 
-use super::{AuthKind, Destination, FactType, Issuer, Upstream, issuer, upstream, value};
+use super::{AuthKind, Destination, FactType, Issuer, Policy, Upstream, issuer, upstream, value};
 use crate::lease::Bind;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -38,7 +38,8 @@ pub(crate) struct Settings {
     pub(crate) lease: Lease,
     #[serde(default, deserialize_with = "issuer::all")]
     pub(crate) issuers: Vec<Issuer>,
-    pub(crate) policy: Option<PolicyFiles>,
+    #[serde(default)]
+    pub(crate) policy: Policy,
     #[serde(default)]
     pub(crate) receipts: Receipts,
     #[serde(default)]
@@ -70,16 +71,15 @@ pub(crate) struct Lease {
     pub(crate) duration: Duration,
     #[serde(deserialize_with = "value::duration")]
     pub(crate) retry_budget: Duration,
+    #[serde(deserialize_with = "value::duration")]
+    pub(crate) max_unattended: Duration,
+    /// How long running work outlasts rechecks that fail.
+    #[serde(deserialize_with = "value::duration")]
+    pub(crate) grace: Duration,
+    #[serde(deserialize_with = "value::optional_count::<_, MILLION>")]
+    rechecks_per_second: Option<usize>,
     #[serde(deserialize_with = "bind")]
     pub(crate) bind: Bind,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct PolicyFiles {
-    pub(crate) dir: PathBuf,
-    /// By default `entities.json` in `dir`, if it is there.
-    pub(crate) entities: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -161,7 +161,7 @@ impl Settings {
             admin: Admin::default(),
             lease: Lease::default(),
             issuers: Vec::new(),
-            policy: None,
+            policy: Policy::default(),
             receipts: Receipts::default(),
             limits: Limits::default(),
             upstreams,
@@ -190,6 +190,13 @@ impl Settings {
         destinations.filter_map(Destination::auth).any(|auth| auth.kind == kind)
     }
 
+    /// Fewer by default where each is a request to someone else.
+    pub(crate) fn rechecks_per_second(&self) -> usize {
+        let outside = self.policy.authzen.is_some()
+            || self.issuers.iter().any(|issuer| issuer.introspection.is_some());
+        self.lease.rechecks_per_second.unwrap_or(if outside { 1000 } else { 5000 })
+    }
+
     /// Every fact that a tool shows to policy.
     pub(crate) fn facts(&self) -> BTreeMap<String, FactType> {
         let rules = self.upstreams.values().flat_map(Upstream::rules);
@@ -200,11 +207,10 @@ impl Settings {
     /// Makes paths relative to the file's `folder`.
     pub(super) fn rebase(&mut self, folder: &Path) {
         let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
-        let policy =
-            self.policy.iter_mut().flat_map(|p| [&mut p.dir].into_iter().chain(&mut p.entities));
+        self.policy.rebase(folder);
         let authorities = self.issuers.iter_mut().flat_map(|issuer| &mut issuer.ca);
         self.upstreams.values_mut().for_each(|upstream| upstream.rebase(folder));
-        for path in tls.chain(policy).chain(authorities).chain([&mut self.state_dir]) {
+        for path in tls.chain(authorities).chain([&mut self.state_dir]) {
             *path = folder.join(&path);
         }
     }
@@ -215,6 +221,9 @@ impl Default for Lease {
         Self {
             duration: Duration::from_secs(30),
             retry_budget: Duration::from_secs(2),
+            max_unattended: Duration::from_secs(8 * 3600),
+            grace: Duration::from_secs(60),
+            rechecks_per_second: None,
             bind: Bind { session: true, connection: false },
         }
     }

@@ -61,7 +61,7 @@ fn the_example_is_read_as_written() {
     let settings = parse(EXAMPLE).unwrap();
     assert_eq!(settings.public_url.as_ref().unwrap().host_str(), Some("mcp.example.com"));
     assert_eq!(settings.state_dir, Path::new("/etc/gate/state"));
-    assert_eq!(settings.policy.as_ref().unwrap().dir, Path::new("/etc/gate/policies"));
+    assert_eq!(settings.policy.files.as_ref().unwrap().dir, Path::new("/etc/gate/policies"));
     assert_eq!(settings.admin.listen.unwrap().port(), 8701);
     let lease = &settings.lease;
     assert_eq!((lease.duration.as_secs(), lease.retry_budget.as_millis()), (45, 500));
@@ -132,6 +132,16 @@ fn an_error_names_file_line_and_remedy() {
         ("tenants =", "tenant = 'a'\ntenants =", 15, "keep one"),
         ("[policy]", issuer, 15, "https://b.example.com needs `tenants` or `tenant`"),
         ("[\"mcp\"]", "'read write'", 20, "each scope on its own"),
+        ("tenants =", "signals = 'yes'\ntenants =", 19, "true without quotes"),
+        ("tenants =", "signals.token = 'a'\ntenants =", 19, "goes with `stream`"),
+        ("tenants =", "signals.stream = 'post'\ntenants =", 19, "`push` or `poll`"),
+        ("tenants =", "signals.claims.mail = 'upn'\ntenants =", 19, "`email`, `phone`"),
+        ("[policy]", "[issuers.signals]\njwks = 'a'\n[policy]", 23, "unknown field `jwks`"),
+        ("tenants =", "introspection = {}\ntenants =", 19, "`client_id`"),
+        ("dir = \"policies\"", "", 22, "a `dir`, an `authzen`, or both"),
+        ("dir = \"policies\"", "authzen = 'pdp'", 23, "begins with http://"),
+        ("dir = \"policies\"", "authzen.batch = 9", 23, "either `url`, or `evaluation_url`"),
+        ("dir = \"policies\"", "authzen = { url = 'http://a', revision = 'rev' }", 23, "pointer"),
         ("2 GiB", "lots", 26, "such as \"16 MiB\""),
         ("drop_oldest", "drop", 27, "`refuse` or `drop_oldest`"),
         ("= 64", "= 0", 30, "from 1 to 512"),
@@ -203,10 +213,9 @@ fn an_unknown_key_is_refused_on_its_line() {
         ("[admin]", "[store]", "\nredis = 'redis://127.0.0.1'"),
         ("state_dir", "Listen", " = '127.0.0.1:1'"),
         ("token =", "password", " = 'x'"),
-        ("bind", "max_unattended", " = '8h'"),
-        ("scopes", "introspection", " = { client_id = 'gate' }"),
-        ("scopes", "signals", " = true"),
-        ("dir = \"policies", "authzen", " = 'https://pdp.example.com'"),
+        ("bind", "unattended", " = '8h'"),
+        ("scopes", "signal", " = true"),
+        ("dir = \"policies", "engine", " = 'https://pdp.example.com'"),
         ("when_full", "max_age", " = '1d'"),
         ("nesting", "depth", " = 1"),
         ("public =", "permits", " = true"),

@@ -103,8 +103,7 @@ impl Upstream {
         self.folder = folder.to_owned();
         for destination in self.destinations.values_mut() {
             if let Transport::Http(web) = &mut destination.transport {
-                let ClientTls { ca, cert, key } = &mut web.tls;
-                [ca, cert, key].into_iter().flatten().for_each(|path| *path = folder.join(&path));
+                web.tls.paths().for_each(|path| *path = folder.join(&path));
             }
         }
     }

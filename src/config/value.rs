@@ -1,11 +1,13 @@
 //! Readers for single values. Each error says what to write instead.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{fmt, marker::PhantomData, net::SocketAddr, time::Duration};
 
 use bytesize::ByteSize;
 use serde::{
     Deserialize, Deserializer,
-    de::{DeserializeOwned, Error, IntoDeserializer},
+    de::{
+        DeserializeOwned, Error, IntoDeserializer, MapAccess, Visitor, value::MapAccessDeserializer,
+    },
 };
 use url::{Host, Url};
 
@@ -29,6 +31,46 @@ pub(super) fn optional_word<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     from: D,
 ) -> Result<Option<T>, D::Error> {
     word(from).map(Some)
+}
+
+/// A table, or the one value that stands for it.
+pub(super) enum Short<T> {
+    Flag(bool),
+    Text(String),
+    Table(T),
+}
+
+// Not `untagged`, which would lose the line and the words of an error within the table.
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Short<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct Any<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Any<T> {
+            type Value = Short<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a table")
+            }
+
+            fn visit_bool<E: Error>(self, flag: bool) -> Result<Short<T>, E> {
+                Ok(Short::Flag(flag))
+            }
+
+            fn visit_str<E: Error>(self, text: &str) -> Result<Short<T>, E> {
+                Ok(Short::Text(text.to_owned()))
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Short<T>, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(table)).map(Short::Table)
+            }
+        }
+        from.deserialize_any(Any(PhantomData))
+    }
+}
+
+pub(super) fn optional_duration<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<Duration>, D::Error> {
+    duration(from).map(Some)
 }
 
 pub(super) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
@@ -57,6 +99,12 @@ pub(super) fn count<'de, D: Deserializer<'de>, const MAX: usize>(
 ) -> Result<usize, D::Error> {
     let count = usize::deserialize(from).ok().filter(|count| (1..=MAX).contains(count));
     count.ok_or_else(|| D::Error::custom(format!("write a whole number from 1 to {MAX}")))
+}
+
+pub(super) fn optional_count<'de, D: Deserializer<'de>, const MAX: usize>(
+    from: D,
+) -> Result<Option<usize>, D::Error> {
+    count::<D, MAX>(from).map(Some)
 }
 
 pub(super) fn address<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Error> {

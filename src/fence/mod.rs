@@ -1,14 +1,24 @@
-//! Stopping work: cancels, revocations, and the sweeper that finishes what they could not.
+//! Stopping work: cancels, revocations, signals, the watchdog, and the sweeper that finishes what
+//! they could not.
 
+mod callers;
 mod consents;
 mod revoke;
+mod signal;
 mod sweeper;
+mod watchdog;
 
 use std::{sync::Arc, time::Duration};
 
+pub(crate) use watchdog::Watchdog;
+
+pub(crate) use self::callers::Callers;
 use crate::{
     clock,
-    lease::{Authority, Cause, Change, Delivery, Event, Happening, Status, Stop, StoreError, Task},
+    lease::{
+        Authority, Caller, Cause, Change, Delivery, Event, Happening, Status, Stop, StoreError,
+        Task,
+    },
     upstream::{Failure, To, Upstreams, Vault},
 };
 
@@ -21,6 +31,7 @@ pub(crate) struct Fence {
     pub(crate) authority: Arc<Authority>,
     pub(crate) upstreams: Upstreams,
     pub(crate) vault: Arc<Vault>,
+    pub(crate) callers: Callers,
 }
 
 /// What a server says when asked about a task.
@@ -40,7 +51,7 @@ impl Fence {
         let Some(upstream) = self.upstreams.get(&task.record.access.upstream) else {
             return Ok(Probe::Gone);
         };
-        let caller = self.authority.caller(task.record.caller.clone());
+        let caller = self.creator(task).await;
         let to = To { caller: &caller, route: &task.record.route };
         Ok(match upstream.status(to, &task.record.server_id).await {
             Ok(Some(seen)) if self.authority.tasks.observe(task, &seen).await? => {
@@ -97,7 +108,7 @@ impl Fence {
         if !task.state.owes_cancel() {
             return Ok(());
         }
-        let caller = self.authority.caller(task.record.caller.clone());
+        let caller = self.creator(task).await;
         let to = To { caller: &caller, route: &task.record.route };
         let agreed = match (probe, upstream) {
             (Probe::Found(Status::Cancelled), _) => Some(true),
@@ -125,6 +136,18 @@ impl Fence {
             upstream.release(&task.record.route, &task.record.server_id);
         }
         self.authority.tasks.change(task, Change::Deliver(delivery)).await
+    }
+
+    /// Who started `task`, with the owner's latest token where the server's is exchanged for one.
+    async fn creator(&self, task: &Task) -> Arc<Caller> {
+        let (record, authority) = (&task.record, &self.authority);
+        let mut caller = Caller::new(record.caller.clone(), authority.bind, &authority.secret);
+        let place =
+            self.upstreams.get(&record.access.upstream).and_then(|u| u.place(&record.caller));
+        if place.is_some_and(|place| place.credential().is_some()) {
+            caller.token = self.callers.token_of(record.owner).await;
+        }
+        Arc::new(caller)
     }
 
     fn note(&self, task: &Task, what: Happening) {

@@ -1,6 +1,6 @@
 //! A revocation, from the block to the last cancel.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
@@ -10,8 +10,8 @@ use uuid::Uuid;
 use super::{Fence, Probe};
 use crate::{
     lease::{
-        Among, Cause, Event, Execution, Happening, Revocation, Stop, StoreError, Subject, Task,
-        Work,
+        Among, Cause, Event, Execution, Happening, Key, Revocation, Stop, StoreError, Subject,
+        Task, WatchId, Work,
     },
     upstream::Failure,
 };
@@ -44,17 +44,14 @@ impl Fence {
         let authority = &self.authority;
         let revocation = authority.revocations.block(subject, permanent);
         let subject = &revocation.subject;
-        let mut stopped =
-            authority.executions.of_anyone(|e: &Execution| subject.matches(&e.caller().identity));
-        stopped.retain(|execution| match (execution.task, execution.request.terms.work) {
-            // The task may finish, so whoever waits for it is not told that it was cancelled.
-            (Some(_), Work::Sealed) => execution.stop(Stop::Closed),
-            _ => execution.stop(Stop::Cancelled(Cause::Revoked)),
-        });
+        let keys = Vec::from_iter(Key::of_subject(subject));
+        let stopped = self.stop_calls(&keys);
         let streams_closed = stopped.iter().filter(|execution| execution.standing).count();
         authority.note(Event::new(Happening::Revoked, revocation.id, None, subject.names()));
         let saved = authority.revocations.save().await;
         let tasks = self.cancel_tasks_of(subject).await;
+        // A task's stored caller may match where its record does not.
+        authority.watches.urge(self.watches_under(&keys));
         self.clear_consents().await;
         let tasks = saved.and(tasks)?;
         let ids =
@@ -76,15 +73,47 @@ impl Fence {
             |task: &Task| !task.state.status.is_final() && subject.matches(&task.record.caller);
         let unfinished = self.authority.tasks.all(Among::Named(field, name), wanted).await?;
         let deadline = Instant::now() + SERVER_TIME;
-        let cancels = stream::iter(unfinished).map(|task| self.cancel_by(deadline, task));
+        let cancels =
+            stream::iter(unfinished).map(|task| self.cancel_by(deadline, task, Cause::Revoked));
         let outcomes: Vec<_> = cancels.buffered(AT_ONCE).collect().await;
         outcomes.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    /// Stops the calls and streams under `keys` whose caller is revoked, and returns them.
+    pub(super) fn stop_calls(&self, keys: &[Key]) -> Vec<Arc<Execution>> {
+        let (authority, executions) = (&self.authority, &self.authority.executions);
+        let owners = executions.owners(keys).into_iter();
+        let mut calls: Vec<_> =
+            owners.flat_map(|owner| executions.of_owner(owner, |_| true)).collect();
+        calls.retain(|call| match (call.task, call.request.terms.work) {
+            _ if !authority.is_revoked(call.caller()) => false,
+            // The task may finish, so whoever waits for it is not told that it was cancelled.
+            (Some(_), Work::Sealed) => call.stop(Stop::Closed),
+            _ => call.stop(Stop::Cancelled(Cause::Revoked)),
+        });
+        calls
+    }
+
+    /// Those that began under one of `keys`, or whose owner's stored caller has one.
+    pub(super) fn watches_under(&self, keys: &[Key]) -> Vec<WatchId> {
+        let owners = self.authority.executions.owners(keys).into_iter().map(Key::owner);
+        self.authority.watches.find(&owners.chain(keys.iter().copied()).collect::<Vec<_>>())
+    }
+
+    /// Cancels a watched task, unless it turns out to have finished.
+    pub(super) async fn cancel_watched(&self, id: Uuid, cause: Cause) -> Result<(), StoreError> {
+        if let Some(task) = self.authority.tasks.get_any(id).await?.filter(Task::runs_live) {
+            self.cancel_by(Instant::now() + SERVER_TIME, task, cause).await?;
+        }
+        self.authority.watches.remove_task(id);
+        Ok(())
     }
 
     async fn cancel_by(
         &self,
         deadline: Instant,
         mut task: Task,
+        cause: Cause,
     ) -> Result<Option<Task>, StoreError> {
         if task.record.work == Work::Sealed {
             return Ok(Some(task));
@@ -94,7 +123,7 @@ impl Fence {
         if probe == Probe::Reissued || task.state.status.is_final() {
             return Ok(None);
         }
-        let saved = self.raise_epoch(&mut task, Cause::Revoked).await;
+        let saved = self.raise_epoch(&mut task, cause).await;
         _ = timeout_at(deadline, self.deliver(&mut task, probe)).await;
         saved.map(|()| Some(task))
     }

@@ -37,7 +37,6 @@ impl Fence {
         let chores = async {
             loop {
                 self.upstreams.values().for_each(|upstream| upstream.reap_idle());
-                self.authority.revocations.purge(clock::now());
                 _ = self.authority.revocations.save().await;
                 _ = self.authority.tasks.save().await;
                 _ = self.authority.store.purge(clock::now()).await;

@@ -10,7 +10,7 @@ use url::{Position, Url};
 use super::{Core, Visit, fault::Fault};
 use crate::{
     config::{Issuer, Provider},
-    identity::Rejected,
+    identity::{REVOKED, Rejected},
     lease::{
         Access, Ask, Caller, CanonicalRequest, Checkpoint, Execution, Flaw, Identity, Origin,
         Target,
@@ -68,17 +68,19 @@ impl<'a> Endpoint<'a> {
         };
         let missing = "send a key or an access token as `Authorization: Bearer …`";
         let token = token.ok_or_else(|| self.challenge(StatusCode::UNAUTHORIZED, None, missing))?;
-        let caller = match self.core.identities.authenticate(token, &self.url).await {
-            Ok(caller) => caller,
-            Err(Rejected::Invalid(reason)) => return Err(invalid(reason)),
-            Err(Rejected::Unavailable) if public => return Ok(anonymous()),
-            Err(Rejected::Unavailable) => return Err(Fault::retry(Forwarded::No)),
-        };
+        let caller =
+            match self.core.identities.authenticate(token, &self.url, self.tenant.as_deref()).await
+            {
+                Ok(caller) => caller,
+                Err(Rejected::Invalid(reason)) => return Err(invalid(reason)),
+                Err(Rejected::Unavailable) if public => return Ok(anonymous()),
+                Err(Rejected::Unavailable) => return Err(Fault::retry(Forwarded::No)),
+            };
         if self.tenant.is_some() && self.tenant != caller.identity.tenant {
             return Err(invalid("the credential is for another tenant than the URL"));
         }
         match authority.revocations.standing(&caller.identity).revoked {
-            true => Err(invalid("the credential is revoked")),
+            true => Err(invalid(REVOKED)),
             false => Ok(caller),
         }
     }
@@ -125,6 +127,13 @@ impl<'a> Endpoint<'a> {
 }
 
 impl Visit {
+    /// For a token that its issuer turned out to have withdrawn after it was let in.
+    pub(super) fn revoked_challenge(&self) -> Fault {
+        let issuer = Issuer::named(&self.core.settings.issuers, &self.caller.identity.issuer);
+        let scopes = issuer.map_or(&[][..], |issuer| &issuer.scopes);
+        challenge(&self.url, StatusCode::UNAUTHORIZED, Some("invalid_token"), REVOKED, scopes)
+    }
+
     /// Sends the client to log in again for `needed`. `None` for a key, where that cannot help.
     pub(super) fn scope_challenge(&self, needed: &[String]) -> Option<Fault> {
         let issuer = Issuer::named(&self.core.settings.issuers, &self.caller.identity.issuer)?;

@@ -1,6 +1,6 @@
 //! A bound request: authorized and forwarded, or answered by the gateway itself.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, Response, StatusCode};
 
@@ -15,11 +15,14 @@ use super::{
 use crate::{
     lease::{
         Ask, Cause, Checkpoint, Effect, Event, Execution, Happening, Lease, Permitted, Route,
-        Running, Stop, Target, Task,
+        Running, Stop, Target, Task, WatchKind, Work,
     },
     mcp::{Message, Method, Revision, Touches},
     upstream::{Credential, Forwarded, Outgoing, Sort, To},
 };
+
+/// Most calls are over by then, and cost the watchdog nothing.
+const WATCH_AFTER: Duration = Duration::from_millis(100);
 
 const TOO_MANY_TASKS: Fault = Fault::Http(
     StatusCode::TOO_MANY_REQUESTS,
@@ -81,8 +84,17 @@ pub(super) async fn run(visit: Visit, draft: Draft, message: Option<Message>, mu
             call.forward(Outgoing { sort, headers, body, acts }, &mut outlet).await
         }
     };
-    if let Err(fault) = outcome {
-        outlet.fail(&fault);
+    match outcome {
+        // The client should log in again. A write that went out is told as that instead.
+        Err(Fault::Refused { forwarded, .. })
+            if call.visit.caller.is_withdrawn()
+                && (forwarded == Forwarded::No || call.task.is_some())
+                && !outlet.is_streaming() =>
+        {
+            outlet.fail(&call.visit.revoked_challenge());
+        }
+        Err(fault) => outlet.fail(&fault),
+        Ok(()) => {}
     }
 }
 
@@ -136,9 +148,34 @@ impl Call {
             self.took_over = self.supersede() && self.task.is_none();
             self.continuable = !self.execution.standing;
         }
-        self.lease = permitted.lease();
+        self.lease = permitted.lease().cloned();
         let exchange = self.visit.upstream.forward(permitted, self.to(), outgoing);
-        Relay::new(self, sort, exchange, outlet).run().await
+        let (watch, execution) = (self.watch_kind(), self.execution.shared.clone());
+        let watches = self.visit.authority().watches.clone();
+        let watched = async {
+            tokio::time::sleep(WATCH_AFTER).await;
+            let _watching = watch.map(|kind| watches.add_call(&execution, kind));
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            never = watched => never,
+            outcome = Relay::new(self, sort, exchange, outlet).run() => outcome,
+        }
+    }
+
+    /// A live task's own watch ends the calls about it, and sealed work runs on.
+    fn watch_kind(&self) -> Option<WatchKind> {
+        let execution = &*self.execution;
+        match (execution.task, execution.request.terms.work) {
+            _ if execution.public => None,
+            _ if execution.standing => Some(WatchKind::Stream),
+            (None, Work::Live) => Some(WatchKind::Work),
+            (Some(_), Work::Sealed) if self.method.touches == Touches::TaskResult => {
+                Some(WatchKind::Wait)
+            }
+            _ => None,
+        }
     }
 
     async fn refuse_for_scope(&self) -> Fault {

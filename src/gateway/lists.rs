@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::{call::Call, fault::Fault, release::lease_left};
 use crate::{
     lease::{Access, Ask, Fact, Target, Verdict},
@@ -9,35 +11,43 @@ use crate::{
     upstream::Forwarded,
 };
 
+/// Each item may be a request to an outside engine.
+const AT_ONCE: usize = 16;
+
 impl Call {
     /// Returns how long the shortest lease behind the list still runs.
-    pub(super) async fn filter(
+    pub(super) async fn filter<'a>(
         &self,
         listing: Listing,
-        result: Value<'_>,
+        result: Value<'a>,
         edits: &mut Edits,
     ) -> Result<Duration, Fault> {
         let (list_key, name_key) = listing.keys();
         let (mut shown, mut shortest) = (Vec::new(), Duration::MAX);
         let Some(list) = result.get(list_key) else { return Ok(shortest) };
         let authority = self.visit.authority();
-        for item in list.items() {
+        let decide = async |item: Value<'a>| {
             let mut changes = Edits::default();
-            let access = item
-                .text(name_key)
-                .and_then(|name| self.listed(listing, &name, item, &mut changes));
-            let Some(access) = access else { continue };
+            let access = self.listed(listing, &item.text(name_key)?, item, &mut changes)?;
             let question = authority.question(&self.visit.caller, access);
-            match authority.decide(Ask::message(&self.execution).about(&question)).await {
-                Ok(permitted) => {
-                    shortest = shortest.min(lease_left(&permitted));
-                    shown.push(changes.render(item));
+            let decided = authority.decide(Ask::message(&self.execution).about(&question)).await;
+            Some(decided.map(|permitted| (lease_left(&permitted), changes.render(item))))
+        };
+        let items: Vec<_> = list.items().collect();
+        for items in items.chunks(AT_ONCE) {
+            for decided in join_all(items.iter().copied().map(&decide)).await.into_iter().flatten()
+            {
+                match decided {
+                    Ok((lease, item)) => {
+                        shortest = shortest.min(lease);
+                        shown.push(item);
+                    }
+                    Err(refusal) if refusal.verdict == Verdict::Deny => {}
+                    Err(refusal) => return Err(Fault::refused(refusal, Forwarded::Yes)),
                 }
-                Err(refusal) if refusal.verdict == Verdict::Deny => {}
-                Err(refusal) => return Err(Fault::refused(refusal, Forwarded::Yes)),
+                // A long list must not hold up other callers.
+                tokio::task::coop::consume_budget().await;
             }
-            // A long list must not hold up other callers.
-            tokio::task::coop::consume_budget().await;
         }
         edits.replace(list, format!("[{}]", shown.join(",")));
         Ok(shortest)

@@ -12,6 +12,7 @@ pub(crate) mod listener;
 mod lists;
 mod mirrors;
 mod outlet;
+mod push;
 mod quota;
 mod relay;
 mod release;
@@ -36,6 +37,7 @@ use crate::{
     identity::Identities,
     lease::{Authority, Caller, Stop},
     receipts::Journal,
+    signals::Receivers,
     upstream::{Place, Upstream},
 };
 
@@ -55,7 +57,8 @@ pub(crate) struct Core {
     pub(crate) settings: Settings,
     pub(crate) authority: Arc<Authority>,
     pub(crate) identities: Identities,
-    pub(crate) fence: Fence,
+    pub(crate) fence: Arc<Fence>,
+    pub(crate) signals: Receivers,
     pub(crate) journal: Arc<Journal>,
 }
 

@@ -15,7 +15,9 @@ use super::{
 };
 use crate::{
     clock,
-    lease::{Access, Ask, Checkpoint, Flaw, MAX_PARENTS, Permitted, Question, Target, Verdict},
+    lease::{
+        Access, Ask, Checkpoint, Flaw, Lease, MAX_PARENTS, Permitted, Question, Target, Verdict,
+    },
     mcp::{Edits, Kind, Message, TaskView, Touches, Value, key, quote},
     upstream::Forwarded,
 };
@@ -289,7 +291,7 @@ impl Call {
 }
 
 pub(super) fn lease_left(permitted: &Permitted) -> Duration {
-    permitted.lease().map_or(Duration::ZERO, |lease| lease.left())
+    permitted.lease().map_or(Duration::ZERO, Lease::left)
 }
 
 /// The resources that a result links or embeds, which are among its parents.

@@ -16,10 +16,12 @@ use super::{
     fault::Fault,
     listener::Connection,
     outlet::{self, Body, Outlet},
+    push,
 };
 use crate::{
     config::Limits,
     mcp::{Kind, Message, headers},
+    signals,
     upstream::Forwarded,
 };
 
@@ -76,6 +78,9 @@ async fn route(
         let path = unprefixed.filter(|rest| rest.starts_with('/')).unwrap_or(path);
         return match (described, path.strip_prefix(consent::PATH)) {
             (None, Some(page)) => Ok(Box::pin(consent::serve(core, page, head, body)).await),
+            (None, None) if path == signals::PUSH_PATH && !core.signals.is_empty() => {
+                Box::pin(push::serve(core, head, body)).await
+            }
             (None, None) if path == KEYS_PATH => {
                 let keys = core.fence.vault.public_keys().ok_or(NOT_FOUND)?;
                 Ok(document(StatusCode::OK, &json!(keys)))

@@ -2,6 +2,7 @@
 
 use std::{pin::pin, time::Duration};
 
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -16,8 +17,8 @@ use crate::{
     clock::{self, UnixMs},
     fence::Probe,
     lease::{
-        Ask, Cause, Checkpoint, Execution, Flaw, Observed, Refusal, Status, Task, TaskRecord,
-        Verdict,
+        Ask, Cause, Checkpoint, Due, Execution, Flaw, Observed, Refusal, Status, Task, TaskRecord,
+        Verdict, Work,
     },
     mcp::{Edits, Message, TaskView, Touches, Value, code, quote, task_metadata},
     upstream::{Failure, Forwarded, Sort, To},
@@ -43,11 +44,12 @@ impl Call {
             self.public_task(&view.server_id())?
         } else {
             let cause = execution.cancelled().or(barred.then_some(Cause::Barred));
-            let Ok(task) = authority
-                .tasks
-                .insert(execution.id, self.new_record(view, &seen, sort), &seen, cause)
-                .await
-            else {
+            let (record, callers) = (self.new_record(view, &seen, sort), &visit.core.fence.callers);
+            // The record has no token, without which a restart could not ask the issuer.
+            let needs_token = record.work == Work::Live && visit.caller.token.is_some();
+            let token = OptionFuture::from(needs_token.then(|| callers.save(visit.caller.owner)));
+            let insert = authority.tasks.insert(execution.id, record, &seen, cause);
+            let Ok(task) = tokio::join!(insert, token).0 else {
                 _ = visit.upstream.cancel_task(self.to(), &view.server_id()).await;
                 return Err(Fault::refused(
                     authority.refuse(flawed(Flaw::StoreDown)).await,
@@ -66,7 +68,17 @@ impl Call {
         let ask = Ask::message(execution)
             .on(task.record.as_ref())
             .flawed(barred.then_some(Flaw::BarredFromBackground));
-        let Err(refusal) = authority.decide(ask).await else { return Ok(task) };
+        let Err(refusal) = authority.decide(ask).await else {
+            if let Some(live) = task.record.as_ref().filter(|record| record.runs_live()) {
+                authority.watches.add_task(
+                    execution.request.question.clone(),
+                    live.id,
+                    Due::first(),
+                );
+                visit.core.fence.callers.follow(visit.caller.owner);
+            }
+            return Ok(task);
+        };
         match task.record {
             Some(mut record) => {
                 visit
@@ -302,7 +314,7 @@ impl Call {
     }
 
     fn new_record(&self, view: TaskView<'_>, seen: &Observed, sort: Sort) -> TaskRecord {
-        let (request, lease, now) = (&self.execution.request, self.lease, clock::now());
+        let (request, lease, now) = (&self.execution.request, self.lease.as_ref(), clock::now());
         TaskRecord {
             owner: self.visit.caller.owner,
             caller: self.visit.caller.identity.clone(),
@@ -310,6 +322,7 @@ impl Call {
             work: request.terms.work,
             request: request.hash,
             policy: lease.map(|lease| lease.revision.hash),
+            basis: lease.map(|lease| lease.basis.clone()).unwrap_or_default(),
             lease_issued_at: lease.map_or(now, |lease| lease.issued_at),
             lease_valid_until: lease
                 .map_or(now, |lease| lease.issued_at + clock::millis(lease.length)),

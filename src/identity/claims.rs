@@ -6,13 +6,30 @@ use serde_json::Value;
 
 use crate::{
     clock::{self, UnixMs},
-    config::{Issuer, Provider},
-    lease::Identity,
+    config::{Issuer, Provider, Signals},
+    lease::{Identity, Member, Name},
 };
+
+const MAX_ALIASES: usize = 1024;
 
 const MISTYPED: &str = "a claim that names the caller has the wrong type or is too long";
 
+/// Of a JWT.
 pub(super) fn identity(claims: &Value, issuer: &Issuer) -> Result<Identity, &'static str> {
+    let identity = read(claims, issuer, None)?;
+    identity.expires_at.and(Some(identity)).ok_or("the token has no expiry")
+}
+
+/// Of an opaque token, from its issuer's answer. A machine's has no subject but its client.
+pub(super) fn introspected(answer: &Value, issuer: &Issuer) -> Result<Identity, &'static str> {
+    read(
+        answer,
+        issuer,
+        answer.get("client_id").filter(|_| find(answer, &["sub".into()]).is_none()),
+    )
+}
+
+fn read(claims: &Value, issuer: &Issuer, client: Option<&Value>) -> Result<Identity, &'static str> {
     if claims.get("cnf").is_some() {
         return Err("sender-bound tokens are not accepted");
     }
@@ -22,7 +39,8 @@ pub(super) fn identity(claims: &Value, issuer: &Issuer) -> Result<Identity, &'st
     if !issuer.speaks_for(tenant.as_deref()) {
         return Err("the token's issuer does not speak for its tenant");
     }
-    let principal = name(&names.principal)?.filter(|principal| !principal.is_empty());
+    let principal = find(claims, &names.principal).or(client).map(self::name).transpose()?;
+    let principal = principal.filter(|principal| !principal.is_empty());
     Ok(Identity {
         issuer: issuer.name_for(claims.get("tid").and_then(Value::as_str).unwrap_or_default()),
         principal: principal.ok_or("the token names no principal")?,
@@ -33,8 +51,31 @@ pub(super) fn identity(claims: &Value, issuer: &Issuer) -> Result<Identity, &'st
         groups: sorted(list(find(claims, &names.groups))?),
         scopes: scopes(claims, issuer)?,
         issued_at: time(claims, "iat"),
-        expires_at: Some(time(claims, "exp").ok_or("the token has no expiry")?),
+        expires_at: time(claims, "exp"),
+        aliases: aliases(claims, issuer)?,
     })
+}
+
+/// A value that is no name is left out: an event then reaches the caller by its other members.
+fn aliases(claims: &Value, issuer: &Issuer) -> Result<Vec<Name>, &'static str> {
+    let mut aliases = BTreeSet::new();
+    for (member, claim) in issuer.signals.iter().flat_map(Signals::claims) {
+        let value = find(claims, &[claim.to_owned()]);
+        let several = value.and_then(Value::as_array).into_iter().flatten();
+        for alias in value.into_iter().chain(several).filter_map(|value| name(value).ok()) {
+            match member {
+                Member::Email if !alias.contains('@') => {}
+                Member::Email => _ = aliases.insert((member, alias.to_lowercase())),
+                _ => _ = aliases.insert((member, alias)),
+            }
+        }
+    }
+    match aliases.len() {
+        ..=MAX_ALIASES => {
+            Ok(aliases.into_iter().map(|(member, alias)| Name(member, alias)).collect())
+        }
+        _ => Err("the token has over 1024 names for signals"),
+    }
 }
 
 /// Whether an ID token is about the user of `identity`.
@@ -77,7 +118,7 @@ fn scopes(claims: &Value, issuer: &Issuer) -> Result<Vec<String>, &'static str> 
     Ok(scopes.into_iter().collect())
 }
 
-pub(super) fn audiences(claims: &Value) -> Vec<String> {
+pub(crate) fn audiences(claims: &Value) -> Vec<String> {
     list(claims.get("aud")).unwrap_or_default()
 }
 
@@ -114,6 +155,6 @@ fn sorted(mut items: Vec<String>) -> Vec<String> {
     items
 }
 
-fn time(claims: &Value, name: &str) -> Option<UnixMs> {
+pub(super) fn time(claims: &Value, name: &str) -> Option<UnixMs> {
     claims.get(name)?.as_f64().map(|seconds| (seconds * 1000.0) as u64)
 }

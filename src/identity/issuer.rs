@@ -4,16 +4,22 @@ use std::{sync::Arc, time::Duration};
 
 use jsonwebtoken::{Header, Validation, dangerous::insecure_decode, errors::ErrorKind};
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::{
     Rejected, claims,
-    jwks::{KeySet, KeySource, SigningKey},
+    introspection::Introspector,
+    jwks::{KeySource, SigningKey},
 };
-use crate::{config, lease::Identity};
+use crate::{
+    client::{self, BoxError, Client, Trust},
+    config::{self, ClientTls, FileError},
+    lease::Identity,
+    oauth::Metadata,
+};
 
 /// How far an issuer's clock may run ahead. A token's expiry gets no such leave.
-const LEEWAY_SECONDS: u64 = 60;
+pub(super) const LEEWAY_SECONDS: u64 = 60;
 
 /// Tokens that issuers sign for other uses.
 const OTHER_TYPES: [&str; 3] = ["secevent+jwt", "logout+jwt", "dpop+jwt"];
@@ -21,25 +27,54 @@ const OTHER_TYPES: [&str; 3] = ["secevent+jwt", "logout+jwt", "dpop+jwt"];
 pub(super) struct Issuer {
     pub(super) settings: config::Issuer,
     pub(super) keys: KeySource,
+    pub(super) introspector: Option<Arc<Introspector>>,
 }
 
 /// What must still hold each time a checked token is used.
+#[derive(Clone)]
 pub(super) struct Proof {
-    issuer: Arc<Issuer>,
-    keys_fetched: Instant,
-    audiences: Vec<String>,
+    pub(super) issuer: Arc<Issuer>,
+    /// Absent for an opaque token.
+    pub(super) keys_fetched: Option<Instant>,
+    pub(super) audiences: Vec<String>,
 }
 
 impl Issuer {
-    pub(super) fn new(settings: &config::Issuer) -> Result<Arc<Self>, config::FileError> {
-        Ok(Arc::new(Self { keys: KeySource::new(settings)?, settings: settings.clone() }))
+    pub(super) fn new(settings: &config::Issuer, budget: Duration) -> Result<Arc<Self>, FileError> {
+        let client = client_for(settings, &settings.url)?;
+        let introspector = Introspector::new(settings, &client, budget);
+        let (http, own) = (client.clone(), settings.clone());
+        let locate = Box::new(move || Box::pin(keys_url(http.clone(), own.clone())) as _);
+        let keys = KeySource::new(&format!("the issuer {}", settings.url), client, locate);
+        Ok(Arc::new(Self { keys, introspector, settings: settings.clone() }))
     }
+}
+
+/// For calls to `url`, the issuer's own or its transmitter's.
+pub(crate) fn client_for(issuer: &config::Issuer, url: &str) -> Result<Client, FileError> {
+    let pinned = issuer.ca.is_some() && url == issuer.url;
+    let trust =
+        if pinned || url.starts_with("http:") { Trust::Configured } else { Trust::SystemToo };
+    client::client(trust, &ClientTls { ca: issuer.ca.clone(), ..ClientTls::default() })
+}
+
+async fn keys_url(client: Client, settings: config::Issuer) -> Result<String, BoxError> {
+    let Metadata { issuer, jwks_uri, .. } = Metadata::at(&client, &settings.url).await?;
+    if issuer != settings.name_for(config::Issuer::ANY_TENANT) {
+        let remedy = match issuer.contains(config::Issuer::ANY_TENANT) {
+            true => r#"set `provider = "entra"`"#,
+            false => "`url` must be exactly that",
+        };
+        return Err(format!("it calls itself {issuer:?}; {remedy}").into());
+    }
+    Ok(jwks_uri.ok_or("it names no `jwks_uri`")?)
 }
 
 impl Proof {
     /// After the key set is replaced, the token is checked again.
     pub(super) fn is_current(&self) -> bool {
-        self.issuer.keys.current().is_some_and(|set| set.fetched == self.keys_fetched)
+        self.keys_fetched
+            .is_none_or(|at| self.issuer.keys.current().is_some_and(|s| s.fetched == at))
     }
 
     pub(super) fn is_for(&self, resource: &str) -> bool {
@@ -65,7 +100,6 @@ pub(super) async fn signed(
     token: &str,
     budget: Duration,
 ) -> Result<(Value, Proof), Rejected> {
-    let arrived = Instant::now();
     // Read unchecked only to choose the issuer whose keys must then vouch for it.
     let unchecked = insecure_decode::<Value>(token);
     let unchecked =
@@ -78,16 +112,7 @@ pub(super) async fn signed(
     if OTHER_TYPES.contains(&kind.trim_start_matches("application/")) || header.crit.is_some() {
         return Err(Rejected::Invalid("the token is not a plain access token"));
     }
-    let knows_key =
-        |set: &Arc<KeySet>| set.keys.iter().any(|key| key.has_id(header.kid.as_deref()));
-    let set = match issuer.keys.current().filter(knows_key) {
-        Some(set) => set,
-        None => timeout(budget, issuer.keys.refresh(arrived))
-            .await
-            .ok()
-            .flatten()
-            .ok_or(Rejected::Unavailable)?,
-    };
+    let set = issuer.keys.for_header(&header, budget).await.ok_or(Rejected::Unavailable)?;
     let tenant = unchecked.claims.get("tid").and_then(Value::as_str).unwrap_or_default();
     if issuer.settings.name_for(tenant) != named {
         return Err(Rejected::Invalid("the token's issuer does not speak for its tenant"));
@@ -98,10 +123,10 @@ pub(super) async fn signed(
     };
     let claims = signed_claims(token, &header, set.keys.iter().filter(may_sign))?;
     let audiences = claims::audiences(&claims);
-    Ok((claims, Proof { issuer: issuer.clone(), keys_fetched: set.fetched, audiences }))
+    Ok((claims, Proof { issuer: issuer.clone(), keys_fetched: Some(set.fetched), audiences }))
 }
 
-fn signed_claims<'a>(
+pub(crate) fn signed_claims<'a>(
     token: &str,
     header: &Header,
     keys: impl Iterator<Item = &'a SigningKey>,

@@ -1,16 +1,11 @@
-//! An issuer's signing keys: found by discovery, replaced whole, and fetched at a bounded rate.
+//! An issuer's or a transmitter's signing keys: replaced whole, and fetched at a bounded rate.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
+use futures_util::future::BoxFuture;
 use jsonwebtoken::{
-    Algorithm, AlgorithmFamily, DecodingKey,
+    Algorithm, AlgorithmFamily, DecodingKey, Header,
     jwk::{Jwk, PublicKeyUse},
 };
 use serde::Deserialize;
@@ -20,9 +15,9 @@ use tokio::{
 };
 
 use crate::{
-    client::{self, BoxError, Client, Trust},
-    config::{self, ClientTls, FileError},
-    oauth::{self, Metadata},
+    client::{BoxError, Client},
+    health::Health,
+    oauth,
 };
 
 /// Unknown key ids cause at most one fetch in this time.
@@ -32,24 +27,26 @@ const REFRESH_EVERY: Duration = Duration::from_secs(300);
 const MAX_AGE: Duration = Duration::from_secs(12 * 3600);
 const FETCH_TIME: Duration = Duration::from_secs(10);
 
-pub(super) struct KeySource {
-    issuer: String,
-    /// What its metadata must call it.
-    name: String,
-    pub(super) client: Client,
+/// Finds the URL of the keys.
+pub(crate) type Locate =
+    Box<dyn Fn() -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync>;
+
+pub(crate) struct KeySource {
+    locate: Locate,
+    pub(crate) client: Client,
     current: ArcSwapOption<KeySet>,
     /// When the last fetch began. Held while fetching.
     attempted: Mutex<Option<Instant>>,
-    failing: AtomicBool,
+    health: Health,
 }
 
-pub(super) struct KeySet {
-    pub(super) keys: Vec<SigningKey>,
+pub(crate) struct KeySet {
+    pub(crate) keys: Vec<SigningKey>,
     /// When its fetch began.
     pub(super) fetched: Instant,
 }
 
-pub(super) struct SigningKey {
+pub(crate) struct SigningKey {
     pub(super) key: DecodingKey,
     id: Option<String>,
     algorithm: Option<String>,
@@ -58,18 +55,31 @@ pub(super) struct SigningKey {
 }
 
 impl KeySource {
-    pub(super) fn new(issuer: &config::Issuer) -> Result<Self, FileError> {
-        let public = issuer.ca.is_none() && !issuer.url.starts_with("http:");
-        let trust = if public { Trust::SystemToo } else { Trust::Configured };
-        let tls = ClientTls { ca: issuer.ca.clone(), ..ClientTls::default() };
-        Ok(Self {
-            issuer: issuer.url.clone(),
-            name: issuer.name_for(config::Issuer::ANY_TENANT),
-            client: client::client(trust, &tls)?,
+    pub(crate) fn new(signer: &str, client: Client, locate: Locate) -> Self {
+        let health = Health::new(format!("getting the keys of {signer}"));
+        Self {
+            locate,
+            client,
             current: ArcSwapOption::empty(),
             attempted: Mutex::new(None),
-            failing: AtomicBool::new(false),
-        })
+            health,
+        }
+    }
+
+    /// A set that has the key of `header`, or the newest one. `None` if that cannot be had within
+    /// `budget`.
+    pub(crate) async fn for_header(
+        &self,
+        header: &Header,
+        budget: Duration,
+    ) -> Option<Arc<KeySet>> {
+        let arrived = Instant::now();
+        let knows =
+            |set: &Arc<KeySet>| set.keys.iter().any(|key| key.has_id(header.kid.as_deref()));
+        match self.current().filter(knows) {
+            Some(set) => Some(set),
+            None => timeout(budget, self.refresh(arrived)).await.ok().flatten(),
+        }
     }
 
     pub(super) fn current(&self) -> Option<Arc<KeySet>> {
@@ -78,7 +88,7 @@ impl KeySource {
 
     /// A set that was fetched after `since`, or `None` if that fetch failed. Those who wait share
     /// one fetch.
-    pub(super) async fn refresh(&self, since: Instant) -> Option<Arc<KeySet>> {
+    async fn refresh(&self, since: Instant) -> Option<Arc<KeySet>> {
         let mut attempted = self.attempted.lock().await;
         if attempted.is_none_or(|at| at < since) {
             if let Some(at) = *attempted {
@@ -87,19 +97,14 @@ impl KeySource {
             let fetched = *attempted.insert(Instant::now());
             let keys =
                 timeout(FETCH_TIME, self.fetch()).await.unwrap_or_else(|late| Err(late.into()));
-            let was_failing = self.failing.swap(keys.is_err(), SeqCst);
-            match keys {
-                Ok(keys) => self.current.store(Some(Arc::new(KeySet { keys, fetched }))),
-                Err(error) if !was_failing => {
-                    tracing::warn!("cannot get the keys of the issuer {}: {error}", self.issuer);
-                }
-                Err(_) => {}
+            if let Some(keys) = self.health.note(keys) {
+                self.current.store(Some(Arc::new(KeySet { keys, fetched })));
             }
         }
         self.current().filter(|set| set.fetched >= since)
     }
 
-    pub(super) async fn follow(&self) {
+    pub(crate) async fn follow(&self) {
         loop {
             let fetched = self.refresh(Instant::now()).await;
             sleep(if fetched.is_some() { REFRESH_EVERY } else { 5 * COOL_DOWN }).await;
@@ -111,17 +116,10 @@ impl KeySource {
         struct Document {
             keys: Vec<serde_json::Value>,
         }
-        let Metadata { issuer, jwks_uri, .. } = Metadata::at(&self.client, &self.issuer).await?;
-        if issuer != self.name {
-            let remedy = match issuer.contains(config::Issuer::ANY_TENANT) {
-                true => r#"set `provider = "entra"`"#,
-                false => "`url` must be exactly that",
-            };
-            return Err(format!("it calls itself {issuer:?}; {remedy}").into());
-        }
-        let url = jwks_uri.ok_or("it names no `jwks_uri`")?;
-        let document: Document = oauth::get(&self.client, &url).await?;
-        Ok(document.keys.into_iter().filter_map(SigningKey::new).collect())
+        let document: Document = oauth::get(&self.client, &(self.locate)().await?).await?;
+        let keys: Vec<_> = document.keys.into_iter().filter_map(SigningKey::new).collect();
+        // Taking that for the truth would log every user out.
+        if keys.is_empty() { Err("it lists no key that signs".into()) } else { Ok(keys) }
     }
 }
 

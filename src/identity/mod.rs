@@ -1,6 +1,7 @@
-//! From a credential to a caller: the gateway's own keys, and JWTs of the configured issuers.
+//! From a credential to a caller: the gateway's own keys, and tokens of the configured issuers.
 
 mod claims;
+mod introspection;
 mod issuer;
 mod jwks;
 mod keys;
@@ -9,20 +10,31 @@ mod seen;
 
 use std::{sync::Arc, time::Duration};
 
+pub(crate) use claims::audiences;
+pub(crate) use issuer::{client_for, signed_claims};
+pub(crate) use jwks::KeySource;
 pub(crate) use keys::{Key, Keys};
 use moka::{policy::EvictionPolicy, sync::Cache};
 pub(crate) use seen::Seen;
 
-use self::issuer::{Issuer, Proof};
+use tokio::time::Instant;
+
+use self::{
+    introspection::Asker,
+    issuer::{Issuer, Proof},
+};
 use crate::{
     clock::{self, UnixMs},
     config::{AuthKind, FileError, Settings},
-    lease::{Authority, Caller, Identity, StoreError},
+    lease::{Authority, Caller, Identity, Introspected, Said, StoreError},
     secret::sha256,
 };
 
+pub(crate) const REVOKED: &str = "the credential is revoked";
+
 const MAX_REMEMBERED: u64 = 100_000;
 const REMEMBER_FOR: Duration = Duration::from_secs(600);
+const REFUSED_FOR: Duration = Duration::from_secs(1);
 /// Room for a token with hundreds of groups.
 const MAX_TOKEN_BYTES: usize = 32 << 10;
 
@@ -35,6 +47,8 @@ pub(crate) struct Identities {
     keeps_tokens: bool,
     /// Credentials that were checked, by their SHA-256. Revocation does not rely on eviction.
     checked: Cache<[u8; 32], Arc<Checked>>,
+    /// Opaque tokens that an issuer has just refused, so that a client's repeats ask nobody.
+    refused: Cache<([u8; 32], usize), &'static str>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -57,10 +71,15 @@ impl Identities {
             .max_capacity(MAX_REMEMBERED)
             .eviction_policy(EvictionPolicy::lru())
             .time_to_live(REMEMBER_FOR);
+        let issuer = |settings| Issuer::new(settings, authority.retry_budget);
         Ok(Self {
+            refused: Cache::builder()
+                .max_capacity(MAX_REMEMBERED)
+                .time_to_live(REFUSED_FOR)
+                .build(),
             keys: Keys::new(authority.clone()),
             seen: Seen::new(authority.clone()),
-            issuers: settings.issuers.iter().map(Issuer::new).collect::<Result<_, _>>()?,
+            issuers: settings.issuers.iter().map(issuer).collect::<Result<_, _>>()?,
             keeps_tokens: settings.uses(AuthKind::TokenExchange),
             checked: checked.build(),
             authority,
@@ -85,11 +104,12 @@ impl Identities {
         }
     }
 
-    /// `resource` is the URL that the client called.
+    /// `resource` is the URL that the client called, and `tenant` the one in it.
     pub(crate) async fn authenticate(
         &self,
         token: &str,
         resource: &str,
+        tenant: Option<&str>,
     ) -> Result<Arc<Caller>, Rejected> {
         if token.len() > MAX_TOKEN_BYTES {
             return Err(Rejected::Invalid("the token is longer than 32 KiB"));
@@ -98,30 +118,122 @@ impl Identities {
         let current = |checked: &Arc<Checked>| checked.proof.as_ref().is_none_or(Proof::is_current);
         let checked = match self.checked.get(&hash).filter(current) {
             Some(checked) => checked,
-            None => Box::pin(self.check(token, hash)).await?,
+            None => Box::pin(self.check(token, hash, tenant)).await?,
         };
-        if checked.caller.identity.expires_at.is_some_and(|at| at <= clock::now()) {
+        let identity = &checked.caller.identity;
+        if identity.has_expired() {
             return Err(Rejected::Invalid("the credential has expired"));
         }
-        if checked.proof.as_ref().is_some_and(|proof| !proof.is_for(resource)) {
+        let Some(proof) = &checked.proof else { return Ok(checked.caller.clone()) };
+        if !proof.is_for(resource) {
             return Err(Rejected::Invalid("the token is meant for another audience"));
         }
-        Ok(checked.caller.clone())
+        let signals = proof.issuer.settings.signals.as_ref();
+        if let Some((signals, issued)) = signals.zip(identity.issued_at)
+            && issued.saturating_add(clock::millis(signals.remember)) <= clock::now()
+        {
+            return Err(Rejected::Invalid("the token is older than its issuer's signals are kept"));
+        }
+        match checked.caller.introspected.is_some()
+            && !self.authority.revocations.standing(identity).revoked
+        {
+            true => Box::pin(self.confirm(hash, &checked)).await,
+            false => Ok(checked.caller.clone()),
+        }
     }
 
-    async fn check(&self, token: &str, hash: [u8; 32]) -> Result<Arc<Checked>, Rejected> {
-        let (identity, proof) = if token.starts_with(keys::PREFIX) {
-            (self.keys.identify(&hash).await?, None)
-        } else {
-            let (identity, proof) =
-                issuer::verify(&self.issuers, token, self.authority.retry_budget).await?;
-            (identity, Some(proof))
+    /// The caller that was stored as `identity` and `token`.
+    pub(crate) fn restore(&self, identity: Identity, token: Option<&str>) -> Arc<Caller> {
+        let issuer = self.issuers.iter().find(|issuer| issuer.settings.is_named(&identity.issuer));
+        self.caller(identity, issuer.zip(token))
+    }
+
+    async fn confirm(&self, hash: [u8; 32], checked: &Checked) -> Result<Arc<Caller>, Rejected> {
+        let caller = &checked.caller;
+        match self.authority.testimony(caller).await.ok_or(Rejected::Unavailable)?.said {
+            Said::Inactive => Err(Rejected::Invalid(REVOKED)),
+            Said::Active(Some(now))
+                if let Some(caller) = self.authority.redescribed(caller, &now) =>
+            {
+                let proof = checked.proof.clone();
+                self.checked.insert(hash, Arc::new(Checked { caller: caller.clone(), proof }));
+                Ok(caller)
+            }
+            Said::Active(_) | Said::Unsupported => Ok(caller.clone()),
+        }
+    }
+
+    async fn check(
+        &self,
+        token: &str,
+        hash: [u8; 32],
+        tenant: Option<&str>,
+    ) -> Result<Arc<Checked>, Rejected> {
+        let (asked, stamp) = (Instant::now(), self.authority.revocations.number());
+        let (identity, proof) = match token {
+            _ if token.starts_with(keys::PREFIX) => (self.keys.identify(&hash).await?, None),
+            _ if is_opaque(token) => self.identify_opaque(token, hash, tenant).await?,
+            _ => {
+                let verified = issuer::verify(&self.issuers, token, self.authority.retry_budget);
+                verified.await.map(|(identity, proof)| (identity, Some(proof)))?
+            }
         };
         self.seen.note(&identity);
-        let mut caller = Caller::new(identity, self.authority.bind, &self.authority.secret);
-        caller.token = (self.keeps_tokens && proof.is_some()).then(|| token.to_owned());
-        let checked = Arc::new(Checked { caller: Arc::new(caller), proof });
+        let caller = self.caller(identity, proof.as_ref().map(|proof| (&proof.issuer, token)));
+        if let Some(introspected) = caller.introspected.as_ref().filter(|_| is_opaque(token)) {
+            introspected.record(Said::Active(None), asked, stamp);
+        }
+        let checked = Arc::new(Checked { caller, proof });
         self.checked.insert(hash, checked.clone());
         Ok(checked)
     }
+
+    /// An opaque token does not say whose it is, and must not be shown to another tenant's issuer.
+    async fn identify_opaque(
+        &self,
+        token: &str,
+        hash: [u8; 32],
+        tenant: Option<&str>,
+    ) -> Result<(Identity, Option<Proof>), Rejected> {
+        let mut candidates = self.issuers.iter().enumerate().filter_map(|(at, issuer)| {
+            let serves = tenant.is_none() || issuer.settings.speaks_for(tenant);
+            Some((at, issuer, issuer.introspector.as_ref().filter(|_| serves)?))
+        });
+        let (at, issuer, introspector) = match (candidates.next(), candidates.next()) {
+            (Some(only), None) => only,
+            (None, _) => {
+                return Err(Rejected::Invalid("the credential is neither a key nor a JWT"));
+            }
+            _ => return Err(Rejected::Invalid("an opaque token needs a URL that has one issuer")),
+        };
+        if let Some(reason) = self.refused.get(&(hash, at)) {
+            return Err(Rejected::Invalid(reason));
+        }
+        let answer = introspector.ask_unknown(token).await.ok_or(Rejected::Unavailable)?;
+        let identity = introspector.read(&answer);
+        let identity = identity.inspect_err(|reason| self.refused.insert((hash, at), reason));
+        let proof =
+            Proof { issuer: issuer.clone(), keys_fetched: None, audiences: audiences(&answer) };
+        Ok((identity.map_err(Rejected::Invalid)?, Some(proof)))
+    }
+
+    fn caller(&self, identity: Identity, token: Option<(&Arc<Issuer>, &str)>) -> Arc<Caller> {
+        let Authority { secret, bind, .. } = &*self.authority;
+        let mut caller = Caller::new(identity, *bind, secret);
+        let Some((issuer, token)) = token else { return Arc::new(caller) };
+        caller.token = self.keeps_tokens.then(|| token.into());
+        let opaque = issuer.introspector.is_some() && is_opaque(token);
+        if let Some(introspector) =
+            issuer.introspector.as_ref().filter(|i| opaque || i.takes_jwts())
+        {
+            let asker = Asker(introspector.clone(), opaque.then(|| caller.identity.names_only()));
+            let introspected = Introspected::new(token, &caller.identity, Arc::new(asker));
+            caller = caller.introspected(Arc::new(introspected), secret);
+        }
+        Arc::new(caller)
+    }
+}
+
+fn is_opaque(token: &str) -> bool {
+    jsonwebtoken::dangerous::insecure_decode::<serde::de::IgnoredAny>(token).is_err()
 }

@@ -1,21 +1,24 @@
 //! The one place where a checkpoint is decided, and the only maker of [`Permitted`].
 
+mod afresh;
+mod recheck;
+
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, timeout_at};
+pub(crate) use recheck::History;
 use uuid::Uuid;
 
+use self::afresh::{Decided, Flights};
 use super::{
-    Access, Answer, Bind, Caller, Checkpoint, Confirmation, Decision, Event, Execution, Facts,
-    Flaw, Identity, Policy, Question, Receipt, Receipts, Store, StoreError, Task, Verdict,
-    execution::Executions,
+    Access, Answer, Bind, Caller, Checkpoint, Decision, Event, Execution, Facts, Flaw, Identity,
+    OutsideEngine, Policy, Question, Receipt, Receipts, Store, StoreError, Task, Verdict, Watches,
+    executions::Executions,
     leases::{Lease, Leases},
     revocations::Revocations,
     tasks::Tasks,
 };
 use crate::{clock, secret::Secret};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// The receipt of a larger question is waited for, which bounds the memory of those that lag.
 const LAGGING_BYTES: usize = 4096;
 
@@ -25,11 +28,14 @@ pub(crate) struct Authority {
     pub(crate) executions: Arc<Executions>,
     pub(crate) revocations: Revocations,
     pub(crate) tasks: Tasks,
+    pub(crate) watches: Arc<Watches>,
     pub(crate) bind: Bind,
     pub(crate) retry_budget: Duration,
     policy: Arc<dyn Policy>,
+    engine: Option<Arc<dyn OutsideEngine>>,
     receipts: Arc<dyn Receipts>,
     leases: Leases,
+    flights: Flights,
 }
 
 /// What an [`Authority`] is made from.
@@ -37,6 +43,7 @@ pub(crate) struct Parts {
     pub(crate) secret: Arc<Secret>,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) policy: Arc<dyn Policy>,
+    pub(crate) engine: Option<Arc<dyn OutsideEngine>>,
     pub(crate) receipts: Arc<dyn Receipts>,
     pub(crate) bind: Bind,
     pub(crate) lease: Duration,
@@ -69,7 +76,7 @@ pub(crate) struct Permitted {
 }
 
 /// All that a caller learns of a refusal.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Refusal {
     pub(crate) verdict: Verdict,
     /// Absent if it could not be written.
@@ -115,22 +122,30 @@ impl<'a> Ask<'a> {
     pub(crate) fn result(self, result: bool) -> Self {
         Self { result, ..self }
     }
+
+    fn may_lease(&self) -> bool {
+        self.checkpoint == Checkpoint::ProtectedRead && !self.question.access.fresh
+    }
 }
 
 impl Permitted {
-    pub(crate) fn lease(&self) -> Option<Lease> {
-        self.lease
+    pub(crate) fn lease(&self) -> Option<&Lease> {
+        self.lease.as_ref()
     }
 }
 
 impl Authority {
     pub(crate) async fn new(parts: Parts) -> Result<Self, StoreError> {
-        let Parts { secret, store, policy, receipts, bind, retry_budget, .. } = parts;
+        let Parts { secret, store, policy, engine, receipts, bind, retry_budget, .. } = parts;
+        let (watches, ttl) = (Arc::<Watches>::default(), parts.max_task_ttl);
         Ok(Self {
             revocations: Revocations::load(store.clone(), secret.clone()).await?,
-            tasks: Tasks::new(store.clone(), secret.clone(), parts.max_task_ttl, parts.max_tasks),
+            tasks: Tasks::new(store.clone(), secret.clone(), watches.clone(), ttl, parts.max_tasks),
             leases: Leases::new(parts.lease),
             executions: Arc::default(),
+            flights: Flights::default(),
+            watches,
+            engine,
             secret,
             store,
             policy,
@@ -150,36 +165,43 @@ impl Authority {
 
     /// The lease that would answer `question` now.
     pub(crate) fn lease(&self, question: &Question) -> Option<Lease> {
-        let standing = self.revocations.standing(&question.caller.identity);
-        self.leases.valid(question, standing.last, self.policy.revision())
+        let changed = self.revocations.standing_of(question).changed();
+        self.leases.valid(question, changed, self.policy.revision())
+    }
+
+    pub(crate) fn is_revoked(&self, caller: &Caller) -> bool {
+        caller.is_withdrawn() || self.revocations.standing(&caller.identity).revoked
     }
 
     /// Gathers the facts, takes their verdict and puts it on record.
     pub(crate) async fn decide(&self, ask: Ask<'_>) -> Result<Permitted, Refusal> {
         let mut facts = self.local_facts(&ask);
-        let mut lease = None;
+        let (mut lease, mut reworded) = (None, None);
         // `Retry` here means that nothing speaks against it, and policy has yet to speak for it.
         if facts.flaw.is_none() && facts.verdict() == Verdict::Retry {
-            if ask.checkpoint == Checkpoint::ProtectedRead && !ask.question.access.fresh {
+            if ask.may_lease() {
                 lease = self.lease(ask.question);
             }
             match lease {
                 Some(_) => (facts.policy, facts.leased) = (Answer::Allow, true),
                 // Boxed, so that a leased read does not carry this future's size.
-                None => (facts, lease) = Box::pin(self.decide_afresh(&ask)).await,
+                None => {
+                    Decided { facts, lease, reworded } = Box::pin(self.decide_afresh(&ask)).await;
+                }
             }
         }
+        let ask = reworded.as_ref().map_or(ask, |question| ask.about(question));
         let verdict = facts.verdict();
         if verdict != Verdict::Allow {
-            let receipt = self.receipts.write(receipt(&ask, facts, lease)).await.ok();
+            let receipt = self.receipts.write(receipt(&ask, facts, lease.as_ref())).await.ok();
             return Err(Refusal { verdict, receipt });
         }
         if ask.call || !(facts.leased || facts.public) {
             let may_lag = (ask.checkpoint == Checkpoint::ProtectedRead || facts.public)
                 && ask.question.bytes <= LAGGING_BYTES;
             let recorded = match may_lag {
-                true => self.receipts.queue(receipt(&ask, facts, lease)),
-                false => self.receipts.write(receipt(&ask, facts, lease)).await.map(drop),
+                true => self.receipts.queue(receipt(&ask, facts, lease.as_ref())),
+                false => self.receipts.write(receipt(&ask, facts, lease.as_ref())).await.map(drop),
             };
             // A public upstream works whatever else is down.
             if recorded.is_err() && !facts.public {
@@ -192,8 +214,8 @@ impl Authority {
                 return Err(Refusal { verdict: now.verdict(), receipt });
             }
         }
-        if let Some(lease) = lease.filter(|_| !facts.leased) {
-            self.leases.grant(ask.question, lease);
+        if let Some(lease) = lease.as_ref().filter(|_| !facts.leased) {
+            self.leases.grant(ask.question, lease.clone());
         }
         Ok(Permitted { lease })
     }
@@ -222,10 +244,11 @@ impl Authority {
         Facts {
             checkpoint: ask.checkpoint,
             policy: Answer::None,
+            engine: None,
             leased: false,
             confirmed: false,
             flaw: ask.flaw.or(ask.question.lacks_scope().then_some(Flaw::MissingScope)),
-            revoked: standing.revoked,
+            revoked: standing.revoked || ask.question.caller.is_withdrawn(),
             cancelled: execution.cancelled().is_some()
                 || (outlived && !standing.revoked)
                 || ask.task.is_some_and(task_cancelled),
@@ -234,52 +257,16 @@ impl Authority {
             public: execution.public,
         }
     }
-
-    /// Asks policy and then the store, again and again within the retry budget.
-    async fn decide_afresh(&self, ask: &Ask<'_>) -> (Facts, Option<Lease>) {
-        let deadline = Instant::now() + self.retry_budget;
-        let attempts = async {
-            loop {
-                match self.attempt(ask).await {
-                    Some(decided) => return decided,
-                    None => sleep(RETRY_PAUSE).await,
-                }
-            }
-        };
-        match timeout_at(deadline, attempts).await {
-            Ok((facts, lease)) => (facts, Some(lease)),
-            Err(_) => (self.local_facts(ask), None),
-        }
-    }
-
-    async fn attempt(&self, ask: &Ask<'_>) -> Option<(Facts, Lease)> {
-        let lease =
-            self.leases.draft(ask.question, self.revocations.number(), self.policy.revision());
-        let disclose = ask.checkpoint == Checkpoint::Disclosure;
-        let (policy, revision) = self.policy.ask(ask.question, disclose).await;
-        // The store comes last, so nothing acknowledged while policy was thinking is missed.
-        let Confirmation { log_number, task } =
-            self.store.confirm(ask.task.map(|t| t.id)).await.ok()?;
-        if log_number > self.revocations.number() {
-            self.revocations.catch_up().await.ok()?;
-        }
-        if policy == Answer::None
-            || revision != lease.revision
-            || revision != self.policy.revision()
-        {
-            return None;
-        }
-        let mut facts = Facts { policy, confirmed: true, ..self.local_facts(ask) };
-        facts.cancelled |= task.as_ref().is_some_and(|state| state.epoch > 0);
-        facts.expired |= ask.task.is_some() && task.is_none();
-        Some((facts, lease))
-    }
 }
 
-fn receipt(ask: &Ask<'_>, facts: Facts, lease: Option<Lease>) -> Receipt {
+fn receipt(ask: &Ask<'_>, facts: Facts, lease: Option<&Lease>) -> Receipt {
+    Receipt::Decision(decision(ask, facts, lease))
+}
+
+fn decision(ask: &Ask<'_>, facts: Facts, lease: Option<&Lease>) -> Decision {
     let Ask { execution, question, .. } = *ask;
     let renewal = !ask.call && ask.checkpoint == Checkpoint::ProtectedRead;
-    Receipt::Decision(Decision {
+    Decision {
         id: clock::new_id(),
         time: clock::now(),
         execution: execution.id,
@@ -290,8 +277,9 @@ fn receipt(ask: &Ask<'_>, facts: Facts, lease: Option<Lease>) -> Receipt {
         question: question.clone(),
         facts,
         policy: lease.map(|lease| lease.revision.hash),
+        basis: lease.map(|lease| lease.basis.clone()).unwrap_or_default(),
         repeatable: renewal || facts.verdict() != Verdict::Allow,
-    })
+    }
 }
 
 #[cfg(test)]

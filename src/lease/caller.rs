@@ -1,7 +1,10 @@
 //! Who is asking, and which part of that owns a handle.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+use super::{Introspected, Name};
 use crate::{
     clock::UnixMs,
     secret::{Digest, Secret},
@@ -20,6 +23,9 @@ pub(crate) struct Identity {
     pub(crate) scopes: Vec<String>,
     pub(crate) issued_at: Option<UnixMs>,
     pub(crate) expires_at: Option<UnixMs>,
+    /// What else its issuer's events may call it. Policy does not see these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) aliases: Vec<Name>,
 }
 
 /// An identity with its keyed hashes, which are worked out once for each credential.
@@ -29,8 +35,9 @@ pub(crate) struct Caller {
     pub(crate) owner: Digest,
     /// Covers all that policy sees of the caller.
     pub(crate) fingerprint: Digest,
-    /// Its access token, held in memory only to be exchanged.
-    pub(crate) token: Option<String>,
+    /// Its access token, if that is to be exchanged or introspected.
+    pub(crate) token: Option<Arc<str>>,
+    pub(crate) introspected: Option<Arc<Introspected>>,
 }
 
 /// The optional parts of an owner. Issuer, principal, tenant, agent and purpose always count.
@@ -79,6 +86,10 @@ impl Identity {
         Field::ALL.into_iter().filter_map(|field| Some((field, self.name(field)?)))
     }
 
+    pub(crate) fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|at| at <= crate::clock::now())
+    }
+
     /// Without the lists, which can be long.
     pub(crate) fn names_only(&self) -> Self {
         Self { groups: Vec::new(), scopes: Vec::new(), ..self.clone() }
@@ -115,7 +126,19 @@ impl Caller {
             }
             fingerprint.optional(None);
         }
-        Self { owner, fingerprint: fingerprint.finish(), identity, token: None }
+        Self { owner, fingerprint: fingerprint.finish(), identity, token: None, introspected: None }
+    }
+
+    /// Its leases are its token's alone, since the issuer may withdraw that one and no other.
+    pub(crate) fn introspected(self, introspected: Arc<Introspected>, secret: &Secret) -> Self {
+        let token = introspected.token.clone();
+        let fingerprint = secret.digest("token", &[&self.fingerprint.0, token.as_bytes()]);
+        Self { fingerprint, token: Some(token), introspected: Some(introspected), ..self }
+    }
+
+    /// Its issuer's last word was that the token is revoked.
+    pub(crate) fn is_withdrawn(&self) -> bool {
+        self.introspected.as_ref().is_some_and(|token| token.is_revoked())
     }
 
     /// Only a public upstream serves a caller without a credential.

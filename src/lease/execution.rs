@@ -1,17 +1,12 @@
-//! Forwarded calls, for as long as they run, and the register that lets them be stopped.
+//! A forwarded call, for as long as it runs.
 
-use std::{
-    ops::Deref,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
-use dashmap::DashMap;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use super::{Caller, CanonicalRequest, Cause};
-use crate::secret::Digest;
+use super::{Caller, CanonicalRequest, Cause, Refusal};
 
 pub(crate) struct Execution {
     /// Also its request id and progress token upstream, and its handle if it becomes a task.
@@ -48,21 +43,9 @@ pub(crate) enum Stop {
     Superseded,
     /// It was answered, its session ended, or its credential expired.
     Closed,
+    /// The watchdog closed a stream, and left the work behind it alone.
+    Refused(Refusal),
     Shutdown,
-}
-
-/// The executions that run now, by owner.
-#[derive(Default)]
-pub(crate) struct Executions {
-    by_owner: DashMap<Digest, Vec<Arc<Execution>>>,
-    /// Signals that an execution which might have become a task is over.
-    pub(crate) settled: Notify,
-}
-
-/// Keeps an execution in the register.
-pub(crate) struct Running {
-    execution: Arc<Execution>,
-    register: Arc<Executions>,
 }
 
 impl Execution {
@@ -107,53 +90,6 @@ impl Execution {
                 return *stop;
             }
             signal.await;
-        }
-    }
-}
-
-impl Executions {
-    /// Comes before the first decision, so a revocation either finds the execution or is found
-    /// by that decision.
-    pub(crate) fn register(self: &Arc<Self>, execution: Execution) -> Running {
-        let execution = Arc::new(execution);
-        self.by_owner.entry(execution.caller().owner).or_default().push(execution.clone());
-        Running { execution, register: self.clone() }
-    }
-
-    pub(crate) fn of_owner(
-        &self,
-        owner: Digest,
-        wanted: impl Fn(&Execution) -> bool,
-    ) -> Vec<Arc<Execution>> {
-        let own = self.by_owner.get(&owner);
-        own.iter().flat_map(|own| own.iter()).filter(|e| wanted(e)).cloned().collect()
-    }
-
-    pub(crate) fn of_anyone(&self, wanted: impl Fn(&Execution) -> bool) -> Vec<Arc<Execution>> {
-        let mut found = Vec::new();
-        for own in &self.by_owner {
-            found.extend(own.iter().filter(|execution| wanted(execution)).cloned());
-        }
-        found
-    }
-}
-
-impl Deref for Running {
-    type Target = Execution;
-
-    fn deref(&self) -> &Execution {
-        &self.execution
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.register.by_owner.remove_if_mut(&self.caller().owner, |_, own| {
-            own.retain(|other| !Arc::ptr_eq(other, &self.execution));
-            own.is_empty()
-        });
-        if self.may_become_task {
-            self.register.settled.notify_waiters();
         }
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Field, Identity, Subject};
+use super::{Access, Field, Identity, Signal, Subject, signals::Signals};
 use crate::clock::UnixMs;
 
 /// The number of an entry that is in force here, and not yet in the store.
@@ -20,6 +20,7 @@ pub(super) const UNSAVED: u64 = u64::MAX;
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(super) enum Entry {
     Block(Revocation),
+    Signal(Signal),
     Lift {
         id: Uuid,
     },
@@ -40,13 +41,19 @@ pub(crate) struct Revocation {
     pub(crate) permanent: bool,
 }
 
-/// What the log says about one caller.
+/// What the log says about one caller, or one question.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Standing {
     pub(crate) revoked: bool,
     /// The number of the latest revocation that matches, lifted or not.
     pub(super) last: u64,
+    /// The same, among those that are not limited to earlier tokens.
+    pub(super) blocked: u64,
+    /// The number of the latest recheck.
+    pub(super) rechecked: u64,
+    /// The id of the later of `last` and `rechecked`.
     pub(crate) last_id: Option<Uuid>,
+    pub(crate) min_revision: Option<u64>,
 }
 
 #[derive(Default)]
@@ -59,6 +66,7 @@ pub(super) struct Mirror {
     blocks: [DashMap<String, Vec<Block>>; Field::ALL.len()],
     in_force: Mutex<BTreeMap<Uuid, Revocation>>,
     ended: DashMap<Uuid, UnixMs>,
+    pub(super) signals: Signals,
 }
 
 struct Block {
@@ -66,6 +74,36 @@ struct Block {
     subject: Subject,
     number: u64,
     lifted: bool,
+}
+
+impl Standing {
+    /// No lease with an earlier stamp holds.
+    pub(super) fn changed(&self) -> u64 {
+        self.last.max(self.rechecked)
+    }
+
+    pub(super) fn block(&mut self, number: u64, id: Uuid, in_force: bool) {
+        self.name(number, id);
+        (self.last, self.blocked) = (self.last.max(number), self.blocked.max(number));
+        self.revoked |= in_force;
+    }
+
+    pub(super) fn end(&mut self, number: u64, id: Uuid) {
+        self.name(number, id);
+        (self.last, self.revoked) = (self.last.max(number), true);
+    }
+
+    pub(super) fn recheck(&mut self, number: u64, id: Uuid, min_revision: Option<u64>) {
+        self.name(number, id);
+        self.rechecked = self.rechecked.max(number);
+        self.min_revision = self.min_revision.max(min_revision);
+    }
+
+    fn name(&mut self, number: u64, id: Uuid) {
+        if number > self.changed() || self.last_id.is_none() {
+            self.last_id = Some(id);
+        }
+    }
 }
 
 impl Mirror {
@@ -91,7 +129,9 @@ impl Mirror {
                     }
                 });
             }
+            Entry::Signal(signal) => self.signals.apply(number, signal),
             Entry::Lift { id } => {
+                self.signals.lift(id);
                 let Some(revocation) = self.in_force.lock().remove(&id) else { return };
                 self.edit(&revocation.subject, |blocks| {
                     blocks.iter_mut().filter(|b| b.id == id).for_each(|block| block.lifted = true);
@@ -103,8 +143,9 @@ impl Mirror {
         }
     }
 
-    pub(super) fn standing(&self, identity: &Identity) -> Standing {
+    pub(super) fn standing(&self, identity: &Identity, access: Option<&Access>) -> Standing {
         let mut standing = Standing::default();
+        self.signals.judge(identity, access, &mut standing);
         if !self.any_block.load(SeqCst) {
             return standing;
         }
@@ -113,10 +154,7 @@ impl Mirror {
                 continue;
             };
             for block in blocks.iter().filter(|block| block.subject.matches(identity)) {
-                standing.revoked |= !block.lifted;
-                if block.number > standing.last {
-                    (standing.last, standing.last_id) = (block.number, Some(block.id));
-                }
+                standing.block(block.number, block.id, !block.lifted);
             }
         }
         standing
@@ -136,6 +174,7 @@ impl Mirror {
 
     pub(super) fn purge(&self, now: UnixMs) {
         self.ended.retain(|_, until| *until > now);
+        self.signals.purge(now);
     }
 
     fn edit(&self, subject: &Subject, change: impl FnOnce(&mut Vec<Block>)) {
@@ -195,7 +234,7 @@ mod tests {
                     mirror.apply(number, block);
                 }
             }
-            let standing = mirror.standing(&identity);
+            let standing = mirror.standing(&identity, None);
             prop_assert_eq!((standing.revoked, standing.last), (revoked, last));
         }
     }

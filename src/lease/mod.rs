@@ -6,31 +6,43 @@
 mod authority;
 mod caller;
 mod execution;
+mod executions;
+mod index;
+mod introspected;
 mod leases;
 mod mirror;
 mod ports;
 mod question;
 mod receipt;
 mod revocations;
+mod signal;
+mod signals;
 mod task;
 mod tasks;
 mod verdict;
+mod watches;
 
-pub(crate) use authority::{Ask, Authority, Parts, Permitted, Refusal};
+pub(crate) use authority::{Ask, Authority, History, Parts, Permitted, Refusal};
 pub(crate) use caller::{Bind, Caller, Field, Identity, Subject};
-pub(crate) use execution::{Execution, Origin, Running, Stop};
+pub(crate) use execution::{Execution, Origin, Stop};
+pub(crate) use executions::{Running, StoredCaller};
+pub(crate) use index::Key;
+pub(crate) use introspected::{Introspect, Introspected, Said, Testimony};
 pub(crate) use leases::Lease;
 pub(crate) use mirror::Revocation;
 pub(crate) use ports::{
-    Confirmation, Policy, PolicyRevision, Receipts, Shelf, Store, StoreError, StoredTask, Unwritten,
+    Basis, Confirmation, OutsideEngine, Policy, PolicyRevision, Receipts, Shelf, Store, StoreError,
+    StoredTask, Unwritten,
 };
 pub(crate) use question::{
     Access, CanonicalRequest, Effect, Fact, Flaw, MAX_PARENTS, Question, Resource, Target, Terms,
     Work,
 };
 pub(crate) use receipt::{Decision, Event, Happening, Receipt};
+pub(crate) use signal::{About, Impact, Member, Name, Signal};
 pub(crate) use task::{
     Cause, Change, Delivery, Observed, Route, Status, Task, TaskRecord, TaskState,
 };
 pub(crate) use tasks::Among;
 pub(crate) use verdict::{Answer, Checkpoint, Facts, Verdict};
+pub(crate) use watches::{Due, WatchId, WatchKind, Watched, Watches};

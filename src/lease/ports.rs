@@ -1,5 +1,7 @@
 //! What the contract needs from outside: a store, a policy engine and a place for receipts.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -96,6 +98,8 @@ pub(crate) enum Shelf {
     Handles,
     /// Users' tokens for upstreams.
     Consents,
+    /// The stored caller of each owner that has a live task.
+    Callers,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -118,6 +122,22 @@ pub(crate) struct PolicyRevision {
     pub(crate) generation: u64,
 }
 
+/// A policy engine outside the gateway. It is asked about what [`Policy`] allows.
+#[async_trait]
+pub(crate) trait OutsideEngine: Send + Sync {
+    /// `Answer::None` if it gave none in its time, and `None` if the question is not for it.
+    async fn ask(&self, question: &Question, disclose: bool) -> Option<(Answer, Basis)>;
+}
+
+/// What an outside engine says that its answer rests on.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Basis {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) model_id: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) data_revision: Option<u64>,
+}
+
 #[async_trait]
 pub(crate) trait Receipts: Send + Sync {
     /// Returns once the receipt is written, with its id or that of an earlier one that it repeats.
@@ -131,6 +151,12 @@ pub(crate) trait Receipts: Send + Sync {
 #[error("a receipt could not be written")]
 pub(crate) struct Unwritten;
 
+impl Basis {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 impl Shelf {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
@@ -139,6 +165,7 @@ impl Shelf {
             Self::Heads => "heads",
             Self::Handles => "handles",
             Self::Consents => "consents",
+            Self::Callers => "callers",
         }
     }
 }

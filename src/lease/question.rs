@@ -44,6 +44,8 @@ pub(crate) enum Flaw {
     UnknownHandle,
     /// The store could not say whose a handle is, or could not record a new one.
     StoreDown,
+    /// Its owner has shown no valid credential for `max_unattended`.
+    Unattended,
 }
 
 /// All that policy sees. A lease answers exactly one.
@@ -144,7 +146,7 @@ impl Question {
     }
 
     pub(crate) fn lacks_scope(&self) -> bool {
-        self.access.scopes.iter().any(|scope| !self.caller.identity.scopes.contains(scope))
+        self.access.needs_more_than(&self.caller.identity.scopes)
     }
 }
 
@@ -160,6 +162,10 @@ impl Access {
             scopes: Vec::new(),
             fresh: false,
         }
+    }
+
+    pub(crate) fn needs_more_than(&self, scopes: &[String]) -> bool {
+        self.scopes.iter().any(|scope| !scopes.contains(scope))
     }
 
     pub(crate) fn tool(&self) -> Option<&str> {
@@ -197,4 +203,7 @@ impl Resource {
     pub(crate) const URI: &str = "resource";
     /// The class under which receipts list prompts.
     pub(crate) const PROMPT: &str = "prompt";
+    /// The classes under which an outside engine and an invalidation know the rest.
+    pub(crate) const TOOL: &str = "tool";
+    pub(crate) const UPSTREAM: &str = "upstream";
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Cause, Execution, Facts, Field, Question};
+use super::{Basis, Cause, Execution, Facts, Field, Impact, Question};
 use crate::{
     clock::{self, UnixMs},
     secret::Digest,
@@ -14,6 +14,11 @@ use crate::{
 pub(crate) enum Receipt {
     Decision(Decision),
     Event(Event),
+    /// The decision `of` was made `count` more times.
+    Summary {
+        of: Uuid,
+        count: u64,
+    },
 }
 
 pub(crate) struct Decision {
@@ -27,6 +32,7 @@ pub(crate) struct Decision {
     pub(crate) question: Arc<Question>,
     pub(crate) facts: Facts,
     pub(crate) policy: Option<Digest>,
+    pub(crate) basis: Basis,
     /// A refusal or a renewal: its repeats are only counted.
     pub(crate) repeatable: bool,
 }
@@ -36,7 +42,7 @@ pub(crate) struct Event {
     pub(crate) id: Uuid,
     pub(crate) time: UnixMs,
     pub(crate) what: Happening,
-    /// The execution, task, session, revocation or key.
+    /// The execution, task, session, revocation, signal or key.
     pub(crate) about: Uuid,
     pub(crate) upstream: Option<Arc<str>>,
     pub(crate) names: Vec<(Field, String)>,
@@ -55,6 +61,12 @@ pub(crate) enum Happening {
     SessionEnded,
     Revoked,
     Lifted,
+    Signal {
+        impact: Impact,
+    },
+    /// A transmitter sent an event of a type or a form that is not known here.
+    SignalUnread,
+    Invalidated,
     KeyCreated,
     ConsentGiven,
     ConsentDeleted,
@@ -65,6 +77,7 @@ impl Receipt {
         match self {
             Self::Decision(decision) => decision.id,
             Self::Event(event) => event.id,
+            Self::Summary { of, .. } => *of,
         }
     }
 }

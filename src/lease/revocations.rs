@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use dashmap::DashMap;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::{
-    Identity, Revocation, Store, StoreError, Subject,
+    Identity, Question, Revocation, Signal, Store, StoreError, Subject,
     mirror::{Entry, Mirror, Standing, UNSAVED},
 };
 use crate::{
@@ -17,6 +18,9 @@ use crate::{
 /// Any caller can end sessions, so the memory that this takes has a limit.
 const MAX_ENDED: usize = 1_000_000;
 
+/// As does that of signals.
+const MAX_SIGNALS: usize = 1_000_000;
+
 const CONTEXT: &[u8] = b"log";
 
 pub(crate) struct Revocations {
@@ -25,6 +29,8 @@ pub(crate) struct Revocations {
     mirror: Mirror,
     /// In force here, and still to be stored.
     unsaved: Mutex<Vec<Revocation>>,
+    /// The same for the signals that the store did not take at once.
+    unsaved_signals: DashMap<Uuid, Signal>,
     /// One reader at a time, so that entries are applied in order.
     reading: tokio::sync::Mutex<()>,
 }
@@ -34,8 +40,8 @@ impl Revocations {
         store: Arc<dyn Store>,
         secret: Arc<Secret>,
     ) -> Result<Self, StoreError> {
-        let (mirror, unsaved, reading) = Default::default();
-        let revocations = Self { store, secret, mirror, unsaved, reading };
+        let (mirror, unsaved, unsaved_signals, reading) = Default::default();
+        let revocations = Self { store, secret, mirror, unsaved, unsaved_signals, reading };
         revocations.catch_up().await?;
         Ok(revocations)
     }
@@ -45,12 +51,49 @@ impl Revocations {
     }
 
     pub(crate) fn standing(&self, identity: &Identity) -> Standing {
-        self.mirror.standing(identity)
+        self.mirror.standing(identity, None)
+    }
+
+    /// With the invalidations of its resources.
+    pub(crate) fn standing_of(&self, question: &Question) -> Standing {
+        self.mirror.standing(&question.caller.identity, Some(&question.access))
     }
 
     /// Whether a revocation has matched since the log had `number`, though it be lifted by now.
     pub(crate) fn hit_since(&self, identity: &Identity, number: u64) -> bool {
         self.standing(identity).last > number
+    }
+
+    /// The same, leaving out those that only end a login, such as a logout.
+    pub(crate) fn blocked_since(&self, identity: &Identity, number: u64) -> bool {
+        self.standing(identity).blocked > number
+    }
+
+    pub(crate) fn signals_in_force(&self) -> Vec<Signal> {
+        self.mirror.signals.in_force()
+    }
+
+    /// Puts a signal in force here at once; [`Self::save_signal`] makes it last. Returns whether
+    /// it is new.
+    pub(crate) fn hear(&self, signal: &Signal) -> Result<bool, StoreError> {
+        let signals = &self.mirror.signals;
+        if signals.is_saved(signal.id).is_some() {
+            return Ok(false);
+        }
+        if signals.len() >= MAX_SIGNALS {
+            return Err(StoreError(format!("{MAX_SIGNALS} signals are on record already")));
+        }
+        signals.apply(UNSAVED, signal.clone());
+        Ok(true)
+    }
+
+    pub(crate) async fn save_signal(&self, signal: &Signal) -> Result<(), StoreError> {
+        if self.mirror.signals.is_saved(signal.id) != Some(true) {
+            let saved = self.append(&Entry::Signal(signal.clone()), signal.until).await;
+            saved.inspect_err(|_| _ = self.unsaved_signals.insert(signal.id, signal.clone()))?;
+        }
+        self.unsaved_signals.remove(&signal.id);
+        Ok(())
     }
 
     pub(crate) fn in_force(&self) -> Vec<Revocation> {
@@ -81,6 +124,10 @@ impl Revocations {
             let id = revocation.id;
             self.append(&Entry::Block(revocation), None).await?;
             self.unsaved.lock().retain(|other| other.id != id);
+        }
+        let unsaved: Vec<_> = self.unsaved_signals.iter().map(|signal| signal.clone()).collect();
+        for signal in unsaved {
+            self.save_signal(&signal).await?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Access, Identity, Origin, Work};
+use super::{Access, Basis, Identity, Origin, Work};
 use crate::{clock::UnixMs, secret::Digest};
 
 /// An execution that the server gave an id.
@@ -26,6 +26,8 @@ pub(crate) struct TaskRecord {
     /// With `policy`, what a sealed task's inputs were fixed as.
     pub(crate) request: Option<Digest>,
     pub(crate) policy: Option<Digest>,
+    #[serde(default)]
+    pub(crate) basis: Basis,
     pub(crate) lease_issued_at: UnixMs,
     pub(crate) lease_valid_until: UnixMs,
     pub(crate) origin: Origin,
@@ -93,8 +95,12 @@ pub(crate) enum Cause {
     Owner,
     Operator,
     Revoked,
-    /// Policy stopped allowing it while it was being created.
+    /// Policy stopped allowing it.
     Denied,
+    /// Its owner showed no valid credential for `max_unattended`.
+    Unattended,
+    /// No decision could be had for the grace time.
+    Undecided,
     /// Its tool may not run as a task.
     Barred,
     Expired,
@@ -133,6 +139,11 @@ impl Task {
     /// Whether `observed` describes this task, and not a later one with the same id.
     pub(crate) fn is(&self, observed: &Observed) -> bool {
         self.record.pin == observed.created_at
+    }
+
+    /// Whether the end of its authority would cancel it.
+    pub(crate) fn runs_live(&self) -> bool {
+        self.record.work == Work::Live && !self.state.status.is_final()
     }
 
     pub(crate) fn is_cancelled(&self) -> bool {

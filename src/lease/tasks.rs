@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{
     Cause, Change, Field, Observed, Route, Store, StoreError, StoredTask, Task, TaskRecord,
-    TaskState,
+    TaskState, Watches,
 };
 use crate::{
     clock::{self, UnixMs},
@@ -19,6 +19,8 @@ const PAGE_LENGTH: usize = 1024;
 pub(crate) struct Tasks {
     store: Arc<dyn Store>,
     secret: Arc<Secret>,
+    /// Hears of each task that ends.
+    watches: Arc<Watches>,
     max_ttl: Duration,
     max_per_owner: u64,
     /// Owners that were at their limit when last counted. Nobody else is counted before a call.
@@ -40,12 +42,14 @@ impl Tasks {
     pub(super) fn new(
         store: Arc<dyn Store>,
         secret: Arc<Secret>,
+        watches: Arc<Watches>,
         max_ttl: Duration,
         max_per_owner: u64,
     ) -> Self {
         Self {
             store,
             secret,
+            watches,
             max_ttl,
             max_per_owner,
             full: DashSet::new(),
@@ -100,8 +104,17 @@ impl Tasks {
 
     /// A task past its TTL is as unknown as one that never was.
     pub(crate) async fn get(&self, id: Uuid) -> Result<Option<Task>, StoreError> {
-        let task = self.store.task(id).await?.map(|stored| self.open(stored)).transpose()?;
-        Ok(task.filter(is_current))
+        Ok(self.get_any(id).await?.filter(is_current))
+    }
+
+    /// Past its TTL too, which its server may yet turn out to have raised.
+    pub(crate) async fn get_any(&self, id: Uuid) -> Result<Option<Task>, StoreError> {
+        self.store.task(id).await?.map(|stored| self.open(stored)).transpose()
+    }
+
+    /// The next few of every task on record.
+    pub(crate) async fn any_after(&self, after: Option<Uuid>) -> Result<Vec<Task>, StoreError> {
+        self.open_all(self.store.tasks(None, after, PAGE_LENGTH).await?)
     }
 
     pub(crate) async fn by_server_id(
@@ -188,6 +201,7 @@ impl Tasks {
         if saved.is_err() {
             self.unsaved.insert(task.id, cause);
             task.state.apply(change);
+            self.watches.remove_task(task.id);
         }
         saved
     }
@@ -228,11 +242,14 @@ impl Tasks {
             // The record is gone, which the next decision finds.
             None => task.state.apply(change),
         }
+        if task.state.status.is_final() {
+            self.watches.remove_task(task.id);
+        }
         Ok(())
     }
 
     pub(crate) async fn remove(&self, id: Uuid) -> Result<(), StoreError> {
-        self.store.remove_task(id).await
+        self.store.remove_task(id).await.inspect(|()| self.watches.remove_task(id))
     }
 
     pub(super) fn cancel_is_unsaved(&self, id: Uuid) -> bool {

@@ -43,6 +43,9 @@ pub(crate) enum Answer {
 pub(crate) struct Facts {
     pub(crate) checkpoint: Checkpoint,
     pub(crate) policy: Answer,
+    /// What the outside engine said, if it was asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) engine: Option<Answer>,
     /// The policy's answer comes from a lease.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) leased: bool,
@@ -70,16 +73,17 @@ impl Facts {
     pub(crate) fn verdict(&self) -> Verdict {
         let rests_on_lease = self.leased && self.checkpoint == Checkpoint::ProtectedRead;
         let decided = rests_on_lease || (self.confirmed && !self.leased);
+        let answers = [self.policy, self.engine.unwrap_or(Answer::Allow)];
         match self.flaw {
             Some(Flaw::StoreDown) => Verdict::Retry,
             Some(_) => Verdict::Deny,
             None if self.cancelled => Verdict::Cancel,
             None if self.expired => Verdict::Deny,
-            None if self.revoked || self.policy == Answer::Deny => match self.result {
+            None if self.revoked || answers.contains(&Answer::Deny) => match self.result {
                 true => Verdict::Quarantine,
                 false => Verdict::Deny,
             },
-            None if self.public || (self.policy == Answer::Allow && decided) => Verdict::Allow,
+            None if self.public || (answers == [Answer::Allow; 2] && decided) => Verdict::Allow,
             None => Verdict::Retry,
         }
     }
@@ -105,14 +109,17 @@ mod tests {
         use Checkpoint::*;
         let mut cases = Vec::new();
         for checkpoint in [ProtectedRead, SideEffect, Disclosure] {
-            for policy in [Answer::Allow, Answer::Deny, Answer::None] {
+            let answers = [Answer::Allow, Answer::Deny, Answer::None];
+            let engines = || answers.map(Some).into_iter().chain([None]);
+            for (policy, engine) in answers.into_iter().flat_map(|a| engines().map(move |e| (a, e)))
+            {
                 for flaw in [None, Some(Flaw::UnknownHandle), Some(Flaw::StoreDown)] {
                     cases.extend((0..128).map(|bits: u8| {
                         let [leased, confirmed, revoked, cancelled, expired, result, public] =
                             std::array::from_fn(|bit| bits >> bit & 1 == 1);
                         #[rustfmt::skip]
                         let facts = Facts {
-                            checkpoint, policy, leased, confirmed, flaw,
+                            checkpoint, policy, engine, leased, confirmed, flaw,
                             revoked, cancelled, expired, result, public,
                         };
                         facts
@@ -130,6 +137,7 @@ mod tests {
         for facts in &allowed {
             assert!(facts.flaw.is_none() && !facts.revoked && !facts.cancelled && !facts.expired);
             assert!(facts.public || facts.policy == Answer::Allow);
+            assert!(facts.public || facts.engine.is_none_or(|said| said == Answer::Allow));
             if !facts.public && facts.checkpoint != Checkpoint::ProtectedRead {
                 assert!(facts.confirmed && !facts.leased, "{facts:?}");
             }

@@ -17,6 +17,7 @@ pub(crate) struct Metadata {
     pub(crate) jwks_uri: Option<String>,
     pub(crate) authorization_endpoint: Option<String>,
     pub(crate) token_endpoint: Option<String>,
+    pub(crate) introspection_endpoint: Option<String>,
     pub(crate) registration_endpoint: Option<String>,
     pub(crate) code_challenge_methods_supported: Option<Vec<String>>,
     pub(crate) authorization_response_iss_parameter_supported: Option<bool>,
@@ -86,13 +87,13 @@ impl Protected {
     }
 }
 
-fn well_known(url: &Url, name: &str) -> String {
+pub(crate) fn well_known(url: &Url, name: &str) -> String {
     let (origin, path) = (url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
     format!("{origin}/.well-known/{name}{path}")
 }
 
 /// Only a server on loopback may point to loopback, which is the one place for plain http.
-fn check_secure(url: &str, named_by: &str) -> Result<(), BoxError> {
+pub(crate) fn check_secure(url: &str, named_by: &str) -> Result<(), BoxError> {
     let (url, named_by) = (Url::parse(url)?, Url::parse(named_by)?);
     match (url.scheme(), is_loopback(&url)) {
         ("https", false) => Ok(()),

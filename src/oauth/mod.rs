@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub(crate) use code::{Attempt, Callback};
-pub(crate) use discovery::{Metadata, Protected};
+pub(crate) use discovery::{Metadata, Protected, check_secure, well_known};
 use http::{StatusCode, header, request::Builder};
 use serde::de::DeserializeOwned;
 pub(crate) use token::{ClientAuth, Registration, TokenError, Tokens};
@@ -26,7 +26,21 @@ pub(crate) async fn get<T: DeserializeOwned>(client: &Client, url: &str) -> Resu
     }
 }
 
-async fn send(
+/// `None` if no such document is published there. A server that fails is an error.
+pub(crate) async fn find<T: DeserializeOwned>(
+    client: &Client,
+    url: &str,
+) -> Result<Option<T>, BoxError> {
+    match send(client, http::Request::get(url), String::new()).await? {
+        (status, _) if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
+            Err(format!("{url} answered {status}").into())
+        }
+        // Some sites answer every path with their front page.
+        (status, body) => Ok(serde_json::from_slice(&body).ok().filter(|_| status.is_success())),
+    }
+}
+
+pub(crate) async fn send(
     client: &Client,
     request: Builder,
     body: String,
@@ -35,5 +49,6 @@ async fn send(
         .header(header::ACCEPT, "application/json")
         .header(header::USER_AGENT, crate::USER_AGENT)
         .body(body.into())?;
-    timeout(ANSWER_TIME, client::fetch(client, request, MAX_DOCUMENT_BYTES)).await?
+    let answer = timeout(ANSWER_TIME, client::fetch(client, request, MAX_DOCUMENT_BYTES)).await??;
+    Ok((answer.status(), answer.into_body()))
 }

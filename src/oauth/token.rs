@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::*;
-use http::{Request, header};
+use http::{Request, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::form_urlencoded;
@@ -72,12 +72,12 @@ impl Registration {
     }
 
     /// Fields that are empty are not sent.
-    pub(crate) async fn tokens(
+    pub(crate) async fn post(
         &self,
         client: &Client,
         url: &str,
         fields: &[(&str, &str)],
-    ) -> Result<Tokens, TokenError> {
+    ) -> Result<(StatusCode, Value), BoxError> {
         let mut request =
             Request::post(url).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
         let mut fields = fields.to_vec();
@@ -95,7 +95,16 @@ impl Registration {
         fields.retain(|(_, value)| !value.is_empty());
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
         let (status, body) = send(client, request, form).await?;
-        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
+    }
+
+    pub(crate) async fn tokens(
+        &self,
+        client: &Client,
+        url: &str,
+        fields: &[(&str, &str)],
+    ) -> Result<Tokens, TokenError> {
+        let (status, answer) = self.post(client, url, fields).await?;
         // GitHub refuses under 200, and some servers write the lifetime as a string.
         match (text(&answer, "access_token"), text(&answer, "error")) {
             (Some(access), None) if status.is_success() => {

@@ -43,7 +43,8 @@ struct InForce {
 impl Engine {
     /// Loads the policy and follows its files for as long as the engine lives.
     pub(crate) fn start(settings: &Settings, archive: Archive) -> Result<Arc<Self>, FileError> {
-        let loader = Loader { files: settings.policy.clone(), facts: settings.facts(), archive };
+        let loader =
+            Loader { files: settings.policy.files.clone(), facts: settings.facts(), archive };
         let watched = loader.files.clone().map(|files| (Sources::stamp(&files), files));
         let engine = Arc::new(Self { current: ArcSwap::from_pointee(loader.load(0)?), loader });
         if let Some((stamp, files)) = watched {

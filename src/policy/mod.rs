@@ -1,10 +1,13 @@
-//! Embedded Cedar: reading a policy set, asking it, and replacing it while the gateway runs.
+//! Policy: embedded Cedar, whose set is replaced while the gateway runs, and an outside engine.
 
+mod authzen;
 mod cedar;
 mod compile;
 mod engine;
+mod evaluations;
 mod sources;
 
+pub(crate) use authzen::Authzen;
 pub(crate) use compile::Compiled;
 pub(crate) use engine::Engine;
 pub(crate) use sources::Sources;

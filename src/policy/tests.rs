@@ -349,7 +349,7 @@ impl Folder {
     }
 
     fn compile(&self) -> Result<Compiled, FileError> {
-        let files = self.settings.policy.as_ref();
+        let files = self.settings.policy.files.as_ref();
         Compiled::new(&Sources::read(files, &self.settings.facts())?, files)
     }
 

@@ -12,7 +12,6 @@ use std::{
 };
 
 use aws_lc_rs::signature::KeyPair;
-use uuid::Uuid;
 
 use super::{
     format::{Asked, Body, DETAIL_CONTEXT, Head, Line, Stored, Subjects, VERSION},
@@ -66,11 +65,6 @@ struct Open {
 
 /// The line that holds a question, and the hashes of its names and resources.
 type Remembered = (u64, Arc<Subjects>, Arc<[Digest]>);
-
-pub(super) enum Entry {
-    Receipt(Receipt),
-    Summary { of: Uuid, count: u64 },
-}
 
 impl Chain {
     /// Finds the end of the chain. `stored` is the store's copy of it.
@@ -129,14 +123,14 @@ impl Chain {
     /// Writes all the entries or none.
     pub(super) fn append<'a>(
         &mut self,
-        entries: impl Iterator<Item = &'a Entry>,
+        entries: impl Iterator<Item = &'a Receipt>,
     ) -> io::Result<()> {
         self.write(|link, open| {
             for entry in entries {
                 match entry {
-                    Entry::Receipt(Receipt::Decision(decision)) => link.decision(open, decision)?,
-                    Entry::Receipt(Receipt::Event(event)) => link.event(open, event)?,
-                    &Entry::Summary { of, count } => {
+                    Receipt::Decision(decision) => link.decision(open, decision)?,
+                    Receipt::Event(event) => link.event(open, event)?,
+                    &Receipt::Summary { of, count } => {
                         link.stage(clock::now(), Body::Summary { of, count })?
                     }
                 }
@@ -303,6 +297,7 @@ impl Link {
             continues,
             task,
             policy,
+            basis: decision.basis.clone(),
             request,
             subjects,
             resources,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    lease::{Access, Facts, Field, Happening, Identity, Verdict},
+    lease::{Access, Basis, Facts, Field, Happening, Identity, Verdict},
     secret::Digest,
 };
 
@@ -51,6 +51,8 @@ pub(super) enum Body<'a> {
         task: Option<Uuid>,
         #[serde(skip_serializing_if = "Option::is_none")]
         policy: Option<Digest>,
+        #[serde(default, skip_serializing_if = "Basis::is_empty")]
+        basis: Basis,
         #[serde(skip_serializing_if = "Option::is_none")]
         request: Option<Digest>,
         subjects: Arc<Subjects>,

@@ -21,10 +21,7 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use super::{
-    Head,
-    chain::{Chain, Entry},
-};
+use super::{Head, chain::Chain};
 use crate::{
     config::{self, Sync},
     lease::{Facts, Receipt, Receipts, Shelf, Store, StoreError, Unwritten},
@@ -67,7 +64,7 @@ struct Shared {
 type Likeness = (Digest, Facts, &'static str, Option<Uuid>, Option<Digest>);
 
 struct Queued {
-    entry: Entry,
+    entry: Receipt,
     written: Option<oneshot::Sender<()>>,
 }
 
@@ -160,7 +157,7 @@ impl Journal {
             watcher(&receipt, id);
         }
         if first.is_none() {
-            let queued = Box::new(Queued { entry: Entry::Receipt(receipt), written });
+            let queued = Box::new(Queued { entry: receipt, written });
             queue.push(queued).map_err(|_| Unwritten)?;
         }
         Ok(id)
@@ -292,13 +289,7 @@ impl Writer {
         self.batch.extend(self.shared.queued());
         let refused: Vec<_> =
             self.batch.extract_if(.., |queued| queued.written.is_some()).collect();
-        let lost: HashSet<_> = refused
-            .iter()
-            .filter_map(|queued| match &queued.entry {
-                Entry::Receipt(receipt) => Some(receipt.id()),
-                Entry::Summary { .. } => None,
-            })
-            .collect();
+        let lost: HashSet<_> = refused.iter().map(|queued| queued.entry.id()).collect();
         // A later repeat must not be given the id of a receipt that was never written.
         self.shared.repeats.lock().retain(|_, (id, _)| !lost.contains(id));
     }
@@ -306,7 +297,7 @@ impl Writer {
     fn summarize(&mut self) -> io::Result<()> {
         let repeats = std::mem::take(&mut *self.shared.repeats.lock());
         let summaries = repeats.into_values().filter(|(_, count)| *count > 0);
-        let queued = |(of, count)| Queued { entry: Entry::Summary { of, count }, written: None };
+        let queued = |(of, count)| Queued { entry: Receipt::Summary { of, count }, written: None };
         self.batch.extend(summaries.map(queued));
         self.flush()
     }

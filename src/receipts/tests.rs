@@ -11,11 +11,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
-use super::{
-    chain::{Chain, Entry},
-    segment::Segment,
-    *,
-};
+use super::{chain::Chain, segment::Segment, *};
 use crate::{
     clock,
     config::{self, WhenFull},
@@ -368,6 +364,7 @@ impl Rig {
             question: Question::new(caller.into(), access, &self.secret),
             facts: serde_json::from_value::<Facts>(facts).unwrap(),
             policy: Some(self.policy),
+            basis: Default::default(),
             repeatable: false,
         }
     }
@@ -381,7 +378,7 @@ impl Rig {
         let (folder, secret) = (self.path().into(), self.secret.clone());
         let mut chain =
             Chain::recover(folder, REPLICA.into(), secret, self.settings, self.head).unwrap();
-        let entries: Vec<_> = receipts.into_iter().map(Entry::Receipt).collect();
+        let entries: Vec<_> = receipts.into_iter().collect();
         chain.make_room().unwrap();
         chain.append(entries.iter()).unwrap();
         chain.close().unwrap();

@@ -1,8 +1,8 @@
 //! The checks of the contract, in both revisions.
 
-use crate::support::*;
+use rustix::process::Signal;
 
-const AUDIENCE: &str = "https://gateway.example";
+use crate::support::*;
 
 /// With tokens, so that a caller can differ from the owner in exactly one claim.
 struct Company {
@@ -127,6 +127,79 @@ async fn check_04_after_a_session_is_revoked_a_side_effect_is_blocked() {
         }
         assert_eq!(company.server.log.count("tools/call"), 1);
         assert_eq!(elsewhere.save("plan").await.text(), "saved");
+    }
+}
+
+#[tokio::test]
+async fn check_04_after_a_signal_revokes_a_session_a_side_effect_is_blocked() {
+    for era in ERAS {
+        let mut office = Office::new(era, "signals = true").await;
+        let login = async |sid: &str| office.client(json!({ "sub": "alice", "sid": sid })).await;
+        let (alice, elsewhere, gate) =
+            (login("s1").await, login("s2").await, office.gateway.gate("gate"));
+        let (task, stream, call) =
+            (alice.report(&gate).await, alice.listen().await, alice.hold(&gate).await);
+        let other_task = elsewhere.report(&gate).await;
+        assert_eq!(alice.save("plan").await.text(), "saved");
+
+        let subject =
+            json!({ "format": "complex", "user": office.user("alice"), "session": opaque("s1") });
+        office.send("caep/session-revoked", subject, json!({})).await;
+        let calls = office.server.log.count("tools/call");
+        let later = json!({ "sub": "alice", "sid": "s1", "iat": seconds_now() + 30 });
+        let refreshed = alice.with_token(&office.issuer.token(AUDIENCE, 3600, later).await);
+        for client in [&alice, &refreshed] {
+            assert_eq!(client.save("plan").await.status, 401);
+        }
+        assert_eq!(office.server.log.count("tools/call"), calls);
+        stream.finish().await;
+        assert_eq!(call.finish().await.code(), CANCEL);
+        let cancel = office.gateway.cancel_of(&task).await;
+        assert_eq!((&cancel["cause"], &cancel["server"]), (&json!("revoked"), &json!("agreed")));
+        assert_eq!(office.server.log.count("tasks/cancel"), 1);
+        assert_eq!(elsewhere.status(&other_task).await, "working");
+        assert_eq!(login("s3").await.save("plan").await.text(), "saved");
+
+        office.gateway.stop(Signal::KILL).await;
+        office.gateway.serve(&[]).await;
+        let again = |client: &Client| Client { url: office.gateway.url("docs"), ..client.clone() };
+        assert_eq!(again(&refreshed).save("plan").await.status, 401);
+        assert_eq!(again(&elsewhere).save("plan").await.text(), "saved");
+    }
+}
+
+#[tokio::test]
+async fn check_05_a_valid_token_does_not_help_once_the_engine_withdraws_the_resource() {
+    for era in ERAS {
+        let (engine, Rig { server, gateway: _gateway, alice }) = MockEngine::rig(era, "").await;
+        assert_eq!(alice.save("plan").await.text(), "saved");
+        engine.script().denies.push("plan");
+        assert_eq!((alice.save("plan").await.code(), server.log.count("tools/call")), (DENY, 1));
+        assert_eq!(alice.save("notes").await.text(), "saved");
+    }
+}
+
+#[tokio::test]
+async fn check_06_with_the_signal_lost_the_leases_end_forces_a_recheck() {
+    for era in ERAS {
+        let (engine, Rig { server, gateway, alice }) =
+            MockEngine::rig(era, "[lease]\nduration = '1s'").await;
+        let (gate, bob) = (gateway.gate("gate"), gateway.client(era, "bob").await);
+        let (task, stream, call) =
+            (alice.report(&gate).await, alice.listen().await, alice.hold(&gate).await);
+        let (his_task, his_call) = (bob.report(&gate).await, bob.hold(&gate).await);
+        gateway.renewals(&task, 1).await;
+        assert_eq!(alice.echo().await.text(), "hello");
+
+        engine.script().denies.push("alice");
+        stream.finish().await;
+        assert_eq!(call.finish().await.code(), CANCEL);
+        assert_eq!(gateway.cancel_of(&task).await["cause"], "denied");
+        assert_eq!(server.log.count("tasks/cancel"), 1);
+        wait("the lease ends", async || alice.echo().await.body["error"]["code"] == DENY).await;
+        gateway.open("gate");
+        assert_eq!(his_call.finish().await.text(), "held result");
+        assert_eq!(bob.fetch(&his_task).await.text(), "report on plan");
     }
 }
 

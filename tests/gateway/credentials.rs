@@ -118,10 +118,10 @@ async fn each_callers_token_is_exchanged_and_a_cancel_gets_through_without_it() 
     };
     assert_eq!(gateway.client(Era::New, "keyed").await.echo().await.code(), UPSTREAM);
     assert!(server.log.all().is_empty());
-    for user in ["alice", "bob"] {
+    for (user, seconds) in [("alice", 600), ("bob", 600), ("carol", 4)] {
         let url = gateway.url("docs");
         let client =
-            Client::new(Era::New, &url, &issuer.token(&url, 600, json!({ "sub": user })).await);
+            Client::new(Era::New, &url, &issuer.token(&url, seconds, json!({ "sub": user })).await);
         client.echo().await.result();
         client.report(&gateway.gate("gate")).await;
         let claims = shown("tools/call");
@@ -130,13 +130,19 @@ async fn each_callers_token_is_exchanged_and_a_cancel_gets_through_without_it() 
             [user, &server.url(), "gateway"]
         );
         assert!(!server.log.text().contains(&client.token));
+        assert!(!gateway.store_text().contains(&client.token));
+        if user == "carol" {
+            wait("her token expires", async || client.echo().await.status == 401).await;
+        }
     }
-    assert_eq!(issuer.log.text().matches("token-exchange").count(), 2);
+    assert_eq!(issuer.log.text().matches("token-exchange").count(), 3);
     gateway.revoke(json!({ "principal": "alice" })).await;
     assert_eq!(shown("tasks/cancel")["sub"], "alice");
     gateway.stop(Signal::KILL).await;
     gateway.serve(&[]).await;
     gateway.revoke(json!({ "principal": "bob" })).await;
+    assert_eq!(shown("tasks/cancel")["sub"], "bob");
+    gateway.revoke(json!({ "principal": "carol" })).await;
     assert_eq!(shown("tasks/cancel")["sub"], "gateway");
 }
 

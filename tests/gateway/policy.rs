@@ -69,7 +69,8 @@ async fn facts_reach_policy_and_a_mistyped_one_is_never_an_allow() {
 #[tokio::test]
 async fn an_answer_is_withheld_if_permission_ended_while_the_call_ran() {
     for era in ERAS {
-        let Rig { server: _server, gateway, alice } = Rig::new(era).await;
+        let Rig { server: _server, gateway, alice } =
+            Rig::with(era, "tools.hold.work = 'sealed'").await;
         for (gate, forbid) in
             [("first", ""), ("second", r#"forbid (principal, action, resource == Tool::"hold");"#)]
         {

@@ -72,7 +72,8 @@ async fn a_revocation_during_creation_leaves_the_task_recorded_and_cancelled() {
 
 #[tokio::test]
 async fn a_policy_change_during_creation_cancels_the_task() {
-    let (mut mock, gateway, alice) = Mock::rig(Era::New, "").await;
+    // Sealed, so that the watchdog does not get there first.
+    let (mut mock, gateway, alice) = Mock::rig(Era::New, "tools.report.work = 'sealed'").await;
     let serve = async {
         let call = mock.expect("tools/call").await;
         gateway.forbid(r#"forbid (principal, action, resource == Tool::"report");"#).await;

@@ -7,7 +7,7 @@ use crate::support::*;
 #[tokio::test]
 async fn a_cancel_holds_though_the_work_goes_on_and_needs_no_permission() {
     for era in ERAS {
-        let Rig { server, gateway, alice } = Rig::new(era).await;
+        let Rig { server, gateway, alice } = Rig::with(era, "tools.report.work = 'sealed'").await;
         let task = alice.report(&gateway.gate("gate")).await;
         gateway.set_policy("").await;
         alice.about("tasks/cancel", &task).await.result();

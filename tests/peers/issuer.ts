@@ -7,19 +7,22 @@
 // POST /token takes, beside `grant_type=client_credentials`, `resource` and `scope`:
 //   claims   a JSON object laid over the token's payload; null removes a claim
 //   ttl      the lifetime in seconds
+//   format   `opaque`, for a token that can be introspected and revoked
+// POST /sign takes `{"header": …, "claims": …}`, and signs them. It stands in for a transmitter of signals.
 // ALG is RS256 (the default) or ES256. Each start makes a new key, so a restart is a rotation.
 // TTL is the lifetime of access tokens other than agent's. TENANT becomes a claim in users' tokens.
-// REGISTRATION=1 lets clients register themselves. RECEIVED names a file that logs token requests.
+// REGISTRATION=1 lets clients register themselves. RECEIVED names a file that logs token and introspection requests.
 
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { appendFileSync } from "node:fs";
 import { createServer } from "node:http";
+import { json } from "node:stream/consumers";
 
 import Provider, { errors } from "oidc-provider";
 import type { KoaContextWithOIDC } from "oidc-provider";
 
 import { clients } from "./issuer/clients.ts";
-import { addTokenExchange } from "./issuer/exchange.ts";
+import { addTokenExchange, signed } from "./issuer/exchange.ts";
 import { announce, bind } from "./listen.ts";
 
 const SCOPES = ["mcp", "read", "write"];
@@ -42,6 +45,10 @@ function formField(context: KoaContextWithOIDC, name: string): string | undefine
 
 function isAgent(context: KoaContextWithOIDC): boolean {
   return context.oidc.client?.clientId === "agent";
+}
+
+function isOpaque(context: KoaContextWithOIDC): boolean {
+  return formField(context, "format") === "opaque";
 }
 
 function lifetime(context: KoaContextWithOIDC): number {
@@ -92,7 +99,10 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
   clientDefaults: { id_token_signed_response_alg: alg },
   findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId, tenant: process.env.TENANT }) }),
   claims: { openid: ["sub", "tenant"] },
-  extraTokenClaims: (_, token) => (token.kind === "AccessToken" ? { sid: token.sid, tenant: process.env.TENANT } : undefined),
+  extraTokenClaims(context, token) {
+    if (token.kind === "AccessToken") return { sid: token.sid, tenant: process.env.TENANT };
+    return isOpaque(context) ? { ...extraClaims(context) } : undefined;
+  },
   pkce: { required: () => true },
   issueRefreshToken: (_, client) => client.grantTypeAllowed("refresh_token"),
   rotateRefreshToken: true,
@@ -106,13 +116,15 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
     devInteractions: { enabled: true },
     registration: { enabled: process.env.REGISTRATION === "1" },
     clientCredentials: { enabled: true },
+    introspection: { enabled: true, allowedPolicy: () => true },
+    revocation: { enabled: true },
     resourceIndicators: {
       enabled: true,
       useGrantedResource: () => true,
       getResourceServerInfo: (context, audience) => ({
         audience,
         scope: resourceScopes(context),
-        accessTokenFormat: "jwt",
+        accessTokenFormat: isOpaque(context) ? "opaque" : "jwt",
         jwt: { sign: { alg } },
       }),
     },
@@ -136,7 +148,17 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
 });
 // Otherwise only a client with back-channel logout gets a `sid`.
 provider.Client.prototype.includeSid = () => true;
-addTokenExchange(provider, { key: privateKey, kid, alg }, ttl);
+const signer = { key: privateKey, kid, alg } as const;
+addTokenExchange(provider, signer, ttl);
+provider.use(async (context, next) => {
+  if (context.path === "/sign") {
+    const { header, claims } = (await json(context.req)) as { header: object; claims: object };
+    context.body = signed(claims, signer, header);
+    return;
+  }
+  if (context.path === "/token/introspection" && process.env.RECEIVED) appendFileSync(process.env.RECEIVED, '"introspection"\n');
+  await next();
+});
 provider.on("grant.success", record);
 provider.on("grant.error", record);
 provider.on("server_error", (_, error) => console.error(error));

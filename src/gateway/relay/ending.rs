@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::{Next, Relay};
 use crate::{
     gateway::{bind::UNKNOWN_REQUEST, fault::Fault},
-    lease::{Ask, Cause, Event, Happening, Stop},
+    lease::{Ask, Cause, Event, Happening, Status, Stop},
     mcp::{Kind, Message, TaskView, Touches},
     upstream::{Exchange, Failure, Forwarded, Incoming, Sort, To},
 };
@@ -68,7 +68,7 @@ impl Relay<'_> {
         let unsent = self.exchange.recall() && self.sort != Sort::Listen;
         let forwarded = if unsent { Forwarded::No } else { self.forwarded };
         let (call, authority) = (&*self.call, self.call.visit.authority());
-        let revoked = authority.revocations.standing(&call.visit.caller.identity).revoked;
+        let revoked = authority.is_revoked(&call.visit.caller);
         if let Stop::Cancelled(cause) = stop
             && self.starts_work()
             && !call.execution.standing
@@ -78,6 +78,7 @@ impl Relay<'_> {
         let fault = match stop {
             Stop::Superseded => return Ok(Next::Over),
             Stop::Shutdown => Fault::retry(forwarded),
+            Stop::Refused(refusal) => call.withheld(refusal, Status::Working, forwarded),
             Stop::Closed if !revoked => {
                 Fault::Http(StatusCode::UNAUTHORIZED, "the credential or the session has ended")
             }

@@ -3,14 +3,17 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tempfile::TempDir;
-use tokio::sync::oneshot;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout_at},
+};
 
 use super::*;
 use crate::{
     clock::UnixMs,
     lease::{
-        CanonicalRequest, Cause, Change, Observed, Origin, PolicyRevision, Shelf, Status, Stop,
-        StoredTask, Subject, Target, TaskRecord, TaskState, Unwritten,
+        CanonicalRequest, Cause, Change, Confirmation, Observed, Origin, PolicyRevision, Shelf,
+        Status, Stop, StoredTask, Subject, Target, TaskRecord, TaskState, Unwritten,
     },
     secret::Digest,
     store::Embedded,
@@ -351,6 +354,7 @@ impl Gate {
             work: Default::default(),
             request: None,
             policy: Some(self.world.revision().hash),
+            basis: Default::default(),
             lease_issued_at: 0,
             lease_valid_until: 0,
             origin: Origin::default(),
@@ -380,6 +384,7 @@ impl World {
             secret: Arc::new(Secret::new("secret").unwrap()),
             store: self.clone(),
             policy: self.clone(),
+            engine: None,
             receipts: self.clone(),
             bind: Bind { session: false, connection: false },
             lease,

@@ -76,7 +76,9 @@ impl Credential {
         self.vault.save(&consent).await?;
         *slot = Slot::default();
         // A revocation may have looked through the store just before this was in it.
-        self.vault.needs_clearing.fetch_or(self.vault.hit_since(&consent.holder, since), SeqCst);
+        self.vault
+            .needs_clearing
+            .fetch_or(self.vault.blocked_since(&consent.holder, since), SeqCst);
         Ok(self.vault.note(&consent, Happening::ConsentGiven)?)
     }
 
@@ -86,7 +88,7 @@ impl Credential {
         rejected: Option<String>,
     ) -> Result<Held, Failure> {
         let mut consent = self.vault.load(self.id).await?.ok_or(Failure::NeedsConsent)?;
-        if !own && self.vault.hit_since(&consent.holder, consent.since) {
+        if !own && self.vault.blocked_since(&consent.holder, consent.since) {
             return Err(Failure::NeedsConsent);
         }
         if consent.renew_at <= clock::now() || rejected.as_ref() == Some(&consent.access) {

@@ -129,7 +129,7 @@ impl Credential {
         // A task of its own: a refresh that is cut short would lose the new refresh token.
         let (this, bearer) = (self.clone(), bearer.clone());
         let obtained = tokio::spawn(async move {
-            let held = this.obtain(&bearer, rejected).await;
+            let held = this.obtain(&bearer, rejected, slot.held.as_ref()).await;
             let failure = held.as_ref().err().filter(|failure| **failure == UNAVAILABLE);
             slot.failed = failure.map(|failure| (Instant::now(), *failure));
             this.spell(slot.held.insert(held?))
@@ -137,12 +137,24 @@ impl Credential {
         obtained.await.unwrap_or(Err(UNAVAILABLE))
     }
 
-    async fn obtain(&self, bearer: &Bearer, rejected: Option<String>) -> Result<Held, Failure> {
+    async fn obtain(
+        &self,
+        bearer: &Bearer,
+        rejected: Option<String>,
+        old: Option<&Held>,
+    ) -> Result<Held, Failure> {
         match self.auth.kind {
             AuthKind::ClientCredentials => self.own_token(Serves::Anyone).await,
             AuthKind::TokenExchange => match self.exchanged(&bearer.caller).await {
-                // A task outlives its owner's token, and must still be cancelled.
-                Err(_) if bearer.own => self.own_token(Serves::OwnMessages).await,
+                // A task outlives its owner's token, and must still be cancelled. Its server may
+                // know it only under the user's name, so the old token is tried while it works.
+                Err(_) if bearer.own => match old {
+                    Some(Held { token, serves: Serves::Caller { .. }, .. }) => {
+                        let (token, renew_at) = (token.clone(), clock::after(MARGIN));
+                        Ok(Held { token, renew_at, serves: Serves::OwnMessages })
+                    }
+                    _ => self.own_token(Serves::OwnMessages).await,
+                },
                 held => held,
             },
             AuthKind::Assertion => self.asserted(&bearer.caller.identity),
@@ -163,7 +175,7 @@ impl Credential {
             && match &held.serves {
                 _ if *own => true,
                 Serves::Anyone => true,
-                Serves::UntilRevoked { holder, since } => !self.vault.hit_since(holder, *since),
+                Serves::UntilRevoked { holder, since } => !self.vault.blocked_since(holder, *since),
                 Serves::Caller { fingerprint, since } => {
                     *fingerprint == caller.fingerprint
                         && !self.vault.hit_since(&caller.identity, *since)

@@ -87,7 +87,7 @@ impl Vault {
     pub(crate) async fn withdrawn(&self) -> Result<Vec<Consent>, Failure> {
         let stored = self.authority()?.store.all(Shelf::Consents).await?;
         let consents = stored.iter().filter_map(|(name, sealed)| self.open(name, sealed).ok());
-        Ok(consents.filter(|consent| self.hit_since(&consent.holder, consent.since)).collect())
+        Ok(consents.filter(|consent| self.blocked_since(&consent.holder, consent.since)).collect())
     }
 
     /// Deletes `consent`, unless the user has given a new one meanwhile.
@@ -110,6 +110,11 @@ impl Vault {
 
     pub(super) fn hit_since(&self, holder: &Identity, since: u64) -> bool {
         self.authority().is_ok_and(|authority| authority.revocations.hit_since(holder, since))
+    }
+
+    /// A consent outlasts the login in which it was given.
+    pub(super) fn blocked_since(&self, holder: &Identity, since: u64) -> bool {
+        self.authority().is_ok_and(|authority| authority.revocations.blocked_since(holder, since))
     }
 
     pub(super) async fn load(&self, credential: Digest) -> Result<Option<Consent>, Failure> {

@@ -194,6 +194,34 @@ impl Gateway {
         self.api("GET", &format!("/v1/tasks/{task}"), json!({})).await.1
     }
 
+    pub async fn invalidate(&self, what: Value) -> Value {
+        let (status, answer) = self.api("POST", "/v1/invalidations", what).await;
+        assert_eq!(status, 200, "{answer}");
+        answer
+    }
+
+    /// The task's cancel, once its server has been told. Neither server nor policy is asked.
+    pub async fn cancel_of(&self, task: &str) -> Value {
+        until("the task is cancelled", async || {
+            let record = self.task_records().await.into_iter().find(|r| r["task"] == task)?;
+            Some(record["cancel"].clone()).filter(|c| !c.is_null() && c["server"] != "not told yet")
+        })
+        .await
+    }
+
+    /// Waits until the watchdog has earned the task `count` more leases.
+    pub async fn renewals(&self, task: &str, count: usize) {
+        for _ in 0..count {
+            let before = self.lease_record(task).await["issued_at"].clone();
+            wait("the lease is renewed", async || {
+                let record = self.lease_record(task).await;
+                assert_eq!(record["status"], "working", "{record}");
+                record["issued_at"].as_str() > before.as_str()
+            })
+            .await;
+        }
+    }
+
     pub async fn task_records(&self) -> Vec<Value> {
         self.api("GET", "/v1/tasks", json!({})).await.1["tasks"].as_array().unwrap().clone()
     }

@@ -50,6 +50,18 @@ impl Mock {
         Self { base, requests }
     }
 
+    /// Answers every request by `serve`, and returns its base URL.
+    pub async fn serve(mut serve: impl FnMut(&str, Asked) + Send + 'static) -> String {
+        let Self { base, mut requests } = Self::start().await;
+        let own = base.clone();
+        tokio::spawn(async move {
+            while let Some(asked) = requests.recv().await {
+                serve(&own, asked);
+            }
+        });
+        base
+    }
+
     /// A gateway in front of a new mock, and a client that has no session.
     pub async fn rig(era: Era, more: &str) -> (Self, Gateway, Client) {
         let mock = Self::start().await;
@@ -89,6 +101,10 @@ impl Mock {
 impl Asked {
     pub fn header(&self, name: &str) -> &str {
         self.head.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    pub fn path(&self) -> &str {
+        self.head.uri.path()
     }
 
     pub fn json(self, status: u16, body: Value) {

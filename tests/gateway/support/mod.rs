@@ -1,19 +1,23 @@
 //! What the tests share: processes, a gateway, a bare MCP client, and a server for faults.
 
 mod client;
+mod engine;
 mod gateway;
 mod mock;
 mod peer;
 mod rig;
+mod signals;
 
 use std::time::{Duration, Instant};
 
 pub use client::*;
+pub use engine::*;
 pub use gateway::*;
 pub use mock::*;
 pub use peer::*;
 pub use rig::*;
 pub use serde_json::{Value, json};
+pub use signals::*;
 
 pub const DENY: i64 = -31403;
 pub const CANCEL: i64 = -31410;
@@ -49,6 +53,10 @@ pub fn claims_of(header: &str) -> Value {
     use base64::prelude::*;
     let payload = BASE64_URL_SAFE_NO_PAD.decode(header.split('.').nth(1).unwrap());
     serde_json::from_slice(&payload.unwrap()).unwrap()
+}
+
+pub fn seconds_now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_secs()
 }
 
 pub fn json_lines(text: &str) -> Vec<Value> {

@@ -111,11 +111,22 @@ impl Peer {
 
     /// An issuer's token, with `claims` laid over its own.
     pub async fn token(&self, audience: &str, seconds: u32, claims: Value) -> String {
+        self.token_as("jwt", audience, seconds, claims).await
+    }
+
+    pub async fn token_as(
+        &self,
+        format: &str,
+        audience: &str,
+        seconds: u32,
+        claims: Value,
+    ) -> String {
         let (ttl, claims) = (seconds.to_string(), claims.to_string());
         let form = [
             ("grant_type", "client_credentials"),
             ("scope", "mcp"),
             ("resource", audience),
+            ("format", format),
             ("ttl", &ttl),
             ("claims", &claims),
         ];
@@ -125,6 +136,19 @@ impl Peer {
             .form(&form);
         let answer: Value = request.send().await.unwrap().json().await.unwrap();
         answer["access_token"].as_str().unwrap_or_else(|| panic!("{answer}")).to_owned()
+    }
+
+    /// Revokes an opaque token at its issuer (RFC 7009).
+    pub async fn revoke(&self, token: &str) {
+        let request = http().post(format!("{}/token/revocation", self.base()));
+        let request = request.basic_auth("agent", Some("secret")).form(&[("token", token)]);
+        assert_eq!(request.send().await.unwrap().status(), 200);
+    }
+
+    pub async fn sign(&self, header: Value, claims: Value) -> String {
+        let request = http().post(format!("{}/sign", self.base()));
+        let request = request.json(&json!({ "header": header, "claims": claims }));
+        request.send().await.unwrap().text().await.unwrap()
     }
 }
 

@@ -43,8 +43,8 @@ export function addTokenExchange(provider: Provider, signer: Signer, ttl: number
   );
 }
 
-function signed(claims: Claims, { key, kid, alg }: Signer): string {
-  const input = [{ alg, kid, typ: "at+jwt" }, claims].map((part) => Buffer.from(JSON.stringify(part)).toString("base64url")).join(".");
+export function signed(claims: object, { key, kid, alg }: Signer, header: object = { typ: "at+jwt" }): string {
+  const input = [{ alg, kid, ...header }, claims].map((part) => Buffer.from(JSON.stringify(part)).toString("base64url")).join(".");
   return `${input}.${sign("sha256", Buffer.from(input), { key, dsaEncoding: "ieee-p1363" }).toString("base64url")}`;
 }
 

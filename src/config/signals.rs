@@ -1,0 +1,137 @@
+//! An issuer's `signals`: who sends its events, how they arrive, and what they call a caller.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Deserializer, de::Error};
+
+use super::value::{self, Short};
+use crate::{
+    lease::Member,
+    oauth::{ClientAuth, Registration},
+};
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Signals {
+    /// Its events' `iss`. By default the issuer.
+    #[serde(deserialize_with = "value::optional_secure_url")]
+    pub(crate) transmitter: Option<String>,
+    #[serde(deserialize_with = "value::optional_secure_url")]
+    pub(crate) jwks_url: Option<String>,
+    #[serde(deserialize_with = "value::strings")]
+    pub(crate) audience: Vec<String>,
+    /// More names by which a subject may call the issuer.
+    #[serde(deserialize_with = "value::strings")]
+    pub(crate) subject_issuers: Vec<String>,
+    claims: BTreeMap<Member, Claims>,
+    /// What a push must have as its bearer token.
+    #[serde(deserialize_with = "value::secret::<_, 8>")]
+    pub(crate) push_token: Option<String>,
+    /// How long the end of a login is kept, and so the oldest token that is accepted.
+    #[serde(deserialize_with = "value::duration")]
+    pub(crate) remember: Duration,
+    /// The stream that the gateway sets up. Absent: someone else does.
+    #[serde(deserialize_with = "value::optional_word")]
+    pub(crate) stream: Option<Delivery>,
+    /// Of a stream that someone else set up.
+    #[serde(deserialize_with = "value::optional_secure_url")]
+    pub(crate) poll_url: Option<String>,
+    #[serde(deserialize_with = "value::duration")]
+    pub(crate) verify_every: Duration,
+    /// The credential for the transmitter: this, or a client's.
+    pub(crate) token: Option<String>,
+    client_id: Option<String>,
+    client_secret: Option<String>,
+    #[serde(deserialize_with = "value::word")]
+    client_auth: ClientAuth,
+    #[serde(deserialize_with = "value::optional_secure_url")]
+    pub(crate) token_url: Option<String>,
+    #[serde(deserialize_with = "value::scopes")]
+    pub(crate) scopes: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Delivery {
+    Push,
+    Poll,
+}
+
+#[derive(Clone, Deserialize)]
+struct Claims(#[serde(deserialize_with = "value::strings")] Vec<String>);
+
+impl Signals {
+    pub(crate) fn client(&self) -> Option<Registration> {
+        let (id, secret) = (self.client_id.clone()?, self.client_secret.clone());
+        Some(Registration { id, secret, auth: self.client_auth })
+    }
+
+    /// The claims whose values, all of them, an event may name a caller by.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = (Member, &str)> {
+        let names =
+            self.claims.iter().map(|(member, names)| names.0.iter().map(|n| (*member, &**n)));
+        names.flatten()
+    }
+
+    /// Fills in what the file leaves out. Session, group and tenant are the caller's own.
+    pub(super) fn complete(&mut self, principal: &[String], agent: &[String]) {
+        for (member, own, usual) in [
+            (Member::User, principal, "sub uid oid"),
+            // Okta's `sub` is the login name.
+            (Member::Email, &[], "email sub"),
+            (Member::Phone, &[], "phone_number"),
+            (Member::Token, &[], "jti uti"),
+            (Member::Device, &[], "device_id deviceid"),
+            (Member::Application, agent, "client_id azp cid appid"),
+            (Member::OrgUnit, &[], "org_unit"),
+        ] {
+            let names = own.iter().cloned().chain(usual.split(' ').map(str::to_owned));
+            self.claims.entry(member).or_insert_with(|| Claims(names.collect()));
+        }
+    }
+}
+
+impl Default for Signals {
+    fn default() -> Self {
+        Self {
+            transmitter: None,
+            jwks_url: None,
+            audience: Vec::new(),
+            subject_issuers: Vec::new(),
+            claims: BTreeMap::new(),
+            push_token: None,
+            remember: Duration::from_secs(30 * 24 * 3600),
+            stream: None,
+            poll_url: None,
+            verify_every: Duration::from_secs(600),
+            token: None,
+            client_id: None,
+            client_secret: None,
+            client_auth: ClientAuth::default(),
+            token_url: None,
+            scopes: Vec::new(),
+        }
+    }
+}
+
+pub(super) fn optional<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Signals>, D::Error> {
+    let signals = match Short::<Signals>::deserialize(from)? {
+        Short::Flag(on) => return Ok(on.then(Signals::default)),
+        Short::Text(_) => return Err(D::Error::custom("write true without quotes, or a table")),
+        Short::Table(signals) => signals,
+    };
+    let calls = signals.stream.is_some() || signals.poll_url.is_some();
+    let problem = match (&signals.token, &signals.client_id, &signals.client_secret) {
+        _ if signals.stream.is_some() && signals.poll_url.is_some() => {
+            "a stream that the gateway sets up names its own `poll_url`; keep that or `stream`"
+        }
+        (Some(_), Some(_), _) => "give `signals` a `token` or a `client_id`, not both",
+        (_, Some(_), None) | (_, None, Some(_)) => "give both `client_id` and `client_secret`",
+        (Some(_), ..) | (_, Some(_), _) if !calls => {
+            "a credential for the transmitter goes with `stream` or `poll_url`; what a push must \
+             carry is `push_token`"
+        }
+        _ => return Ok(Some(signals)),
+    };
+    Err(D::Error::custom(problem))
+}

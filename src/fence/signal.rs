@@ -1,0 +1,65 @@
+//! A signal, from the log to the work that it is about.
+
+use std::sync::{Arc, atomic::Ordering::SeqCst};
+
+use futures_util::{StreamExt, stream};
+
+use super::{Fence, revoke::AT_ONCE};
+use crate::lease::{Cause, Event, Happening, Impact, Key, Signal, Stop, StoreError, WatchKind};
+
+impl Fence {
+    /// When this returns, the signal is stored and in force, its streams are closed and its
+    /// cancels are on their way. If it fails, the signal is in force here all the same, unless
+    /// too many are. `what` goes on record if the signal is new.
+    pub(crate) async fn signal(
+        self: &Arc<Self>,
+        signal: Signal,
+        what: Happening,
+    ) -> Result<(), StoreError> {
+        let (authority, keys) = (&self.authority, signal.keys());
+        let new = authority.revocations.hear(&signal)?;
+        if new {
+            authority.note(Event::new(what, signal.id, None, signal.about.names()));
+        }
+        if new && !matches!(signal.impact, Impact::Recheck | Impact::Enable) {
+            self.stop_calls(&keys);
+            tokio::spawn(self.clone().cancel_revoked(keys.clone()));
+            let blocks = matches!(signal.impact, Impact::Disable | Impact::Purge);
+            self.vault.needs_clearing.fetch_or(blocks, SeqCst);
+        }
+        // A task of its own, so that a sender's hang-up cannot come between these two.
+        let this = self.clone();
+        let save = tokio::spawn(async move {
+            let saved = this.authority.revocations.save_signal(&signal).await;
+            if new && signal.impact == Impact::Recheck {
+                this.authority.watches.urge(this.watches_under(&keys));
+            }
+            saved
+        });
+        save.await.map_err(|error| StoreError(error.to_string()))?
+    }
+
+    /// Not by way of the watchdog, whose queue and pace are for questions that need asking.
+    async fn cancel_revoked(self: Arc<Self>, keys: Vec<Key>) {
+        let (authority, mut tasks) = (&self.authority, Vec::new());
+        for id in self.watches_under(&keys) {
+            if let Some(watched) = authority.watches.get(id)
+                && watched.kind == WatchKind::Work
+                && authority.is_revoked(&authority.question_of(&watched).0.caller)
+            {
+                watched
+                    .calls
+                    .iter()
+                    .for_each(|call| _ = call.stop(Stop::Cancelled(Cause::Revoked)));
+                tasks.extend(watched.tasks.iter().map(|task| (id, *task)));
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        let cancel = async |(watch, task)| {
+            if self.cancel_watched(task, Cause::Revoked).await.is_err() {
+                authority.watches.urge([watch]);
+            }
+        };
+        stream::iter(tasks).for_each_concurrent(AT_ONCE, cancel).await;
+    }
+}

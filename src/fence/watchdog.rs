@@ -1,0 +1,252 @@
+//! Deciding running work again when its lease ends, with no client asking, and stopping what has
+//! lost its authority.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use tokio::{
+    sync::Semaphore,
+    task::{JoinSet, coop::consume_budget},
+    time::{Instant, sleep, sleep_until, timeout_at},
+};
+
+use super::{Fence, revoke::AT_ONCE};
+use crate::{
+    clock::{self, UnixMs},
+    config::Settings,
+    health::Health,
+    identity::Identities,
+    lease::{
+        Cause, Due, History, Key, Question, Refusal, Stop, StoreError, Task, Verdict, WatchKind,
+        Watched,
+    },
+};
+
+/// Rechecks at once. Each caller that waits for a decision takes one away, down to the fewest.
+const MOST_AT_ONCE: usize = 32;
+const FEWEST_AT_ONCE: usize = 4;
+/// How soon a policy reload is noticed.
+const POLL: Duration = Duration::from_millis(100);
+/// Rechecks may run this far ahead of their pace, since timers are coarser than it.
+const BURST: Duration = Duration::from_millis(20);
+/// The watchdog warns when it has had no rest for this long.
+const BEHIND_AFTER: Duration = Duration::from_secs(5);
+const CHORES_EVERY: Duration = Duration::from_secs(1);
+/// How long an owner with no work is kept in memory.
+const LINGER: Duration = Duration::from_secs(10);
+
+pub(crate) struct Watchdog {
+    fence: Arc<Fence>,
+    max_unattended: Duration,
+    grace: Duration,
+    /// Between two rechecks, and between two tries of one that fails.
+    pace: Duration,
+    pause: Duration,
+    /// For each upstream, so that a slow server holds up only its own cancels.
+    cancelling: HashMap<Arc<str>, Semaphore>,
+}
+
+impl Watchdog {
+    pub(crate) fn new(settings: &Settings, fence: Arc<Fence>) -> Arc<Self> {
+        let (max_unattended, grace) = (settings.lease.max_unattended, settings.lease.grace);
+        let pause = (grace / 4).min(settings.lease.duration).min(Duration::from_secs(5));
+        let pace = Duration::from_secs(1).div_f64(settings.rechecks_per_second() as f64);
+        let turns = fence.upstreams.keys().map(|name| (name.clone(), Semaphore::new(AT_ONCE)));
+        Arc::new(Self { cancelling: turns.collect(), fence, max_unattended, grace, pace, pause })
+    }
+
+    /// Never returns.
+    pub(crate) async fn run(self: Arc<Self>, identities: &Identities) {
+        let chores = async {
+            // Owners are forgotten only once all their tasks are known.
+            while let Err(error) = self.load(identities).await {
+                tracing::error!("the stored tasks cannot be watched yet: {error}");
+                sleep(LINGER).await;
+            }
+            let authority = &self.fence.authority;
+            for round in 0u64.. {
+                self.fence.callers.save_all(false).await;
+                self.summarize(false).await;
+                if round % LINGER.as_secs() == 0 {
+                    let before = clock::now().saturating_sub(clock::millis(LINGER));
+                    authority.executions.tidy(before, |o| authority.watches.has(Key::owner(o)));
+                    authority.revocations.purge(clock::now());
+                }
+                sleep(CHORES_EVERY).await;
+            }
+        };
+        tokio::join!(self.watch(), chores);
+    }
+
+    /// Stores what a later start goes on from.
+    pub(crate) async fn close(&self) {
+        self.fence.callers.save_all(true).await;
+        self.summarize(true).await;
+    }
+
+    async fn load(&self, identities: &Identities) -> Result<(), StoreError> {
+        let (authority, mut after) = (&self.fence.authority, None);
+        loop {
+            let tasks = authority.tasks.any_after(after).await?;
+            let Some(last) = tasks.last() else { return Ok(()) };
+            after = Some(last.id);
+            for task in tasks.into_iter().filter(Task::runs_live) {
+                let stored = self.fence.callers.restore(&task, identities).await?.caller;
+                let due = match authority.is_revoked(&stored) {
+                    true => Due::first(),
+                    false => Due { generation: Some(authority.generation()), at: Instant::now() },
+                };
+                let creator = match stored.identity == task.record.caller {
+                    true => stored,
+                    false => authority.caller(task.record.caller),
+                };
+                authority.watches.add_task(
+                    authority.question(&creator, task.record.access),
+                    task.id,
+                    due,
+                );
+                self.fence.callers.follow(creator.owner);
+                consume_budget().await;
+            }
+        }
+    }
+
+    async fn watch(self: &Arc<Self>) {
+        let (authority, mut checks) = (&self.fence.authority, JoinSet::new());
+        let (mut turn, mut rested) = (Instant::now(), Instant::now());
+        let health = Health::new("rechecking running work on time".into());
+        loop {
+            while checks.try_join_next().is_some() {}
+            let at_once = MOST_AT_ONCE.saturating_sub(authority.waiting_callers());
+            if checks.len() >= at_once.max(FEWEST_AT_ONCE) {
+                checks.join_next().await;
+                continue;
+            }
+            let generation = authority.generation();
+            let (watched, mut history) = match authority.watches.take(generation) {
+                Ok(taken) => taken,
+                Err(next) => {
+                    health.note(Ok::<_, &str>(()));
+                    let poll = Instant::now() + POLL;
+                    let until = next.map_or(poll, |next| next.min(poll));
+                    _ = timeout_at(until, authority.watches.changed.notified()).await;
+                    rested = Instant::now();
+                    continue;
+                }
+            };
+            if rested.elapsed() > BEHIND_AFTER {
+                health.note(Err::<(), _>(
+                    "more is due than `rechecks_per_second` or the engine allows",
+                ));
+            }
+            let (question, seen_at) = authority.question_of(&watched);
+            let attended = self.attended_for(seen_at);
+            // A caller, or another watch, may have asked the same already.
+            let lease = authority.lease(&question).filter(|_| !attended.is_zero());
+            match lease.filter(|_| !authority.is_revoked(&question.caller)) {
+                Some(lease) if !history.is_due_a_summary() => {
+                    history.succeed();
+                    self.put_back(&watched, history, generation, lease.left().min(attended));
+                    consume_budget().await;
+                }
+                _ => {
+                    turn = turn.max(Instant::now()) + self.pace;
+                    if turn > Instant::now() + BURST + self.pace {
+                        sleep_until(turn - BURST - self.pace).await;
+                    }
+                    checks.spawn(self.clone().check(watched, question, attended, history));
+                }
+            }
+        }
+    }
+
+    async fn check(
+        self: Arc<Self>,
+        watched: Watched,
+        question: Arc<Question>,
+        attended: Duration,
+        mut history: History,
+    ) {
+        let (authority, unattended) = (&self.fence.authority, attended.is_zero());
+        let generation = authority.generation();
+        if history.is_due_a_summary() {
+            authority.summarize(&mut history);
+            self.drop_retired(&watched).await;
+        }
+        // The longest that two tries lie apart when nothing else waits.
+        let max_gap = self.pause + 2 * authority.retry_budget;
+        let outcome =
+            authority.recheck((&watched, &question), unattended, &mut history, max_gap).await;
+        let refusal = match outcome {
+            Ok(holds) => return self.put_back(&watched, history, generation, holds.min(attended)),
+            Err(refusal) => refusal,
+        };
+        let cause = match refusal.verdict {
+            Verdict::Retry if history.failed_for() < self.grace => {
+                let pause = self.pause.min(self.grace - history.failed_for());
+                return self.put_back(&watched, history, generation, pause);
+            }
+            Verdict::Retry => Cause::Undecided,
+            _ if authority.is_revoked(&question.caller) => Cause::Revoked,
+            _ if unattended => Cause::Unattended,
+            _ => Cause::Denied,
+        };
+        // Apart from the rechecks, since it waits for servers.
+        tokio::spawn(async move {
+            self.stop(&watched, cause, refusal).await;
+            self.put_back(&watched, history, generation, self.pause);
+        });
+    }
+
+    async fn stop(&self, watched: &Watched, cause: Cause, refusal: Refusal) {
+        let stop = match watched.kind {
+            WatchKind::Work => Stop::Cancelled(cause),
+            WatchKind::Stream | WatchKind::Wait => Stop::Refused(refusal),
+        };
+        watched.calls.iter().for_each(|call| _ = call.stop(stop));
+        let turns = self.cancelling.get(&watched.origin.access.upstream);
+        let cancel = async |task| {
+            let _turn = match turns {
+                Some(turns) => turns.acquire().await.ok(),
+                None => None,
+            };
+            // What fails stays watched.
+            _ = self.fence.cancel_watched(task, cause).await;
+        };
+        stream::iter(watched.tasks.clone()).for_each_concurrent(AT_ONCE, cancel).await;
+    }
+
+    /// The store retires a task whose id its server gave out again, and tells nobody.
+    async fn drop_retired(&self, watched: &Watched) {
+        let authority = &self.fence.authority;
+        for id in &watched.tasks {
+            if authority
+                .tasks
+                .get_any(*id)
+                .await
+                .is_ok_and(|task| !task.iter().any(Task::runs_live))
+            {
+                authority.watches.remove_task(*id);
+            }
+        }
+    }
+
+    fn put_back(&self, watched: &Watched, history: History, generation: u64, after: Duration) {
+        let due = Due { generation: Some(generation), at: Instant::now() + after };
+        self.fence.authority.watches.put_back(watched.id, history, due);
+    }
+
+    fn attended_for(&self, seen_at: Option<UnixMs>) -> Duration {
+        let end = |seen_at: UnixMs| seen_at.saturating_add(clock::millis(self.max_unattended));
+        seen_at.map_or(Duration::MAX, |seen_at| clock::until(end(seen_at)))
+    }
+
+    async fn summarize(&self, all: bool) {
+        let authority = &self.fence.authority;
+        for histories in authority.watches.take_histories(all).chunks_mut(4096) {
+            histories.iter_mut().for_each(|history| authority.summarize(history));
+            // The receipts' queue is also the callers'.
+            sleep(BURST).await;
+        }
+    }
+}

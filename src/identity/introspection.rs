@@ -1,0 +1,154 @@
+//! Asking an issuer about a token (RFC 7662).
+
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use http::StatusCode;
+use serde_json::Value;
+use tokio::{
+    sync::{OnceCell, Semaphore},
+    time::timeout,
+};
+
+use super::{claims, issuer::LEEWAY_SECONDS};
+use crate::{
+    client::{BoxError, Client},
+    clock, config,
+    health::Health,
+    lease::{Identity, Introspect, Said},
+    oauth::{Metadata, Registration, check_secure},
+};
+
+/// Requests at once for tokens that were accepted before, and for others. Anyone can make up a
+/// token, and must neither flood the issuer nor crowd out its users.
+const KNOWN_AT_ONCE: usize = 64;
+const UNKNOWN_AT_ONCE: usize = 8;
+
+pub(super) struct Introspector {
+    issuer: config::Issuer,
+    settings: config::Introspection,
+    registration: Registration,
+    client: Client,
+    url: OnceCell<String>,
+    time: Duration,
+    known: Semaphore,
+    unknown: Semaphore,
+    health: Health,
+    warned_of_jwts: Once,
+}
+
+/// Asks about one kind of token. An opaque one has the caller that it began with.
+pub(super) struct Asker(pub(super) Arc<Introspector>, pub(super) Option<Identity>);
+
+impl Introspector {
+    pub(super) fn new(
+        issuer: &config::Issuer,
+        client: &Client,
+        time: Duration,
+    ) -> Option<Arc<Self>> {
+        let settings = issuer.introspection.clone()?;
+        Some(Arc::new(Self {
+            issuer: issuer.clone(),
+            registration: settings.client(),
+            client: client.clone(),
+            url: OnceCell::new_with(settings.url.clone()),
+            time,
+            known: Semaphore::new(KNOWN_AT_ONCE),
+            unknown: Semaphore::new(UNKNOWN_AT_ONCE),
+            health: Health::new(format!("introspection at {}", issuer.url)),
+            warned_of_jwts: Once::new(),
+            settings,
+        }))
+    }
+
+    pub(super) fn takes_jwts(&self) -> bool {
+        self.settings.jwt != Some(false)
+    }
+
+    /// The answer about an opaque token that is new here. `None` if there is none in time.
+    pub(super) async fn ask_unknown(&self, token: &str) -> Option<Value> {
+        timeout(self.time, self.ask(token, &self.unknown, false)).await.ok().flatten()
+    }
+
+    /// The caller in an answer about an opaque token.
+    pub(super) fn read(&self, answer: &Value) -> Result<Identity, &'static str> {
+        let text = |key| answer.get(key).and_then(Value::as_str);
+        let is_access = |kind: &str| ["bearer", "access_token"].contains(&&*kind.to_lowercase());
+        let begins = claims::time(answer, "nbf").unwrap_or_default();
+        match () {
+            () if !is_active(answer) => Err("the token is unknown, expired or revoked"),
+            () if text("iss").is_some_and(|named| named != self.issuer.url) => {
+                Err("the token's issuer is not configured")
+            }
+            () if !text("token_type").is_none_or(is_access) => {
+                Err("the token is not a plain access token")
+            }
+            () if begins > clock::after(Duration::from_secs(LEEWAY_SECONDS)) => {
+                Err("the token is not valid yet")
+            }
+            () => claims::introspected(answer, &self.issuer),
+        }
+    }
+
+    /// An answer with `active`, or `null` from an issuer that may decline, and does.
+    async fn ask(&self, token: &str, turns: &Semaphore, may_decline: bool) -> Option<Value> {
+        let _turn = turns.acquire().await.ok()?;
+        let request = async {
+            let url = self.url.get_or_try_init(|| self.discover()).await?;
+            let fields = [("token", token), ("token_type_hint", "access_token")];
+            let (status, answer) = self.registration.post(&self.client, url, &fields).await?;
+            let declines = answer.get("error").is_some_and(|code| code == "unsupported_token_type");
+            match status {
+                StatusCode::OK if answer.get("active").is_some_and(Value::is_boolean) => Ok(answer),
+                StatusCode::OK => Err("its answer has no `active`".into()),
+                StatusCode::BAD_REQUEST if declines && may_decline => Ok(Value::Null),
+                StatusCode::UNAUTHORIZED => {
+                    Err("it refuses `client_id` and `client_secret`".into())
+                }
+                _ => Err::<_, BoxError>(format!("it answered {status}").into()),
+            }
+        };
+        self.health.note(timeout(self.time, request).await.unwrap_or_else(|late| Err(late.into())))
+    }
+
+    async fn discover(&self) -> Result<String, BoxError> {
+        let url = Metadata::of(&self.client, &self.issuer.url).await?.introspection_endpoint;
+        let url =
+            url.ok_or("it names no endpoint; set `url` in `introspection`, or remove that")?;
+        check_secure(&url, &self.issuer.url).map(|()| url)
+    }
+}
+
+#[async_trait]
+impl Introspect for Asker {
+    async fn ask(&self, token: &str) -> Option<Said> {
+        let Self(issuer, first) = self;
+        let may_decline = first.is_none() && issuer.settings.jwt.is_none();
+        let answer = issuer.ask(token, &issuer.known, may_decline).await?;
+        if answer.is_null() {
+            issuer.warned_of_jwts.call_once(|| {
+                let url = &issuer.issuer.url;
+                tracing::warn!(
+                    "{url} does not introspect its JWTs, so they work until they expire"
+                );
+            });
+            return Some(Said::Unsupported);
+        }
+        let Some(first) = first.as_ref().filter(|_| is_active(&answer)) else {
+            return Some(if is_active(&answer) { Said::Active(None) } else { Said::Inactive });
+        };
+        // Groups, scopes and the expiry may change. An answer about someone else is nonsense.
+        let same = |now: &Identity| now.names().eq(first.names()) && now.purpose == first.purpose;
+        let now = issuer.read(&answer).ok().filter(same);
+        let now =
+            issuer.health.note(now.ok_or("it describes an active token as someone else's"))?;
+        Some(Said::Active(Some(Arc::new(Identity { issued_at: first.issued_at, ..now }))))
+    }
+}
+
+fn is_active(answer: &Value) -> bool {
+    answer.get("active") == Some(&Value::Bool(true))
+}

@@ -1,0 +1,212 @@
+//! A fresh decision: the issuer, the policy and the outside engine are asked, and then the store.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use dashmap::DashMap;
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Ask, Authority};
+use crate::{
+    lease::{
+        Answer, Caller, Checkpoint, Confirmation, Facts, Identity, Key, Lease, Question, Said,
+        Testimony,
+    },
+    secret::Digest,
+};
+
+/// Doubles with each try, so that an engine which fails is not asked all the more.
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+
+pub(super) struct Decided {
+    pub(super) facts: Facts,
+    /// What an allow earns.
+    pub(super) lease: Option<Lease>,
+    /// The question that was decided, if the issuer now describes the caller otherwise.
+    pub(super) reworded: Option<Arc<Question>>,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Undecided {
+    /// Someone gave no answer, or one from before the minimum revision.
+    Failed,
+    /// A reload or an invalidation came while it was being decided.
+    Overtaken,
+}
+
+/// What is being asked now.
+#[derive(Default)]
+pub(super) struct Flights {
+    shared: DashMap<Digest, Arc<OnceCell<Answers>>>,
+    /// Each caller that waits for a decision holds a copy.
+    callers: Arc<()>,
+    decided: AtomicU64,
+}
+
+#[derive(Clone)]
+struct Answers {
+    policy: Answer,
+    engine: Option<Answer>,
+    lease: Lease,
+}
+
+struct Flight<'a>(&'a Flights, Digest, Arc<OnceCell<Answers>>);
+
+impl Authority {
+    pub(crate) fn waiting_callers(&self) -> usize {
+        Arc::strong_count(&self.flights.callers) - 1
+    }
+
+    /// How many fresh decisions have had their answers.
+    pub(super) fn decided_count(&self) -> u64 {
+        self.flights.decided.load(Relaxed)
+    }
+
+    /// What the issuer has said of `caller`'s token within a lease, or says now. `None` if it
+    /// gives no answer within the retry budget.
+    pub(crate) async fn testimony(&self, caller: &Caller) -> Option<Testimony> {
+        let ask = || self.introspect(caller, self.leases.duration);
+        self.within_budget(ask).await
+    }
+
+    pub(super) async fn decide_afresh(&self, ask: &Ask<'_>) -> Decided {
+        let _waiting = self.flights.callers.clone();
+        let decided = self.within_budget(|| async { self.attempt(ask).await.ok() }).await;
+        decided.unwrap_or_else(|| self.undecided(ask))
+    }
+
+    pub(super) fn undecided(&self, ask: &Ask<'_>) -> Decided {
+        Decided { facts: self.local_facts(ask), lease: None, reworded: None }
+    }
+
+    pub(super) async fn attempt(&self, ask: &Ask<'_>) -> Result<Decided, Undecided> {
+        let (caller, duration) = (&ask.question.caller, self.leases.duration);
+        let (mut reworded, mut testified) = (None, None);
+        // An issuer cannot tell a token that has expired from one that was revoked.
+        if caller.introspected.is_some() && !caller.identity.has_expired() {
+            let max_age = if ask.may_lease() { duration } else { Duration::ZERO };
+            let testimony = self.introspect(caller, max_age).await.ok_or(Undecided::Failed)?;
+            match testimony.said {
+                Said::Inactive if ask.call || caller.is_withdrawn() => {
+                    let facts = Facts { revoked: true, ..self.local_facts(ask) };
+                    return Ok(Decided { facts, lease: None, reworded: None });
+                }
+                Said::Active(described) => {
+                    testified = Some(testimony.asked);
+                    let now = described.and_then(|identity| self.redescribed(caller, &identity));
+                    reworded = now.map(|now| self.question(&now, ask.question.access.clone()));
+                }
+                Said::Inactive | Said::Unsupported => {}
+            }
+        }
+        let ask = &reworded.as_ref().map_or(*ask, |question| ask.about(question));
+        let Answers { policy, engine, mut lease } = match ask.may_lease() && self.engine.is_some() {
+            true => self.ask_together(ask).await,
+            false => self.ask_policy(ask).await,
+        };
+        // The store comes last, so nothing acknowledged while policy was thinking is missed.
+        let Confirmation { log_number, task } =
+            self.store.confirm(ask.task.map(|t| t.id)).await.or(Err(Undecided::Failed))?;
+        if log_number > self.revocations.number() {
+            self.revocations.catch_up().await.or(Err(Undecided::Failed))?;
+        }
+        let standing = self.revocations.standing_of(ask.question);
+        let behind = engine.is_some() && lease.basis.data_revision < standing.min_revision;
+        let silent = policy == Answer::None || engine == Some(Answer::None);
+        let overtaken =
+            lease.revision != self.policy.revision() || lease.stamp < standing.rechecked;
+        if silent || behind || overtaken {
+            return Err(if overtaken && !silent {
+                Undecided::Overtaken
+            } else {
+                Undecided::Failed
+            });
+        }
+        self.flights.decided.fetch_add(1, Relaxed);
+        let mut facts = Facts { policy, engine, confirmed: true, ..self.local_facts(ask) };
+        facts.cancelled |= task.as_ref().is_some_and(|state| state.epoch > 0);
+        facts.expired |= ask.task.is_some() && task.is_none();
+        testified.inspect(|asked| lease.rest_on(*asked, duration));
+        let denied = policy == Answer::Deny || engine == Some(Answer::Deny);
+        if denied && ask.checkpoint != Checkpoint::Disclosure {
+            self.leases.end(ask.question);
+        }
+        Ok(Decided { facts, lease: Some(lease), reworded })
+    }
+
+    /// The caller of the same token under other groups or scopes, if `identity` has any.
+    pub(crate) fn redescribed(&self, caller: &Caller, identity: &Identity) -> Option<Arc<Caller>> {
+        let token = caller.introspected.clone().filter(|_| *identity != caller.identity)?;
+        let now = Caller::new(identity.clone(), self.bind, &self.secret);
+        Some(Arc::new(now.introspected(token, &self.secret)))
+    }
+
+    async fn introspect(&self, caller: &Caller, max_age: Duration) -> Option<Testimony> {
+        let (token, stamp) = (caller.introspected.as_ref()?, self.revocations.number());
+        let rechecked = self.revocations.standing(&caller.identity).rechecked;
+        if let Some(known) = token.known(Instant::now(), max_age, rechecked) {
+            return Some(known);
+        }
+        let was_withdrawn = caller.is_withdrawn();
+        let testimony = token.ask(max_age, rechecked, stamp).await;
+        if caller.is_withdrawn() && !was_withdrawn {
+            self.watches.urge(self.watches.find(&[Key::owner(caller.owner)]));
+        }
+        testimony
+    }
+
+    async fn ask_policy(&self, ask: &Ask<'_>) -> Answers {
+        let (question, disclose) = (ask.question, ask.checkpoint == Checkpoint::Disclosure);
+        let mut lease =
+            self.leases.draft(question, self.revocations.number(), self.policy.revision());
+        let (policy, revision) = self.policy.ask(question, disclose).await;
+        let policy = if revision == lease.revision { policy } else { Answer::None };
+        let mut engine = None;
+        if let Some(outside) = self.engine.as_ref().filter(|_| policy == Answer::Allow)
+            && let Some((answer, basis)) = outside.ask(question, disclose).await
+        {
+            (engine, lease.basis) = (Some(answer), basis);
+        }
+        Answers { policy, engine, lease }
+    }
+
+    /// Shares the answers and their lease, whose stamp shows a latecomer if they are too old.
+    async fn ask_together(&self, ask: &Ask<'_>) -> Answers {
+        let digest = ask.question.digest;
+        let cell = self.flights.shared.entry(digest).or_default().clone();
+        let flight = Flight(&self.flights, digest, cell);
+        flight.2.get_or_init(|| self.ask_policy(ask)).await.clone()
+    }
+
+    async fn within_budget<T, F: Future<Output = Option<T>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Option<T> {
+        let attempts = async {
+            let mut pause = FIRST_PAUSE;
+            loop {
+                match attempt().await {
+                    Some(done) => return done,
+                    None => sleep(pause).await,
+                }
+                pause = (pause * 2).min(self.retry_budget / 4).max(FIRST_PAUSE);
+            }
+        };
+        timeout(self.retry_budget, attempts).await.ok()
+    }
+}
+
+impl Drop for Flight<'_> {
+    fn drop(&mut self) {
+        let Self(flights, digest, own) = self;
+        flights.shared.remove_if(digest, |_, cell| Arc::ptr_eq(cell, own));
+    }
+}

@@ -1,0 +1,101 @@
+//! The keys by which a revocation or a signal finds what it is about, without a scan.
+
+use std::{
+    collections::{HashMap, HashSet, hash_map::Entry},
+    hash::{BuildHasher, Hash, RandomState},
+    sync::LazyLock,
+};
+
+use super::{Access, Field, Identity, Member, Resource, Subject};
+use crate::secret::Digest;
+
+/// A hash, valid in this process. A collision adds a candidate, which is then matched in full.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Key(u64);
+
+pub(super) struct Index<T>(HashMap<Key, HashSet<T>>);
+
+impl Key {
+    pub(crate) fn owner(owner: Digest) -> Self {
+        Self::new((0u8, owner))
+    }
+
+    pub(super) fn member(member: Member, name: &str) -> Self {
+        Self::new((1u8, member, name))
+    }
+
+    /// Every caller that `subject` matches has this one.
+    pub(crate) fn of_subject(subject: &Subject) -> Option<Self> {
+        subject.names().next().map(Self::field)
+    }
+
+    pub(super) fn of_caller(identity: &Identity) -> impl Iterator<Item = Self> {
+        use Member::*;
+        let members = [Token, Session, User, Email, Phone, Device, Application, OrgUnit, Tenant];
+        let named = |member| identity.goes_by(member).map(move |name| Self::member(member, name));
+        identity.names().map(Self::field).chain(members.into_iter().flat_map(named))
+    }
+
+    pub(super) fn of_access(access: &Access) -> impl Iterator<Item = Self> {
+        let tool = access.tool().map(|tool| (Resource::TOOL, Some(tool)));
+        let own = tool.into_iter().chain([(Resource::UPSTREAM, Some(&*access.upstream))]);
+        own.chain(access.parents()).flat_map(|(c, id)| [Self::class(c), Self::resource(c, id)])
+    }
+
+    /// Every access that a change of `resource` can bear on has one of these.
+    pub(super) fn reaching(Resource { class, id }: &Resource) -> Vec<Self> {
+        match id {
+            Some(id) => vec![Self::resource(class, Some(id)), Self::resource(class, None)],
+            None => vec![Self::class(class)],
+        }
+    }
+
+    fn field(name: (Field, &str)) -> Self {
+        Self::new((2u8, name))
+    }
+
+    fn class(class: &str) -> Self {
+        Self::new((3u8, class))
+    }
+
+    /// In any letter case, since a tool's table may have lowered the id.
+    fn resource(class: &str, id: Option<&str>) -> Self {
+        Self::new((4u8, class, id.map(str::to_lowercase)))
+    }
+
+    fn new(value: impl Hash) -> Self {
+        static STATE: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self(STATE.hash_one(value))
+    }
+}
+
+impl<T: Copy + Eq + Hash> Index<T> {
+    pub(super) fn insert(&mut self, keys: impl IntoIterator<Item = Key>, item: T) {
+        keys.into_iter().for_each(|key| _ = self.0.entry(key).or_default().insert(item));
+    }
+
+    pub(super) fn remove(&mut self, keys: impl IntoIterator<Item = Key>, item: T) {
+        for key in keys {
+            if let Entry::Occupied(mut items) = self.0.entry(key)
+                && items.get_mut().remove(&item)
+                && items.get().is_empty()
+            {
+                items.remove();
+            }
+        }
+    }
+
+    pub(super) fn has(&self, key: Key) -> bool {
+        self.0.contains_key(&key)
+    }
+
+    pub(super) fn find(&self, keys: &[Key]) -> HashSet<T> {
+        keys.iter().filter_map(|key| self.0.get(key)).flatten().copied().collect()
+    }
+}
+
+impl<T> Default for Index<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}

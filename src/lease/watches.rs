@@ -1,0 +1,235 @@
+//! The running work that the watchdog decides again, in the order in which it is due.
+
+use std::{
+    collections::{BTreeSet, HashMap, hash_map::Entry},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{sync::Notify, time::Instant};
+use uuid::Uuid;
+
+use super::{
+    Execution, History, Question,
+    index::{Index, Key},
+};
+use crate::secret::Digest;
+
+#[derive(Default)]
+pub(crate) struct Watches {
+    state: Mutex<State>,
+    /// Signals that a watch may be due sooner than any was.
+    pub(crate) changed: Notify,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct WatchId([u8; 16]);
+
+/// Work that one credential started with one question, and that one recheck therefore serves.
+#[derive(Clone)]
+pub(crate) struct Watched {
+    pub(crate) id: WatchId,
+    pub(crate) kind: WatchKind,
+    pub(crate) origin: Arc<Question>,
+    pub(crate) tasks: Vec<Uuid>,
+    pub(crate) calls: Vec<Arc<Execution>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum WatchKind {
+    /// Live tasks and calls, which are decided from their owner's stored caller.
+    Work,
+    /// A standing stream, which is decided from its own credential.
+    Stream,
+    /// A wait for a sealed task's result, likewise.
+    Wait,
+}
+
+/// When a watch is next looked at.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Due {
+    /// The generation of the policy that last decided it, so that a reload makes it due without
+    /// touching it. Absent if it goes ahead of all that are merely due.
+    pub(crate) generation: Option<u64>,
+    pub(crate) at: Instant,
+}
+
+/// Keeps a call watched.
+pub(crate) struct Watching<'a>(&'a Watches, WatchId, Arc<Execution>);
+
+#[derive(Default)]
+struct State {
+    watches: HashMap<WatchId, Watch>,
+    queue: BTreeSet<(Due, WatchId)>,
+    index: Index<WatchId>,
+    by_task: HashMap<Uuid, WatchId>,
+    /// Of watches that are over, with repeats still to be put on record.
+    ended: Vec<History>,
+}
+
+struct Watch {
+    watched: Watched,
+    /// Absent while it is being decided, like `history`.
+    due: Option<Due>,
+    history: Option<History>,
+    /// Something changed while it was being decided.
+    again: bool,
+}
+
+impl Watches {
+    /// A new watch comes first, so that a revocation either finds it or is found by its recheck.
+    pub(crate) fn add_task(&self, origin: Arc<Question>, task: Uuid, due: Due) {
+        let id = id_of(&origin, WatchKind::Work);
+        let mut state = self.state.lock();
+        if let Entry::Vacant(place) = state.by_task.entry(task) {
+            place.insert(id);
+            state.join(id, WatchKind::Work, origin, due, |watched| watched.tasks.push(task));
+        }
+        self.changed.notify_one();
+    }
+
+    pub(crate) fn add_call(&self, call: &Arc<Execution>, kind: WatchKind) -> Watching<'_> {
+        let origin = call.request.question.clone();
+        let (id, join) = (id_of(&origin, kind), |w: &mut Watched| w.calls.push(call.clone()));
+        self.state.lock().join(id, kind, origin, Due::first(), join);
+        self.changed.notify_one();
+        Watching(self, id, call.clone())
+    }
+
+    pub(crate) fn remove_task(&self, task: Uuid) {
+        let mut state = self.state.lock();
+        if let Some(id) = state.by_task.remove(&task) {
+            state.leave(id, |watched| watched.tasks.retain(|other| *other != task));
+        }
+    }
+
+    pub(crate) fn find(&self, keys: &[Key]) -> Vec<WatchId> {
+        self.state.lock().index.find(keys).into_iter().collect()
+    }
+
+    pub(crate) fn has(&self, key: Key) -> bool {
+        self.state.lock().index.has(key)
+    }
+
+    pub(crate) fn get(&self, id: WatchId) -> Option<Watched> {
+        self.state.lock().watches.get(&id).map(|watch| watch.watched.clone())
+    }
+
+    pub(crate) fn of_task(&self, task: Uuid) -> Option<Watched> {
+        let id = *self.state.lock().by_task.get(&task)?;
+        self.get(id)
+    }
+
+    /// Puts these ahead of all that are merely due.
+    pub(crate) fn urge(&self, ids: impl IntoIterator<Item = WatchId>) {
+        ids.into_iter().for_each(|id| self.state.lock().advance(id, Due::first()));
+        self.changed.notify_one();
+    }
+
+    /// Hands out the next watch that is due, until [`Self::put_back`]. Else says when one will be.
+    pub(crate) fn take(&self, generation: u64) -> Result<(Watched, History), Option<Instant>> {
+        let mut state = self.state.lock();
+        let (due, id) = *state.queue.first().ok_or(None)?;
+        if due.generation >= Some(generation) && due.at > Instant::now() {
+            return Err(Some(due.at));
+        }
+        state.queue.pop_first();
+        let watch = state.watches.get_mut(&id).ok_or(Some(due.at))?;
+        (watch.due, watch.again) = (None, false);
+        Ok((watch.watched.clone(), watch.history.take().unwrap_or_default()))
+    }
+
+    pub(crate) fn put_back(&self, id: WatchId, history: History, due: Due) {
+        let mut state = self.state.lock();
+        match state.watches.get_mut(&id).filter(|watch| watch.due.is_none()) {
+            Some(watch) => {
+                let due = if watch.again { Due::first() } else { due };
+                (watch.due, watch.history) = (Some(due), Some(history));
+                state.queue.insert((due, id));
+                self.changed.notify_one();
+            }
+            None => state.ended.push(history),
+        }
+    }
+
+    /// The histories of the watches that are over or, with `all`, of every one.
+    pub(crate) fn take_histories(&self, all: bool) -> Vec<History> {
+        let mut state = self.state.lock();
+        let mut histories = std::mem::take(&mut state.ended);
+        if all {
+            histories.extend(state.watches.values_mut().filter_map(|watch| watch.history.take()));
+        }
+        histories
+    }
+}
+
+impl State {
+    fn join(
+        &mut self,
+        id: WatchId,
+        kind: WatchKind,
+        origin: Arc<Question>,
+        due: Due,
+        join: impl FnOnce(&mut Watched),
+    ) {
+        let watch = self.watches.entry(id).or_insert_with(|| {
+            self.index.insert(keys(&origin), id);
+            self.queue.insert((due, id));
+            let watched = Watched { id, kind, origin, tasks: Vec::new(), calls: Vec::new() };
+            Watch { watched, due: Some(due), history: None, again: false }
+        });
+        join(&mut watch.watched);
+        self.advance(id, due);
+    }
+
+    fn advance(&mut self, id: WatchId, to: Due) {
+        let Some(watch) = self.watches.get_mut(&id) else { return };
+        match watch.due {
+            Some(due) if to < due => {
+                self.queue.remove(&(due, id));
+                self.queue.insert((*watch.due.insert(to), id));
+            }
+            Some(_) => {}
+            None => watch.again = true,
+        }
+    }
+
+    fn leave(&mut self, id: WatchId, leave: impl FnOnce(&mut Watched)) {
+        let Some(Watch { watched, .. }) = self.watches.get_mut(&id) else { return };
+        leave(watched);
+        if watched.tasks.is_empty()
+            && watched.calls.is_empty()
+            && let Some(watch) = self.watches.remove(&id)
+        {
+            self.index.remove(keys(&watch.watched.origin), id);
+            watch.due.inspect(|due| _ = self.queue.remove(&(*due, id)));
+            self.ended.extend(watch.history);
+        }
+    }
+}
+
+impl Due {
+    pub(crate) fn first() -> Self {
+        Self { generation: None, at: Instant::now() }
+    }
+}
+
+impl Drop for Watching<'_> {
+    fn drop(&mut self) {
+        let Self(watches, id, call) = self;
+        watches.state.lock().leave(*id, |w| w.calls.retain(|other| !Arc::ptr_eq(other, call)));
+    }
+}
+
+/// With all that tells two tokens apart, since a signal may end one of them alone.
+fn id_of(origin: &Question, kind: WatchKind) -> WatchId {
+    let identity = &origin.caller.identity;
+    let token = (identity.issued_at, identity.expires_at, &identity.aliases);
+    WatchId(Digest::unkeyed(&json!([origin.digest, token, kind as u8])).0)
+}
+
+fn keys(origin: &Question) -> impl Iterator<Item = Key> {
+    let caller = Key::of_caller(&origin.caller.identity).chain([Key::owner(origin.caller.owner)]);
+    caller.chain(Key::of_access(&origin.access))
+}

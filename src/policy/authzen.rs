@@ -1,0 +1,203 @@
+//! Asking an outside engine, by the OpenID AuthZEN Authorization API 1.0.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, Request, Response, StatusCode, header, request::Builder};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{
+    sync::{OnceCell, Semaphore},
+    time::timeout,
+};
+use url::Url;
+
+use super::evaluations::{evaluations, subject};
+use crate::{
+    client::{self, BoxError, Client, Trust},
+    config::{self, FileError, Settings, Spot},
+    health::Health,
+    lease::{Answer, Basis, Identity, OutsideEngine, Question},
+    oauth::well_known,
+};
+
+/// Requests at once for one question.
+const AT_ONCE: usize = 8;
+const MAX_ANSWER_BYTES: usize = 16 << 20;
+
+pub(crate) struct Authzen {
+    settings: config::Authzen,
+    client: Client,
+    time: Duration,
+    endpoints: OnceCell<Endpoints>,
+    turns: Semaphore,
+    health: Health,
+}
+
+#[derive(Deserialize)]
+struct Endpoints {
+    #[serde(default)]
+    policy_decision_point: String,
+    #[serde(rename = "access_evaluation_endpoint")]
+    one: String,
+    #[serde(rename = "access_evaluations_endpoint")]
+    many: Option<String>,
+}
+
+/// One evaluation's decision, and what it rests on.
+type Ruling = (bool, Basis);
+
+impl Authzen {
+    pub(crate) fn new(all: &Settings) -> Result<Option<Arc<Self>>, FileError> {
+        let Some(settings) = all.policy.authzen.clone() else { return Ok(None) };
+        let public =
+            settings.tls.ca.is_none() && settings.urls().any(|url| url.scheme() == "https");
+        let trust = if public { Trust::SystemToo } else { Trust::Configured };
+        let named = settings.evaluation_url.as_ref().map(|one| Endpoints {
+            policy_decision_point: String::new(),
+            one: one.to_string(),
+            many: settings.evaluations_url.as_ref().map(Url::to_string),
+        });
+        Ok(Some(Arc::new(Self {
+            client: client::client(trust, &settings.tls)?,
+            time: settings.timeout.unwrap_or(all.lease.retry_budget),
+            endpoints: OnceCell::new_with(named),
+            turns: Semaphore::new(settings.max_requests),
+            health: Health::new("the policy engine".into()),
+            settings,
+        })))
+    }
+
+    async fn discover(&self) -> Result<Endpoints, BoxError> {
+        let base = self.settings.url.as_ref().ok_or("it has no URL")?;
+        let name = base.as_str().trim_end_matches('/');
+        let request = Request::get(well_known(base, "authzen-configuration"));
+        let answer = self.send(request, String::new()).await?;
+        if matches!(answer.status().as_u16(), 404 | 405) {
+            // The standard's default path. Batches are optional, so none is assumed.
+            let one = format!("{name}/access/v1/evaluation");
+            return Ok(Endpoints { policy_decision_point: name.into(), one, many: None });
+        }
+        let found: Endpoints = serde_json::from_value(read(&answer)?)?;
+        // Its credential and every question go to these.
+        let near = |url: &String| Url::parse(url).is_ok_and(|url| url.origin() == base.origin());
+        let is_ours = Url::parse(&found.policy_decision_point)
+            .is_ok_and(|own| own.as_str().trim_end_matches('/') == name);
+        match is_ours && [&found.one].into_iter().chain(&found.many).all(near) {
+            true => Ok(found),
+            false => {
+                Err("its metadata names another URL than its own; set `evaluation_url`".into())
+            }
+        }
+    }
+
+    async fn evaluate(
+        &self,
+        to: &Endpoints,
+        subject: &Value,
+        batch: &[Value],
+    ) -> Result<Vec<Ruling>, BoxError> {
+        let (url, body) = match (batch, &to.many) {
+            ([one], _) => {
+                let (action, resource) = (one.get("action"), one.get("resource"));
+                (&to.one, json!({ "subject": subject, "action": action, "resource": resource }))
+            }
+            (_, many) => (
+                many.as_ref().unwrap_or(&to.one),
+                json!({ "subject": subject, "evaluations": batch }),
+            ),
+        };
+        let request = Request::post(url).header(header::CONTENT_TYPE, "application/json");
+        let answer = self.send(request, body.to_string()).await?;
+        let whole = read(&answer)?;
+        let items = match batch {
+            [_] => std::slice::from_ref(&whole),
+            _ => whole.get("evaluations").and_then(Value::as_array).map_or(&[][..], Vec::as_slice),
+        };
+        let rulings = items.iter().map(|item| self.ruling(item, &whole, answer.headers()));
+        let rulings: Vec<_> = rulings.collect::<Result<_, _>>()?;
+        // An engine may stop at its first denial.
+        let stopped = rulings.len() < batch.len() && rulings.last().is_some_and(|last| !last.0);
+        match rulings.len() == batch.len() || stopped {
+            true => Ok(rulings),
+            false => Err("its answer does not have one decision for each evaluation".into()),
+        }
+    }
+
+    fn ruling(&self, item: &Value, whole: &Value, headers: &HeaderMap) -> Result<Ruling, BoxError> {
+        let allows = item.get("decision").and_then(Value::as_bool);
+        let allows = allows.ok_or("its answer has no `decision` that is true or false")?;
+        // An item that failed is `false` too, and must not cancel anything.
+        let status = item.pointer("/context/error/status").and_then(Value::as_u64);
+        if let Some(status @ (408 | 429 | 500..)) = status {
+            return Err(format!("an evaluation failed with {status}").into());
+        }
+        let text = |spot: &Option<Spot>| match spot.as_ref()? {
+            Spot::Header(name) => Some(headers.get(name)?.to_str().ok()?.to_owned()),
+            Spot::Pointer(at) => match item.pointer(at).or_else(|| whole.pointer(at))? {
+                Value::String(text) => Some(text.clone()),
+                other => other.as_number().map(ToString::to_string),
+            },
+        };
+        let model_id =
+            text(&self.settings.model_id).filter(|id| id.len() <= Identity::MAX_NAME_BYTES);
+        let data_revision = text(&self.settings.revision).and_then(|text| text.parse().ok());
+        Ok((allows, Basis { model_id: model_id.map(Into::into), data_revision }))
+    }
+
+    /// Its time begins with its turn, so that the gateway's own queue is no failure of the engine.
+    async fn send(&self, request: Builder, body: String) -> Result<Response<Bytes>, BoxError> {
+        let request = request.header(header::ACCEPT, "application/json");
+        let mut request =
+            request.header(header::USER_AGENT, crate::USER_AGENT).body(body.into())?;
+        request.headers_mut().extend(self.settings.headers.clone());
+        let _turn = self.turns.acquire().await?;
+        let answer = timeout(self.time, client::fetch(&self.client, request, MAX_ANSWER_BYTES));
+        answer.await.map_err(|_| "it did not answer in time")?
+    }
+
+    async fn decide(&self, subject: Value, evaluations: Vec<Value>) -> Result<Ruling, BoxError> {
+        let to = timeout(self.time, self.endpoints.get_or_try_init(|| self.discover())).await??;
+        let batches = evaluations.chunks(if to.many.is_some() { self.settings.batch } else { 1 });
+        let requests: Vec<_> = batches.map(|batch| self.evaluate(to, &subject, batch)).collect();
+        let mut answers = stream::iter(requests).buffer_unordered(AT_ONCE);
+        let mut oldest: Option<Basis> = None;
+        while let Some(rulings) = answers.next().await {
+            for (allows, basis) in rulings? {
+                if !allows {
+                    return Ok((false, basis));
+                }
+                oldest = oldest.into_iter().chain([basis]).min_by_key(|basis| basis.data_revision);
+            }
+        }
+        Ok((true, oldest.unwrap_or_default()))
+    }
+}
+
+#[async_trait]
+impl OutsideEngine for Authzen {
+    async fn ask(&self, question: &Question, disclose: bool) -> Option<(Answer, Basis)> {
+        let evaluations = evaluations(&question.access, disclose, &self.settings);
+        if evaluations.is_empty() {
+            return None;
+        }
+        let ruling = self.decide(subject(&question.caller.identity, &self.settings), evaluations);
+        Some(match self.health.note(ruling.await) {
+            Some((true, basis)) => (Answer::Allow, basis),
+            Some((false, basis)) => (Answer::Deny, basis),
+            None => (Answer::None, Basis::default()),
+        })
+    }
+}
+
+/// The body of an error is left out, since it may repeat the question.
+fn read(answer: &Response<Bytes>) -> Result<Value, BoxError> {
+    match answer.status() {
+        StatusCode::OK => {
+            Ok(serde_json::from_slice(answer.body()).map_err(|_| "its answer is not JSON")?)
+        }
+        status => Err(format!("it answered {status}").into()),
+    }
+}

@@ -1,0 +1,264 @@
+//! One transmitter's events for one issuer's callers: checked, read, and put in force.
+
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use jsonwebtoken::dangerous::insecure_decode;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::{
+    PUSH_PATH, Refused,
+    event::{self, Meaning},
+    subject::Subjects,
+    transmitter::Transmitter,
+};
+use crate::{
+    clock::{self, UnixMs},
+    config::{self, Delivery, FileError, Provider, Settings},
+    fence::Fence,
+    identity::{KeySource, audiences, signed_claims},
+    lease::{About, Event, Happening, Impact, Signal, Subject},
+};
+
+/// No lease needs a recheck on record for longer: see `Signals::purged`.
+const RECHECKS_KEPT_FOR: Duration = Duration::from_secs(600);
+
+pub(super) struct Receiver {
+    pub(super) issuer: config::Issuer,
+    pub(super) settings: config::Signals,
+    pub(super) transmitter: Arc<Transmitter>,
+    /// The one that the config means. Another is only accepted too.
+    pub(super) is_first: bool,
+    pub(super) push_url: String,
+    pub(super) fence: Arc<Fence>,
+    pub(super) status: Mutex<Status>,
+    keys: KeySource,
+    following: Once,
+    audiences: Vec<String>,
+    subject_issuers: Vec<String>,
+}
+
+/// What an operator is shown. It starts anew with the process.
+#[derive(Default)]
+pub(super) struct Status {
+    /// As the transmitter last gave it.
+    pub(super) stream: Option<String>,
+    /// Those that it chose for the stream. Absent until that is set up.
+    pub(super) audiences: Option<Vec<String>>,
+    pub(super) verified_at: Option<UnixMs>,
+    pub(super) problem: Option<(UnixMs, String)>,
+    last_event_at: Option<UnixMs>,
+    accepted: u64,
+    unread: u64,
+}
+
+impl Receiver {
+    pub(super) fn all_for(
+        issuer: &config::Issuer,
+        all: &Settings,
+        fence: &Arc<Fence>,
+    ) -> Result<Vec<Arc<Self>>, FileError> {
+        let Some(settings) = &issuer.signals else { return Ok(Vec::new()) };
+        // Okta's events come from its organization, and name users under that URL.
+        let organization = issuer.url.split_once("/oauth2/").map(|(base, _)| base.to_owned());
+        let mut own: Vec<_> = [issuer.url.clone()].into_iter().chain(organization).collect();
+        if issuer.provider == Some(Provider::Okta) {
+            own.reverse();
+        }
+        let transmitters = settings.transmitter.clone().map_or(own.clone(), |name| vec![name]);
+        let (base, subject_issuers) =
+            (all.base_url(), [&*own, &transmitters, &settings.subject_issuers].concat());
+        let push_url = format!("{base}{PUSH_PATH}");
+        let upstreams = all.upstreams.keys().map(|name| format!("{base}/{name}/mcp"));
+        let audiences = match (&*settings.audience, &*issuer.audience) {
+            ([], []) => upstreams.chain([base.clone(), push_url.clone()]).collect(),
+            ([], accepted) => [accepted, std::slice::from_ref(&push_url)].concat(),
+            (accepted, _) => accepted.to_vec(),
+        };
+        let receiver = |(place, name): (usize, &String)| {
+            let transmitter = Transmitter::new(name, issuer, settings)?;
+            let (client, own) = (transmitter.client.clone(), transmitter.clone());
+            let locate = Box::new(move || Box::pin(own.clone().keys_url()) as _);
+            Ok(Arc::new(Self {
+                issuer: issuer.clone(),
+                settings: settings.clone(),
+                keys: KeySource::new(&format!("the transmitter {name}"), client, locate),
+                transmitter,
+                is_first: place == 0,
+                push_url: push_url.clone(),
+                fence: fence.clone(),
+                status: Mutex::default(),
+                following: Once::new(),
+                audiences: audiences.clone(),
+                subject_issuers: subject_issuers.clone(),
+            }))
+        };
+        transmitters.iter().enumerate().map(receiver).collect()
+    }
+
+    pub(super) fn follow_keys(self: &Arc<Self>) {
+        let this = self.clone();
+        self.following.call_once(|| _ = tokio::spawn(async move { this.keys.follow().await }));
+    }
+
+    /// What can be read of a token is put in force, even if another event in it cannot.
+    pub(super) async fn receive(self: &Arc<Self>, token: &str) -> Result<(), Refused> {
+        let token = self.verify(token).await?;
+        self.follow_keys();
+        let events = token.get("events").and_then(Value::as_object).filter(|e| !e.is_empty());
+        let (Some(id), Some(events)) = (token.get("jti").and_then(Value::as_str), events) else {
+            self.report("a token without `jti` or `events`");
+            return Err(Refused::request("the token needs `jti` and `events`"));
+        };
+        let metadata = self.transmitter.metadata.load_full().unwrap_or_default();
+        let subjects = Subjects {
+            issuers: &self.subject_issuers,
+            critical: metadata.critical_subject_members.as_deref().unwrap_or_default(),
+            one_tenant: self.issuer.tenant.is_some(),
+        };
+        let mut outcome = Ok(());
+        for (kind, body) in events {
+            let taken = match event::read(&token, (kind, body), &subjects) {
+                Ok(meaning) => self.take(meaning, id, kind).await,
+                Err(refused) => Err(refused),
+            };
+            if let Err(Refused::Invalid(_, words)) = taken {
+                self.report(&format!("the event {:.200}: {words}", format!("{kind:?}")));
+            }
+            outcome = if taken == Err(Refused::Unavailable) { taken } else { outcome.and(taken) };
+        }
+        outcome
+    }
+
+    /// A value that only this gateway can have sent for a verification.
+    pub(super) fn new_state(&self) -> Option<String> {
+        let sealer = &self.fence.authority.secret.sealer;
+        sealer.seal(self.transmitter.name.as_bytes(), &clock::now()).ok()
+    }
+
+    /// `None` for a second transmitter that has never sent anything.
+    pub(super) fn describe(&self) -> Option<Value> {
+        let status = self.status.lock();
+        let polls =
+            self.settings.poll_url.is_some() || self.settings.stream == Some(Delivery::Poll);
+        (self.is_first || self.following.is_completed()).then(|| {
+            json!({
+                "issuer": self.issuer.url,
+                "transmitter": self.transmitter.name,
+                "delivery": if polls { "poll" } else { "push" },
+                "stream": status.stream,
+                "verified_at": status.verified_at.map(clock::rfc3339),
+                "last_event_at": status.last_event_at.map(clock::rfc3339),
+                "accepted": status.accepted,
+                "unread": status.unread,
+                "last_problem": status.problem.as_ref().map(|(_, words)| words),
+                "last_problem_at": status.problem.as_ref().map(|(at, _)| clock::rfc3339(*at)),
+            })
+        })
+    }
+
+    pub(super) fn complain(&self, words: String) {
+        tracing::warn!("signals from {}: {words}", self.transmitter.name);
+        self.status.lock().problem = Some((clock::now(), words));
+    }
+
+    async fn verify(&self, token: &str) -> Result<Value, Refused> {
+        let unchecked = insecure_decode::<Value>(token).map_err(|_| Refused::NO_JWT)?;
+        let (header, claims) = (&unchecked.header, &unchecked.claims);
+        if !self.transmitter.is_named(claims.get("iss").and_then(Value::as_str)) {
+            return Err(Refused::FOREIGN);
+        }
+        let is_event = match header.typ.as_deref().map(str::to_ascii_lowercase).as_deref() {
+            Some("secevent+jwt" | "application/secevent+jwt") => true,
+            Some("jwt") | None => event::is_early_risc(claims),
+            Some(_) => false,
+        };
+        if !is_event || header.crit.is_some() {
+            return Err(Refused::request("the token's `typ` is not `secevent+jwt`"));
+        }
+        let keys = self.keys.for_header(header, self.fence.authority.retry_budget).await;
+        let claims = signed_claims(token, header, keys.ok_or(Refused::Unavailable)?.keys.iter());
+        let claims = claims
+            .or(Err(Refused::Invalid("invalid_key", "no key of the transmitter signed it")))?;
+        let (named, status) = (audiences(&claims), self.status.lock());
+        let mut own = self.audiences.iter().chain(status.audiences.iter().flatten());
+        match own.any(|own| named.contains(own)) {
+            true => Ok(claims),
+            false if self.settings.stream.is_some() && status.audiences.is_none() => {
+                Err(Refused::Unavailable)
+            }
+            false => Err(Refused::Invalid(
+                "invalid_audience",
+                "the event is meant for another audience; if it is this one, set `audience` in `signals`",
+            )),
+        }
+    }
+
+    async fn take(&self, meaning: Meaning<'_>, id: &str, kind: &str) -> Result<(), Refused> {
+        let secret = &self.fence.authority.secret;
+        match meaning {
+            Meaning::Signal { impact, members, at } => {
+                let parts =
+                    [&*self.issuer.url, &self.transmitter.name, id, kind].map(str::as_bytes);
+                let id = Uuid::from_bytes(secret.digest("signal", &parts).0);
+                let subject =
+                    Subject { issuer: Some(self.issuer.url.clone()), ..Subject::default() };
+                let until = match impact {
+                    Impact::Recheck => Some(RECHECKS_KEPT_FOR),
+                    Impact::End | Impact::EndSession => Some(self.settings.remember),
+                    Impact::Disable | Impact::Enable | Impact::Purge => None,
+                };
+                let until =
+                    until.map(|time| at.max(clock::now()).saturating_add(clock::millis(time)));
+                let about = About { subject, members };
+                let signal =
+                    Signal { id, impact, about, at, until, resource: None, min_revision: None };
+                let stored = self.fence.signal(signal, Happening::Signal { impact }).await;
+                stored.or(Err(Refused::Unavailable))?;
+            }
+            Meaning::Verification { state } => {
+                let context = self.transmitter.name.as_bytes();
+                let foreign = |state| secret.sealer.open::<UnixMs>(context, state).is_none();
+                // Whoever set the stream up may verify it with a state of their own.
+                if self.settings.stream.is_some() && state.is_some_and(foreign) {
+                    return Err(Refused::Invalid(
+                        "invalid_state",
+                        "the gateway did not send this `state`",
+                    ));
+                }
+                self.status.lock().verified_at = Some(clock::now());
+            }
+            Meaning::StreamUpdated { status } => self.note_stream(status),
+            Meaning::Nothing => {}
+            Meaning::UnknownType => {
+                self.report(&format!("an event of the unknown type {:.200}", format!("{kind:?}")));
+                return Ok(());
+            }
+        }
+        let mut status = self.status.lock();
+        (status.accepted, status.last_event_at) = (status.accepted + 1, Some(clock::now()));
+        Ok(())
+    }
+
+    pub(super) fn note_stream(&self, status: &str) {
+        let status = ["enabled", "paused", "disabled"].into_iter().find(|known| *known == status);
+        let status = status.unwrap_or("unknown");
+        let before = self.status.lock().stream.replace(status.to_owned());
+        if status != "enabled" && before.as_deref() != Some(status) {
+            self.complain(format!("the stream is {status}, so no events arrive"));
+        }
+    }
+
+    /// A signed event that has no effect here must not pass unseen.
+    fn report(&self, what: &str) {
+        self.status.lock().unread += 1;
+        let issuer = Subject { issuer: Some(self.issuer.url.clone()), ..Subject::default() };
+        let event = Event::new(Happening::SignalUnread, clock::new_id(), None, issuer.names());
+        self.fence.authority.note(event);
+        self.complain(format!("could not act on {what}"));
+    }
+}

@@ -1,0 +1,201 @@
+//! Setting up a stream at a transmitter, and showing again and again that it delivers.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use http::{Method, StatusCode};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+use url::Url;
+
+use super::{event, receiver::Receiver, transmitter::Metadata};
+use crate::{client::BoxError, clock, config::Delivery, identity::audiences, lease::Member};
+
+const PUSH: &str = "urn:ietf:rfc:8935";
+const POLL: &str = "urn:ietf:rfc:8936";
+
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+/// After a failure. The pause doubles from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How soon a new user is added to a stream that has no subjects by itself.
+const ADD_EVERY: Duration = Duration::from_secs(1);
+/// Past this many, users are added again.
+const MAX_ADDED: usize = 100_000;
+
+impl Receiver {
+    /// Never returns, unless someone else set up a stream that pushes.
+    pub(super) async fn follow_stream(self: Arc<Self>) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let began = Instant::now();
+            let ended = match (self.settings.stream, &self.settings.poll_url) {
+                (Some(delivery), _) => self.keep_stream(delivery).await,
+                (None, Some(url)) => self.poll(url).await,
+                (None, None) => return,
+            };
+            let words = ended.err().map(|error| error.to_string()).unwrap_or_default();
+            let known = self.status.lock().problem.as_ref().is_some_and(|(_, last)| *last == words);
+            pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
+            if !known || pause == FIRST_PAUSE {
+                self.complain(words);
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// Returns only what makes it start anew.
+    async fn keep_stream(self: &Arc<Self>, delivery: Delivery) -> Result<(), BoxError> {
+        let metadata = self.transmitter.discover().await?;
+        let metadata = metadata.ok_or("it publishes no `ssf-configuration`")?;
+        let stream = self.set_up(&metadata, delivery).await?;
+        let id = stream.get("stream_id").and_then(Value::as_str).ok_or("its stream has no id")?;
+        if stream.get("iss").is_some_and(|name| !self.transmitter.is_named(name.as_str())) {
+            return Err("its stream has another `iss` than itself".into());
+        }
+        self.status.lock().audiences = Some(audiences(&stream));
+        self.note_stream("enabled");
+        if stream.get("events_delivered").and_then(Value::as_array).is_some_and(Vec::is_empty) {
+            self.complain("it delivers none of the events that were asked for".into());
+        }
+        let polled = async {
+            let url = stream.pointer("/delivery/endpoint_url").and_then(Value::as_str);
+            match delivery {
+                Delivery::Poll => self.poll(url.ok_or("its stream names no URL to poll")?).await,
+                Delivery::Push => Ok(()),
+            }
+        };
+        // A stream may be paused when its receiver stays quiet.
+        let quiet = stream.get("inactivity_timeout").and_then(Value::as_u64).filter(|s| *s > 1);
+        let every = quiet.map_or(Duration::MAX, |s| Duration::from_secs(s / 2));
+        let verified = self.verify_often(&metadata, id, every.min(self.settings.verify_every));
+        tokio::try_join!(polled, verified, self.add_subjects(&metadata, id)).map(drop)
+    }
+
+    /// Takes the stream that an earlier start made, or makes one.
+    async fn set_up(&self, metadata: &Metadata, delivery: Delivery) -> Result<Value, BoxError> {
+        let url = metadata.configuration_endpoint.as_deref();
+        let url = url.ok_or("it names no `configuration_endpoint`; set the stream up there")?;
+        let wanted = match (delivery, &self.settings.push_token) {
+            (Delivery::Poll, _) => json!({ "method": POLL }),
+            (Delivery::Push, None) => json!({ "method": PUSH, "endpoint_url": self.push_url }),
+            (Delivery::Push, Some(token)) => json!({
+                "method": PUSH,
+                "endpoint_url": self.push_url,
+                "authorization_header": format!("Bearer {token}"),
+            }),
+        };
+        let is_ours = |stream: &&Value| {
+            let same = |key| stream.get("delivery").and_then(|own| own.get(key)) == wanted.get(key);
+            same("method") && (delivery == Delivery::Poll || same("endpoint_url"))
+        };
+        let (_, streams) = self.manage(Method::GET, url, None, &[StatusCode::NOT_FOUND]).await?;
+        let streams = streams.as_array().map_or(std::slice::from_ref(&streams), Vec::as_slice);
+        if let Some(stream) = streams.iter().find(is_ours) {
+            // A transmitter need not show the token that it has, which may have changed.
+            if delivery == Delivery::Push && self.settings.push_token.is_some() {
+                let change = json!({ "stream_id": stream.get("stream_id"), "delivery": wanted });
+                if let Err(error) = self.manage(Method::PATCH, url, Some(change), &[]).await {
+                    self.complain(format!("`push_token` could not be set: {error}"));
+                }
+            }
+            return Ok(stream.clone());
+        }
+        let wish = json!({ "delivery": wanted, "events_requested": event::requested(), "description": "leasegate" });
+        match self.manage(Method::POST, url, Some(wish), &[StatusCode::CONFLICT]).await? {
+            (StatusCode::CONFLICT, _) => {
+                Err("it has a stream for this credential that delivers elsewhere; delete that"
+                    .into())
+            }
+            (_, stream) => Ok(stream),
+        }
+    }
+
+    /// Silence proves nothing, so an event is asked for.
+    async fn verify_often(
+        &self,
+        metadata: &Metadata,
+        id: &str,
+        every: Duration,
+    ) -> Result<(), BoxError> {
+        loop {
+            if let Some(url) = &metadata.status_endpoint {
+                self.resume(url, id).await?;
+            }
+            let (asked, mut awaited) = (clock::now(), false);
+            if let Some(url) = &metadata.verification_endpoint {
+                let wish = json!({ "stream_id": id, "state": self.new_state() });
+                let too_soon = [StatusCode::TOO_MANY_REQUESTS];
+                awaited =
+                    self.manage(Method::POST, url, Some(wish), &too_soon).await?.0.is_success();
+            }
+            sleep(every).await;
+            if awaited && self.status.lock().verified_at < Some(asked) {
+                self.complain(
+                    "the verification event did not arrive, so others may be lost".into(),
+                );
+            }
+        }
+    }
+
+    /// A paused stream is started again. A disabled one is its administrator's decision.
+    async fn resume(&self, url: &str, id: &str) -> Result<(), BoxError> {
+        let query = Url::parse_with_params(url, [("stream_id", id)])?;
+        let (_, mut answer) = self.manage(Method::GET, query.as_str(), None, &[]).await?;
+        if answer.get("status").is_some_and(|status| status == "paused") {
+            let wish = json!({ "stream_id": id, "status": "enabled" });
+            answer = self.manage(Method::POST, url, Some(wish), &[]).await.map_or(answer, |a| a.1);
+        }
+        self.note_stream(answer.get("status").and_then(Value::as_str).unwrap_or_default());
+        Ok(())
+    }
+
+    /// Where a healthy stream delivers nothing until subjects are added, each user is, when seen.
+    async fn add_subjects(&self, metadata: &Metadata, id: &str) -> Result<(), BoxError> {
+        if metadata.default_subjects.as_deref() != Some("NONE") {
+            return Ok(());
+        }
+        let Some(url) = &metadata.add_subject_endpoint else {
+            self.complain("its streams begin with no subjects; add them at the transmitter".into());
+            return Ok(());
+        };
+        let (issuer, mut added) = (&self.issuer.url, HashSet::new());
+        loop {
+            for stored in self.fence.authority.executions.stored_callers() {
+                let identity = &stored.caller.identity;
+                for user in identity.goes_by(Member::User).filter(|_| identity.issuer == *issuer) {
+                    if added.contains(user) {
+                        continue;
+                    }
+                    let subject = json!({ "format": "iss_sub", "iss": issuer, "sub": user });
+                    let wish = json!({ "stream_id": id, "subject": subject, "verified": true });
+                    // It may not know the user, as with a machine. That is no fault of the stream.
+                    let unknown = [StatusCode::NOT_FOUND, StatusCode::BAD_REQUEST];
+                    self.manage(Method::POST, url, Some(wish), &unknown).await?;
+                    added.insert(user.to_owned());
+                }
+            }
+            if added.len() > MAX_ADDED {
+                added.clear();
+            }
+            sleep(ADD_EVERY).await;
+        }
+    }
+
+    /// Fails unless the status is a success, or among `expected`.
+    async fn manage(
+        &self,
+        method: Method,
+        url: &str,
+        body: Option<Value>,
+        expected: &[StatusCode],
+    ) -> Result<(StatusCode, Value), BoxError> {
+        let answer = self.transmitter.call((method, url), body.as_ref(), ANSWER_TIME).await?;
+        match answer.ok_or_else(|| format!("{url} did not answer in time"))? {
+            (status, body) if status.is_success() || expected.contains(&status) => {
+                Ok((status, body))
+            }
+            (status, _) => Err(format!("{url} answered {status}").into()),
+        }
+    }
+}

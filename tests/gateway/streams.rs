@@ -1,0 +1,171 @@
+//! Streams that the gateway sets up, at a scripted transmitter that is not the tokens' issuer.
+
+use std::sync::{Arc, Mutex};
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[derive(Default)]
+struct Transmitter {
+    keys: String,
+    stream: Option<Value>,
+    paused: bool,
+    /// Polled events that are not acknowledged yet.
+    waiting: serde_json::Map<String, Value>,
+    /// Each request's method and path, `Authorization` and body.
+    asked: Vec<(String, String, Value)>,
+}
+
+type Shared = Arc<Mutex<Transmitter>>;
+
+async fn transmitter(signer: &Peer) -> (String, Shared) {
+    let shared = Arc::new(Mutex::new(Transmitter {
+        keys: format!("{}/jwks", signer.base()),
+        ..Default::default()
+    }));
+    let own = shared.clone();
+    let base = Mock::serve(move |base, asked| {
+        let (state, wish) = (&mut *own.lock().unwrap(), asked.message.clone());
+        let call = format!("{} {}", asked.head.method, asked.path());
+        state.asked.push((call.clone(), asked.header("authorization").into(), wish.clone()));
+        let at = |path: &str| format!("{base}/{path}");
+        let (status, answer) = match &*call {
+            "GET /.well-known/ssf-configuration/acme" => (
+                200,
+                json!({ "issuer": at("acme"), "jwks_uri": state.keys, "configuration_endpoint": at("stream"), "status_endpoint": at("status"), "verification_endpoint": at("verify"), "add_subject_endpoint": at("add"), "default_subjects": "NONE", "critical_subject_members": ["badge"] }),
+            ),
+            "GET /stream" => (200, json!(Vec::from_iter(&state.stream))),
+            "POST /stream" => {
+                let mut stream = json!({ "stream_id": "one", "iss": at("acme"), "aud": "receiver-1", "delivery": wish["delivery"], "events_delivered": wish["events_requested"] });
+                stream["delivery"]
+                    .as_object_mut()
+                    .unwrap()
+                    .entry("endpoint_url")
+                    .or_insert(at("poll").into());
+                (201, state.stream.insert(stream).clone())
+            }
+            "GET /status" | "POST /status" => {
+                state.paused &= wish["status"] != "enabled";
+                (200, json!({ "status": if state.paused { "paused" } else { "enabled" } }))
+            }
+            "POST /poll" => {
+                let done = |id: &String| {
+                    wish["ack"].as_array().unwrap().contains(&json!(id))
+                        || !wish["setErrs"][id].is_null()
+                };
+                state.waiting.retain(|id, _| !done(id));
+                (200, json!({ "sets": state.waiting }))
+            }
+            "PATCH /stream" | "POST /add" | "POST /verify" => (200, json!({})),
+            _ => (404, json!({})),
+        };
+        asked.json(status, answer);
+    });
+    (format!("{}/acme", base.await), shared)
+}
+
+fn requests(shared: &Shared, call: &str) -> Vec<(String, Value)> {
+    let asked = shared.lock().unwrap().asked.clone().into_iter();
+    asked.filter(|asked| asked.0 == call).map(|(_, token, body)| (token, body)).collect()
+}
+
+async fn event(signer: &Peer, name: &str, kind: &str, subject: Value, body: Value) -> String {
+    let mut claims = event_claims(name, kind, subject, body);
+    claims["aud"] = "receiver-1".into();
+    signer.event(claims).await
+}
+
+#[tokio::test]
+async fn a_push_stream_is_made_once_verified_and_kept_running() {
+    let signer = Peer::issuer(&[]).await;
+    let (name, shared) = transmitter(&signer).await;
+    let more = format!(
+        "[issuers.signals]\ntransmitter = '{name}'\nstream = 'push'\ntoken = 'manage'\npush_token = 'push-token'\nverify_every = '200ms'"
+    );
+    let mut office = Office::new(Era::New, &more).await;
+    let (token, wish) =
+        until("it verifies", async || requests(&shared, "POST /verify").pop()).await;
+    assert_eq!((&*token, &wish["stream_id"]), ("Bearer manage", &json!("one")));
+    let made = requests(&shared, "POST /stream").remove(0).1;
+    assert_eq!(made["delivery"]["endpoint_url"], format!("{}/ssf/events", office.gateway.base));
+    assert!(
+        made["events_requested"]
+            .as_array()
+            .unwrap()
+            .contains(&event_type("risc/account-disabled").into())
+    );
+    let (gateway, header) =
+        (&office.gateway, made["delivery"]["authorization_header"].as_str().unwrap());
+    wait("the silence is reported", async || gateway.read("log").contains("did not arrive")).await;
+
+    let verification = async |state: &Value| {
+        event(&signer, &name, "ssf/verification", opaque("one"), json!({ "state": state })).await
+    };
+    assert_eq!(
+        gateway.push_with(header, &verification(&json!("forged")).await).await.1["err"],
+        "invalid_state"
+    );
+    let right = verification(&wish["state"]).await;
+    assert_eq!(gateway.push_with("Bearer other", &right).await.1["err"], "authentication_failed");
+    assert!(gateway.signal_status().await["verified_at"].is_null());
+    assert_eq!(gateway.push_with(header, &right).await.0, 202);
+    assert!(gateway.signal_status().await["verified_at"].is_string());
+
+    shared.lock().unwrap().paused = true;
+    wait("it is started again", async || !shared.lock().unwrap().paused).await;
+    let alice = office.client(json!({ "sub": "alice" })).await;
+    assert_eq!(alice.echo().await.text(), "hello");
+    let added = until("she is added", async || requests(&shared, "POST /add").pop()).await.1;
+    assert_eq!(added["subject"], office.user("alice"));
+    // With a transmitter of its own, the issuer's key signs no events.
+    let own = office.event("caep/session-revoked", office.user("alice"), json!({})).await;
+    assert_eq!(gateway.push_with(header, &own).await.1["err"], "invalid_issuer");
+    for (member, status, after) in [("badge", 400, 200), ("hat", 202, 401)] {
+        let subject =
+            json!({ "format": "complex", "user": office.user("alice"), member: opaque("1") });
+        let revoked = event(&signer, &name, "caep/session-revoked", subject, json!({})).await;
+        assert_eq!(
+            (gateway.push_with(header, &revoked).await.0, alice.echo().await.status),
+            (status, after)
+        );
+    }
+
+    let address = office.gateway.base.replace("http://", "");
+    office.gateway.stop(Signal::TERM).await;
+    office.gateway.serve(&["--listen", &address]).await;
+    wait("it finds its stream", async || !requests(&shared, "PATCH /stream").is_empty()).await;
+    assert_eq!(requests(&shared, "POST /stream").len(), 1);
+}
+
+#[tokio::test]
+async fn polled_events_are_acknowledged_once_they_are_in_force() {
+    let signer = Peer::issuer(&[]).await;
+    let (name, shared) = transmitter(&signer).await;
+    let more = format!(
+        "[issuers.signals]\ntransmitter = '{name}'\nstream = 'poll'\nclient_id = 'gateway'\nclient_secret = 'secret'"
+    );
+    let office = Office::new(Era::Old, &more).await;
+    let (alice, bob) = (
+        office.client(json!({ "sub": "alice" })).await,
+        office.client(json!({ "sub": "bob" })).await,
+    );
+    let task = alice.report(&office.gateway.gate("gate")).await;
+    let good =
+        event(&signer, &name, "risc/account-disabled", office.user("alice"), json!({})).await;
+    let forged =
+        event(&office.issuer, &name, "risc/account-disabled", office.user("bob"), json!({})).await;
+    shared
+        .lock()
+        .unwrap()
+        .waiting
+        .extend([("good".into(), good.into()), ("forged".into(), forged.into())]);
+    wait("both are answered", async || shared.lock().unwrap().waiting.is_empty()).await;
+    assert_eq!((alice.echo().await.status, bob.echo().await.status), (401, 200));
+    assert_eq!(office.gateway.cancel_of(&task).await["server"], "agreed");
+    let polls = requests(&shared, "POST /poll");
+    assert!(polls.iter().any(|(_, poll)| poll["ack"] == json!(["good"])));
+    assert!(polls.iter().any(|(_, poll)| poll["setErrs"]["forged"]["err"] == "invalid_key"));
+    assert!(polls.iter().all(|(token, _)| token.starts_with("Bearer ")));
+    assert_eq!(office.issuer.log.text().matches(r#""client_id":"gateway""#).count(), 1);
+}
