@@ -22,6 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const TOOLS: &str = r#"
 [upstreams.lab.tools.simulate-research-query]
 effect = "read"
+work = "sealed"
 resources = [{ class = "topic", at = "/topic" }]
 "#;
 const ALLOW: &str = "permit (principal, action, resource);";
@@ -59,7 +60,7 @@ async fn story(folder: &Path) -> Result {
     let completed = |answer: &Value| answer.pointer("/result/status") == Some(&json!("completed"));
     show("the owner asks", &owner.until("tasks/get", &task, completed).await?, "/result/status")?;
 
-    println!("\n4. The work is done, and its result is withheld.");
+    println!("\n4. The tool is sealed, so its work may finish. Its result is withheld.");
     let withheld = owner.ask("tasks/result", &task).await?;
     show("error", &withheld, "/error/message")?;
     show("verdict", &withheld, "/error/data/verdict")?;
