@@ -81,7 +81,7 @@ pub(super) async fn core(
     let upstreams = upstream::all(&settings, &vault)?;
     let callers = Callers::new(&settings, authority.clone());
     let fence = Arc::new(Fence { authority: authority.clone(), upstreams, vault, callers });
-    let signals = Receivers::new(&settings, &fence)?;
+    let signals = Receivers::new(&settings, &identities, &fence)?;
     Ok(Arc::new(Core { settings, authority, identities, fence, signals, journal }))
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    Rejected, claims,
+    Carried, Rejected, claims,
     introspection::Introspector,
     jwks::{KeySource, SigningKey},
 };
@@ -28,6 +28,7 @@ pub(super) struct Issuer {
     pub(super) settings: config::Issuer,
     pub(super) keys: KeySource,
     pub(super) introspector: Option<Arc<Introspector>>,
+    pub(super) carried: Carried,
 }
 
 /// What must still hold each time a checked token is used.
@@ -46,7 +47,12 @@ impl Issuer {
         let (http, own) = (client.clone(), settings.clone());
         let locate = Box::new(move || Box::pin(keys_url(http.clone(), own.clone())) as _);
         let keys = KeySource::new(&format!("the issuer {}", settings.url), client, locate);
-        Ok(Arc::new(Self { keys, introspector, settings: settings.clone() }))
+        Ok(Arc::new(Self {
+            keys,
+            introspector,
+            carried: Carried::default(),
+            settings: settings.clone(),
+        }))
     }
 }
 

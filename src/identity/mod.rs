@@ -11,6 +11,7 @@ mod seen;
 use std::{sync::Arc, time::Duration};
 
 pub(crate) use claims::audiences;
+use dashmap::DashSet;
 pub(crate) use issuer::{client_for, signed_claims};
 pub(crate) use jwks::KeySource;
 pub(crate) use keys::{Key, Keys};
@@ -26,7 +27,7 @@ use self::{
 use crate::{
     clock::{self, UnixMs},
     config::{AuthKind, FileError, Settings},
-    lease::{Authority, Caller, Identity, Introspected, Said, StoreError},
+    lease::{Authority, Caller, Identity, Introspected, Member, Said, StoreError},
     secret::sha256,
 };
 
@@ -58,6 +59,9 @@ pub(crate) enum Rejected {
     /// The issuer or the store did not answer, which says nothing about the credential.
     Unavailable,
 }
+
+/// The kinds of names that an issuer's tokens have had since the start.
+pub(crate) type Carried = Arc<DashSet<Member>>;
 
 struct Checked {
     caller: Arc<Caller>,
@@ -142,6 +146,11 @@ impl Identities {
         }
     }
 
+    pub(crate) fn carried(&self, url: &str) -> Carried {
+        let issuer = self.issuers.iter().find(|issuer| issuer.settings.url == url);
+        issuer.map(|issuer| issuer.carried.clone()).unwrap_or_default()
+    }
+
     /// The caller that was stored as `identity` and `token`.
     pub(crate) fn restore(&self, identity: Identity, token: Option<&str>) -> Arc<Caller> {
         let issuer = self.issuers.iter().find(|issuer| issuer.settings.is_named(&identity.issuer));
@@ -221,6 +230,9 @@ impl Identities {
         let Authority { secret, bind, .. } = &*self.authority;
         let mut caller = Caller::new(identity, *bind, secret);
         let Some((issuer, token)) = token else { return Arc::new(caller) };
+        for member in Member::ALL.into_iter().filter(|_| issuer.settings.signals.is_some()) {
+            caller.identity.goes_by(member).next().inspect(|_| _ = issuer.carried.insert(member));
+        }
         caller.token = self.keeps_tokens.then(|| token.into());
         let opaque = issuer.introspector.is_some() && is_opaque(token);
         if let Some(introspector) =

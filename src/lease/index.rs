@@ -30,10 +30,9 @@ impl Key {
     }
 
     pub(super) fn of_caller(identity: &Identity) -> impl Iterator<Item = Self> {
-        use Member::*;
-        let members = [Token, Session, User, Email, Phone, Device, Application, OrgUnit, Tenant];
+        let members = Member::ALL.into_iter().filter(|member| *member != Member::Group);
         let named = |member| identity.goes_by(member).map(move |name| Self::member(member, name));
-        identity.names().map(Self::field).chain(members.into_iter().flat_map(named))
+        identity.names().map(Self::field).chain(members.flat_map(named))
     }
 
     pub(super) fn of_access(access: &Access) -> impl Iterator<Item = Self> {

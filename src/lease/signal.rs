@@ -88,9 +88,7 @@ impl Signal {
         if let Some(resource) = &self.resource {
             return Key::reaching(resource);
         }
-        let names = || self.about.members.iter().flatten();
-        let personal = names().any(Name::is_personal);
-        let anchors: Vec<_> = names().filter(|name| name.is_personal() || !personal).collect();
+        let anchors: Vec<_> = self.about.anchors().collect();
         // A caller may be in hundreds of groups, so those have no keys.
         match anchors.is_empty() || anchors.iter().any(|name| name.0 == Member::Group) {
             true => Key::of_subject(&self.about.subject).into_iter().collect(),
@@ -114,6 +112,12 @@ impl About {
             }
         }
         anchored && self.subject.matches(identity)
+    }
+
+    /// The names of which a caller must have one to match.
+    pub(crate) fn anchors(&self) -> impl Iterator<Item = &Name> {
+        let personal = self.members.iter().flatten().any(Name::is_personal);
+        self.members.iter().flatten().filter(move |name| name.is_personal() || !personal)
     }
 
     pub(super) fn names_session_of(&self, identity: &Identity) -> bool {
@@ -143,6 +147,21 @@ impl About {
         });
         self.subject.names().chain(members)
     }
+}
+
+impl Member {
+    pub(crate) const ALL: [Self; 10] = [
+        Self::Token,
+        Self::Session,
+        Self::User,
+        Self::Email,
+        Self::Phone,
+        Self::Device,
+        Self::Application,
+        Self::Group,
+        Self::OrgUnit,
+        Self::Tenant,
+    ];
 }
 
 impl Name {

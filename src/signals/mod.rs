@@ -17,6 +17,7 @@ use crate::{
     config::{FileError, Settings},
     fence::Fence,
     health::Health,
+    identity::Identities,
     secret::sha256,
 };
 
@@ -37,10 +38,19 @@ pub(crate) enum Refused {
 }
 
 impl Receivers {
-    pub(crate) fn new(settings: &Settings, fence: &Arc<Fence>) -> Result<Self, FileError> {
+    pub(crate) fn new(
+        settings: &Settings,
+        identities: &Identities,
+        fence: &Arc<Fence>,
+    ) -> Result<Self, FileError> {
         let mut all = Vec::new();
         for issuer in &settings.issuers {
-            all.extend(Receiver::all_for(issuer, settings, fence)?);
+            all.extend(Receiver::all_for(
+                issuer,
+                settings,
+                &identities.carried(&issuer.url),
+                fence,
+            )?);
         }
         Ok(Self { all, health: Health::new("receiving pushed signals".into()) })
     }

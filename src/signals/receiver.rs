@@ -20,8 +20,8 @@ use crate::{
     clock::{self, UnixMs},
     config::{self, Delivery, FileError, Provider, Settings},
     fence::Fence,
-    identity::{KeySource, audiences, signed_claims},
-    lease::{About, Event, Happening, Impact, Signal, Subject},
+    identity::{Carried, KeySource, audiences, signed_claims},
+    lease::{About, Event, Happening, Impact, Name, Signal, Subject},
 };
 
 /// No lease needs a recheck on record for longer: see `Signals::purged`.
@@ -37,6 +37,7 @@ pub(super) struct Receiver {
     pub(super) fence: Arc<Fence>,
     pub(super) status: Mutex<Status>,
     keys: KeySource,
+    carried: Carried,
     following: Once,
     audiences: Vec<String>,
     subject_issuers: Vec<String>,
@@ -60,6 +61,7 @@ impl Receiver {
     pub(super) fn all_for(
         issuer: &config::Issuer,
         all: &Settings,
+        carried: &Carried,
         fence: &Arc<Fence>,
     ) -> Result<Vec<Arc<Self>>, FileError> {
         let Some(settings) = &issuer.signals else { return Ok(Vec::new()) };
@@ -88,6 +90,7 @@ impl Receiver {
                 settings: settings.clone(),
                 keys: KeySource::new(&format!("the transmitter {name}"), client, locate),
                 transmitter,
+                carried: carried.clone(),
                 is_first: place == 0,
                 push_url: push_url.clone(),
                 fence: fence.clone(),
@@ -215,6 +218,13 @@ impl Receiver {
                 let until =
                     until.map(|time| at.max(clock::now()).saturating_add(clock::millis(time)));
                 let about = About { subject, members };
+                let in_vain = |name: &Name| !self.carried.contains(&name.0);
+                if !self.carried.is_empty() && about.anchors().all(in_vain) {
+                    let member = json!(about.anchors().next().map(|name| name.0));
+                    self.report(&format!(
+                        "an event by {member}, which no token has had; see `claims`"
+                    ));
+                }
                 let signal =
                     Signal { id, impact, about, at, until, resource: None, min_revision: None };
                 let stored = self.fence.signal(signal, Happening::Signal { impact }).await;
