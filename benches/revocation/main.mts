@@ -117,7 +117,6 @@ const calm = performance.now() + 10_000;
 rows.push(row("a side effect, at rest", await sideEffects(world, gateway, () => performance.now() > calm)));
 
 progress("a reload, with events, an outage of the engine and its recovery");
-const cancelsBefore = world.cancelCount;
 world.asked = [];
 gateway.reloadPolicy();
 while (world.asked.length === 0) await sleep(10);
@@ -134,5 +133,7 @@ const seconds = ((world.asked.at(-1) ?? 0) - (world.asked[0] ?? 0)) / 1000;
 console.log(["| What | Count | Median | p99 | Longest |", "|---|---:|---:|---:|---:|", ...rows].join("\n"));
 console.log(`\n${TASKS} tasks were rechecked in ${seconds.toFixed(0)} s, with the engine down for ${OUTAGE_MS / 1000} s of them.`);
 console.log(`Questions in the busiest second after its recovery: ${busiestSecond(world.asked.slice(failedFrom + failed))}.`);
-console.log(`Rightful tasks cancelled: ${world.cancelCount - cancelsBefore - EVENTS}. Resident memory: ${gateway.residentMiB().toFixed(0)} MiB.`);
+const rightful = world.cancelled.filter((task) => task.startsWith("owner")).length;
+console.log(`Rightful tasks cancelled: ${rightful}. Cancels sent twice: ${world.cancelled.length - new Set(world.cancelled).size}.`);
+console.log(`Resident memory: ${gateway.residentMiB().toFixed(0)} MiB.`);
 process.exit(0);

@@ -22,8 +22,8 @@ const { privateKey, publicKey } = generateKeyPairSync("ec", { namedCurve: "P-256
 export class World {
   base = "";
   /** Emits the id of each task that the server is told to cancel. A task's id is its `doc`. */
-  readonly cancels = new EventEmitter();
-  cancelCount = 0;
+  readonly cancels = new EventEmitter().setMaxListeners(0);
+  readonly cancelled: string[] = [];
   /** The users whom the engine denies, and the opaque tokens that are no longer active. */
   readonly denied = new Set<string>();
   readonly inactive = new Set<string>();
@@ -84,7 +84,7 @@ export class World {
   private result({ method, params }: Message): object {
     if (params.name === "save") return { resultType: "complete", content: [{ type: "text", text: "saved" }] };
     if (method === "tasks/cancel") {
-      this.cancelCount += 1;
+      this.cancelled.push(params.taskId ?? "");
       this.cancels.emit(params.taskId ?? "");
       return { resultType: "complete" };
     }

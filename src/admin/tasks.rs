@@ -92,7 +92,7 @@ fn lease_record(core: &Core, task: &Task) -> Result<Value, Problem> {
     let linked = links.iter().map(|uri| (crate::lease::Resource::URI, Some(uri.as_str())));
     let parents: Vec<_> = access.parents().chain(linked).collect();
     let classes: std::collections::BTreeSet<_> = parents.iter().map(|(class, _)| class).collect();
-    let stored = authority.executions.stored_caller(record.owner);
+    let stored = authority.executions.attendance(record.owner);
     let question = match authority.watches.of_task(task.id) {
         Some(watched) => authority.question_of(&watched).0,
         None => authority.question(&authority.caller(caller.clone()), access.clone()),

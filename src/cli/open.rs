@@ -80,7 +80,13 @@ pub(super) async fn core(
     let vault = Arc::new(Vault::new(&settings, authority.clone())?);
     let upstreams = upstream::all(&settings, &vault)?;
     let callers = Callers::new(&settings, authority.clone());
-    let fence = Arc::new(Fence { authority: authority.clone(), upstreams, vault, callers });
+    let fence = Arc::new(Fence {
+        authority: authority.clone(),
+        upstreams,
+        vault,
+        callers,
+        cancelling: Default::default(),
+    });
     let signals = Receivers::new(&settings, &identities, &fence)?;
     Ok(Arc::new(Core { settings, authority, identities, fence, signals, journal }))
 }

@@ -94,6 +94,28 @@ impl Issuer {
         }
     }
 
+    /// Who sends its events unless the config says. Okta's come from its organization.
+    pub(crate) fn own_transmitters(&self) -> Vec<String> {
+        let organization = self.url.split_once("/oauth2/").map(|(base, _)| base.to_owned());
+        let mut own: Vec<_> = [self.url.clone()].into_iter().chain(organization).collect();
+        if self.provider == Some(Provider::Okta) {
+            own.reverse();
+        }
+        own
+    }
+
+    /// The same for two issuers that would take each other's events from one stream.
+    fn polled_stream(&self) -> Option<[Option<String>; 4]> {
+        let signals = self.signals.as_ref().filter(|signals| signals.polls())?;
+        let transmitter = signals.transmitter.clone().or(self.own_transmitters().first().cloned());
+        Some([
+            transmitter,
+            signals.poll_url.clone(),
+            signals.token.clone(),
+            signals.client().map(|c| c.id),
+        ])
+    }
+
     fn multi_tenant_base(&self) -> Option<&str> {
         let (base, tenant) = self.url.strip_suffix("/v2.0")?.rsplit_once('/')?;
         let shared = matches!(tenant, "organizations" | "common");
@@ -127,6 +149,15 @@ pub(super) fn all<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Issuer>, D::
                 && (issuer.signals.is_some() || issuer.introspection.is_some()) =>
             {
                 "stands for several directories; `signals` and `introspection` need one's own URL"
+            }
+            _ if issuer.polled_stream().is_some()
+                && issuers
+                    .iter()
+                    .filter(|i| i.polled_stream() == issuer.polled_stream())
+                    .count()
+                    > 1 =>
+            {
+                "polls the same stream as another; give each a credential of its own"
             }
             _ => continue,
         };

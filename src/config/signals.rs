@@ -66,6 +66,10 @@ impl Signals {
         Some(Registration { id, secret, auth: self.client_auth })
     }
 
+    pub(crate) fn polls(&self) -> bool {
+        self.poll_url.is_some() || self.stream == Some(Delivery::Poll)
+    }
+
     /// The claims whose values, all of them, an event may name a caller by.
     pub(crate) fn claims(&self) -> impl Iterator<Item = (Member, &str)> {
         let names =

@@ -119,6 +119,9 @@ fn an_error_names_file_line_and_remedy() {
     let issuer = "[[issuers]]\nurl = 'https://b.example.com'\n[policy]";
     let fact =
         "[upstreams.files.tools.pay]\nfacts.amount = { at = '/a', type = 'string' }\n[admin]";
+    let stream = "signals = { transmitter = 'https://t.example', stream = 'poll' }";
+    let polled =
+        &*format!("{stream}\n[[issuers]]\nurl = 'https://b'\ntenant = 'b'\n{stream}\n[policy]");
     for (good, bad, line, remedy) in [
         ("\"127.0.0.1:8700\"", "8700", 1, "an IP address and a port"),
         ("https://mcp.example.com", "mcp.example.com", 2, "begins with http://"),
@@ -137,6 +140,7 @@ fn an_error_names_file_line_and_remedy() {
         ("tenants =", "signals.stream = 'post'\ntenants =", 19, "`push` or `poll`"),
         ("tenants =", "signals.claims.mail = 'upn'\ntenants =", 19, "`email`, `phone`"),
         ("[policy]", "[issuers.signals]\njwks = 'a'\n[policy]", 23, "unknown field `jwks`"),
+        ("[policy]", polled, 15, "a credential of its own"),
         ("tenants =", "introspection = {}\ntenants =", 19, "`client_id`"),
         ("dir = \"policies\"", "", 22, "a `dir`, an `authzen`, or both"),
         ("dir = \"policies\"", "authzen = 'pdp'", 23, "begins with http://"),

@@ -10,7 +10,7 @@ use crate::{
     clock::{self, UnixMs},
     config::Settings,
     identity::Identities,
-    lease::{Authority, Identity, Key, Shelf, StoreError, StoredCaller, Task},
+    lease::{Attendance, Authority, Identity, Key, Shelf, StoreError},
     secret::Digest,
 };
 
@@ -23,7 +23,7 @@ const AT_ONCE: usize = 256;
 pub(crate) struct Callers {
     authority: Arc<Authority>,
     /// The owners that have a live task, each with what the store has of it.
-    saved: DashMap<Digest, Option<StoredCaller>>,
+    saved: DashMap<Digest, Option<Attendance>>,
     lag: Duration,
     longest: Duration,
 }
@@ -31,9 +31,15 @@ pub(crate) struct Callers {
 /// The names of its fields are a stored format.
 #[derive(Serialize, Deserialize)]
 struct Saved {
+    callers: Vec<SavedCaller>,
+    seen_at: UnixMs,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedCaller {
+    upstream: Arc<str>,
     identity: Identity,
     token: Option<Arc<str>>,
-    seen_at: UnixMs,
 }
 
 impl Callers {
@@ -51,7 +57,7 @@ impl Callers {
     pub(crate) async fn save(&self, owner: Digest) {
         if let Some(stored) = self.unsaved(owner, self.lag) {
             // The next round tries again.
-            _ = self.write(stored, self.longest).await;
+            _ = self.write(owner, stored, self.longest).await;
         }
     }
 
@@ -60,75 +66,77 @@ impl Callers {
         let mut writes = Vec::new();
         self.saved.retain(|owner, saved| {
             let watched = self.authority.watches.has(Key::owner(*owner));
-            writes.extend(saved.take_if(|_| !watched).map(|last| (last, AFTERWARDS)));
+            writes.extend(saved.take_if(|_| !watched).map(|last| (*owner, last, AFTERWARDS)));
             watched
         });
         let owners: Vec<_> = self.saved.iter().map(|entry| *entry.key()).collect();
-        let unsaved = owners.into_iter().filter_map(|owner| self.unsaved(owner, lag));
-        writes.extend(unsaved.map(|stored| (stored, self.longest)));
-        let write = async |(stored, time)| _ = self.write(stored, time).await;
+        let unsaved = |owner| Some((owner, self.unsaved(owner, lag)?, self.longest));
+        writes.extend(owners.into_iter().filter_map(unsaved));
+        let write = async |(owner, stored, time)| _ = self.write(owner, stored, time).await;
         stream::iter(writes).for_each_concurrent(AT_ONCE, write).await;
     }
 
-    /// The stored caller of `task`'s owner: from memory, the store, or else the task's record.
+    /// An owner of whom the store has nothing counts as seen now.
     pub(super) async fn restore(
         &self,
-        task: &Task,
+        owner: Digest,
         identities: &Identities,
-    ) -> Result<StoredCaller, StoreError> {
-        let (owner, executions) = (task.record.owner, &self.authority.executions);
-        if let Some(stored) = executions.stored_caller(owner) {
-            return Ok(stored);
-        }
-        let saved = self.read(owner).await?;
-        let stored = match &saved {
-            Some(Saved { identity, token, seen_at }) => {
-                let caller = identities.restore(identity.clone(), token.as_deref());
-                StoredCaller { caller, seen_at: *seen_at }
-            }
-            None => {
-                let caller = self.authority.caller(task.record.caller.clone());
-                StoredCaller { caller, seen_at: clock::now() }
-            }
-        };
-        self.saved.insert(stored.caller.owner, saved.map(|_| stored.clone()));
-        Ok(executions.restore(&stored))
+    ) -> Result<(), StoreError> {
+        let saved = self.read(owner).await?.map(|Saved { callers, seen_at }| {
+            let restore = |SavedCaller { upstream, identity, token }| {
+                (upstream, identities.restore(identity, token.as_deref()))
+            };
+            Attendance { callers: callers.into_iter().map(restore).collect(), seen_at }
+        });
+        let unknown = Attendance { callers: Vec::new(), seen_at: clock::now() };
+        self.authority.executions.restore(owner, saved.as_ref().unwrap_or(&unknown));
+        self.saved.insert(owner, saved);
+        Ok(())
     }
 
-    pub(super) async fn token_of(&self, owner: Digest) -> Option<Arc<str>> {
-        match self.authority.executions.stored_caller(owner) {
-            Some(stored) => stored.caller.token.clone(),
-            None => self.read(owner).await.ok()??.token,
+    pub(super) async fn token_of(&self, owner: Digest, upstream: &str) -> Option<Arc<str>> {
+        let attendance = self.authority.executions.attendance(owner);
+        if let Some(caller) = attendance.as_ref().and_then(|owner| owner.at(upstream)) {
+            return caller.token.clone();
         }
+        let mut saved = self.read(owner).await.ok()??.callers.into_iter();
+        saved.find(|caller| *caller.upstream == *upstream)?.token
     }
 
-    fn unsaved(&self, owner: Digest, lag: Duration) -> Option<StoredCaller> {
-        let stored = self.authority.executions.stored_caller(owner)?;
-        let is_current = |saved: &StoredCaller| {
-            Arc::ptr_eq(&saved.caller, &stored.caller)
-                && stored.seen_at.abs_diff(saved.seen_at) <= clock::millis(lag)
+    fn unsaved(&self, owner: Digest, lag: Duration) -> Option<Attendance> {
+        let now = self.authority.executions.attendance(owner)?;
+        let is_current = |saved: &Attendance| {
+            let has = |(name, caller): &(Arc<str>, _)| {
+                saved.at(name).is_some_and(|c| Arc::ptr_eq(c, caller))
+            };
+            now.callers.iter().all(has) && now.seen_at.abs_diff(saved.seen_at) <= clock::millis(lag)
         };
         let current = self.saved.get(&owner).is_some_and(|saved| saved.iter().any(is_current));
-        (!current).then_some(stored)
+        (!current).then_some(now)
     }
 
-    async fn write(&self, stored: StoredCaller, time: Duration) -> Result<(), StoreError> {
-        let (StoredCaller { caller, seen_at }, authority) = (&stored, &self.authority);
-        let (identity, token, owner) =
-            (caller.identity.clone(), caller.token.clone(), caller.owner);
-        let (name, saved) = (owner.to_string(), Saved { identity, token, seen_at: *seen_at });
-        let sealed = authority.secret.sealer.seal(name.as_bytes(), &saved)?;
-        authority.store.put(Shelf::Callers, &name, sealed, Some(clock::after(time))).await?;
-        self.saved.alter(&owner, |_, _| (time == self.longest).then_some(stored));
+    async fn write(
+        &self,
+        owner: Digest,
+        now: Attendance,
+        time: Duration,
+    ) -> Result<(), StoreError> {
+        let callers = now.callers.iter().map(|(upstream, caller)| SavedCaller {
+            upstream: upstream.clone(),
+            identity: caller.identity.clone(),
+            token: caller.token.clone(),
+        });
+        let (name, saved) =
+            (owner.to_string(), Saved { callers: callers.collect(), seen_at: now.seen_at });
+        let sealed = self.authority.secret.sealer.seal(name.as_bytes(), &saved)?;
+        self.authority.store.put(Shelf::Callers, &name, sealed, Some(clock::after(time))).await?;
+        self.saved.alter(&owner, |_, _| (time == self.longest).then_some(now));
         Ok(())
     }
 
     async fn read(&self, owner: Digest) -> Result<Option<Saved>, StoreError> {
         let (name, authority) = (owner.to_string(), &self.authority);
         let sealed = authority.store.get(Shelf::Callers, &name).await?;
-        let open = |sealed: String| authority.secret.sealer.open(name.as_bytes(), &sealed);
-        sealed
-            .map(|sealed| open(sealed).ok_or_else(|| StoreError::unreadable("caller")))
-            .transpose()
+        Ok(sealed.and_then(|sealed| authority.secret.sealer.open(name.as_bytes(), &sealed)))
     }
 }

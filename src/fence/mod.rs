@@ -10,6 +10,8 @@ mod watchdog;
 
 use std::{sync::Arc, time::Duration};
 
+use dashmap::DashSet;
+use uuid::Uuid;
 pub(crate) use watchdog::Watchdog;
 
 pub(crate) use self::callers::Callers;
@@ -32,6 +34,8 @@ pub(crate) struct Fence {
     pub(crate) upstreams: Upstreams,
     pub(crate) vault: Arc<Vault>,
     pub(crate) callers: Callers,
+    /// The watched tasks that are being cancelled, so that a server is told once.
+    pub(crate) cancelling: DashSet<Uuid>,
 }
 
 /// What a server says when asked about a task.
@@ -145,7 +149,7 @@ impl Fence {
         let place =
             self.upstreams.get(&record.access.upstream).and_then(|u| u.place(&record.caller));
         if place.is_some_and(|place| place.credential().is_some()) {
-            caller.token = self.callers.token_of(record.owner).await;
+            caller.token = self.callers.token_of(record.owner, &record.access.upstream).await;
         }
         Arc::new(caller)
     }

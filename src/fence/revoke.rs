@@ -102,11 +102,19 @@ impl Fence {
 
     /// Cancels a watched task, unless it turns out to have finished.
     pub(super) async fn cancel_watched(&self, id: Uuid, cause: Cause) -> Result<(), StoreError> {
-        if let Some(task) = self.authority.tasks.get_any(id).await?.filter(Task::runs_live) {
-            self.cancel_by(Instant::now() + SERVER_TIME, task, cause).await?;
+        if !self.cancelling.insert(id) {
+            return Ok(());
         }
-        self.authority.watches.remove_task(id);
-        Ok(())
+        let cancel = async {
+            if let Some(task) = self.authority.tasks.get_any(id).await?.filter(Task::runs_live) {
+                self.cancel_by(Instant::now() + SERVER_TIME, task, cause).await?;
+            }
+            self.authority.watches.remove_task(id);
+            Ok(())
+        };
+        let outcome = cancel.await;
+        self.cancelling.remove(&id);
+        outcome
     }
 
     async fn cancel_by(

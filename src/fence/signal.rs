@@ -1,11 +1,17 @@
 //! A signal, from the log to the work that it is about.
 
-use std::sync::{Arc, atomic::Ordering::SeqCst};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
 
 use futures_util::{StreamExt, stream};
+use uuid::Uuid;
 
 use super::{Fence, revoke::AT_ONCE};
-use crate::lease::{Cause, Event, Happening, Impact, Key, Signal, Stop, StoreError, WatchKind};
+use crate::lease::{
+    Cause, Event, Happening, Impact, Key, Signal, Stop, StoreError, WatchId, WatchKind,
+};
 
 impl Fence {
     /// When this returns, the signal is stored and in force, its streams are closed and its
@@ -41,7 +47,7 @@ impl Fence {
 
     /// Not by way of the watchdog, whose queue and pace are for questions that need asking.
     async fn cancel_revoked(self: Arc<Self>, keys: Vec<Key>) {
-        let (authority, mut tasks) = (&self.authority, Vec::new());
+        let (authority, mut tasks) = (&self.authority, HashMap::<_, Vec<_>>::new());
         for id in self.watches_under(&keys) {
             if let Some(watched) = authority.watches.get(id)
                 && watched.kind == WatchKind::Work
@@ -51,13 +57,19 @@ impl Fence {
                     .calls
                     .iter()
                     .for_each(|call| _ = call.stop(Stop::Cancelled(Cause::Revoked)));
+                let tasks = tasks.entry(watched.origin.access.upstream.clone()).or_default();
                 tasks.extend(watched.tasks.iter().map(|task| (id, *task)));
             }
             tokio::task::coop::consume_budget().await;
         }
+        // Each upstream apart, so that a slow server holds up only its own.
+        tasks.into_values().for_each(|own| _ = tokio::spawn(self.clone().cancel_all(own)));
+    }
+
+    async fn cancel_all(self: Arc<Self>, tasks: Vec<(WatchId, Uuid)>) {
         let cancel = async |(watch, task)| {
             if self.cancel_watched(task, Cause::Revoked).await.is_err() {
-                authority.watches.urge([watch]);
+                self.authority.watches.urge([watch]);
             }
         };
         stream::iter(tasks).for_each_concurrent(AT_ONCE, cancel).await;

@@ -1,7 +1,14 @@
 //! Deciding running work again when its lease ends, with no client asking, and stopping what has
 //! lost its authority.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream};
 use tokio::{
@@ -57,25 +64,30 @@ impl Watchdog {
 
     /// Never returns.
     pub(crate) async fn run(self: Arc<Self>, identities: &Identities) {
-        let chores = async {
-            // Owners are forgotten only once all their tasks are known.
+        let loaded = AtomicBool::new(false);
+        let load = async {
             while let Err(error) = self.load(identities).await {
                 tracing::error!("the stored tasks cannot be watched yet: {error}");
-                sleep(LINGER).await;
+                sleep(CHORES_EVERY).await;
             }
+            loaded.store(true, SeqCst);
+        };
+        let chores = async {
             let authority = &self.fence.authority;
             for round in 0u64.. {
                 self.fence.callers.save_all(false).await;
                 self.summarize(false).await;
                 if round % LINGER.as_secs() == 0 {
                     let before = clock::now().saturating_sub(clock::millis(LINGER));
-                    authority.executions.tidy(before, |o| authority.watches.has(Key::owner(o)));
+                    // An owner is forgotten only once all its tasks are known.
+                    let watched = |o| !loaded.load(SeqCst) || authority.watches.has(Key::owner(o));
+                    authority.executions.tidy(before, watched);
                     authority.revocations.purge(clock::now());
                 }
                 sleep(CHORES_EVERY).await;
             }
         };
-        tokio::join!(self.watch(), chores);
+        tokio::join!(self.watch(), load, chores);
     }
 
     /// Stores what a later start goes on from.
@@ -85,30 +97,42 @@ impl Watchdog {
     }
 
     async fn load(&self, identities: &Identities) -> Result<(), StoreError> {
-        let (authority, mut after) = (&self.fence.authority, None);
+        let (mut after, mut owners) = (None, HashSet::new());
         loop {
-            let tasks = authority.tasks.any_after(after).await?;
-            let Some(last) = tasks.last() else { return Ok(()) };
-            after = Some(last.id);
-            for task in tasks.into_iter().filter(Task::runs_live) {
-                let stored = self.fence.callers.restore(&task, identities).await?.caller;
-                let due = match authority.is_revoked(&stored) {
-                    true => Due::first(),
-                    false => Due { generation: Some(authority.generation()), at: Instant::now() },
-                };
-                let creator = match stored.identity == task.record.caller {
-                    true => stored,
-                    false => authority.caller(task.record.caller),
-                };
-                authority.watches.add_task(
-                    authority.question(&creator, task.record.access),
-                    task.id,
-                    due,
-                );
-                self.fence.callers.follow(creator.owner);
+            let tasks = self.fence.authority.tasks.any_after(after).await?;
+            let Some((last, _)) = tasks.last() else { return Ok(()) };
+            after = Some(*last);
+            for (id, task) in tasks {
+                match task {
+                    Some(task) if task.runs_live() => {
+                        if owners.insert(task.record.owner) {
+                            self.fence.callers.restore(task.record.owner, identities).await?;
+                        }
+                        self.resume(task);
+                    }
+                    Some(_) => {}
+                    None => tracing::error!("the record of the task {id} does not open"),
+                }
                 consume_budget().await;
             }
         }
+    }
+
+    fn resume(&self, Task { id, record, .. }: Task) {
+        let authority = &self.fence.authority;
+        let attendance = authority.executions.attendance(record.owner);
+        let stored = attendance.as_ref().and_then(|owner| owner.at(&record.access.upstream));
+        // The stored one has its token, which the record has not.
+        let creator = match stored.filter(|stored| stored.identity == record.caller) {
+            Some(stored) => stored.clone(),
+            None => authority.caller(record.caller),
+        };
+        let due = match authority.is_revoked(stored.unwrap_or(&creator)) {
+            true => Due::first(),
+            false => Due { generation: Some(authority.generation()), at: Instant::now() },
+        };
+        authority.watches.add_task(authority.question(&creator, record.access), id, due);
+        self.fence.callers.follow(record.owner);
     }
 
     async fn watch(self: &Arc<Self>) {

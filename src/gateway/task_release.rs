@@ -79,13 +79,11 @@ impl Call {
             }
             return Ok(task);
         };
+        let cause =
+            if refusal.verdict == Verdict::Retry { Cause::Undecided } else { Cause::Denied };
         match task.record {
             Some(mut record) => {
-                visit
-                    .core
-                    .fence
-                    .abort(&mut record, execution.cancelled().unwrap_or(Cause::Denied))
-                    .await
+                visit.core.fence.abort(&mut record, execution.cancelled().unwrap_or(cause)).await
             }
             None => _ = visit.upstream.cancel_task(self.to(), &task.server_id).await,
         }

@@ -1,6 +1,9 @@
 //! Checking a JWT access token.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use jsonwebtoken::{Header, Validation, dangerous::insecure_decode, errors::ErrorKind};
 use serde_json::Value;
@@ -26,9 +29,11 @@ const OTHER_TYPES: [&str; 3] = ["secevent+jwt", "logout+jwt", "dpop+jwt"];
 
 pub(super) struct Issuer {
     pub(super) settings: config::Issuer,
-    pub(super) keys: KeySource,
+    pub(super) keys: Arc<KeySource>,
     pub(super) introspector: Option<Arc<Introspector>>,
     pub(super) carried: Carried,
+    /// Has warned of a token without its time of issue.
+    pub(super) undated: Once,
 }
 
 /// What must still hold each time a checked token is used.
@@ -51,6 +56,7 @@ impl Issuer {
             keys,
             introspector,
             carried: Carried::default(),
+            undated: Once::new(),
             settings: settings.clone(),
         }))
     }

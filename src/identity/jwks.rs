@@ -36,7 +36,7 @@ pub(crate) struct KeySource {
     pub(crate) client: Client,
     current: ArcSwapOption<KeySet>,
     /// When the last fetch began. Held while fetching.
-    attempted: Mutex<Option<Instant>>,
+    attempted: Arc<Mutex<Option<Instant>>>,
     health: Health,
 }
 
@@ -55,21 +55,16 @@ pub(crate) struct SigningKey {
 }
 
 impl KeySource {
-    pub(crate) fn new(signer: &str, client: Client, locate: Locate) -> Self {
+    pub(crate) fn new(signer: &str, client: Client, locate: Locate) -> Arc<Self> {
         let health = Health::new(format!("getting the keys of {signer}"));
-        Self {
-            locate,
-            client,
-            current: ArcSwapOption::empty(),
-            attempted: Mutex::new(None),
-            health,
-        }
+        let (current, attempted) = Default::default();
+        Arc::new(Self { locate, client, current, attempted, health })
     }
 
     /// A set that has the key of `header`, or the newest one. `None` if that cannot be had within
     /// `budget`.
     pub(crate) async fn for_header(
-        &self,
+        self: &Arc<Self>,
         header: &Header,
         budget: Duration,
     ) -> Option<Arc<KeySet>> {
@@ -88,23 +83,26 @@ impl KeySource {
 
     /// A set that was fetched after `since`, or `None` if that fetch failed. Those who wait share
     /// one fetch.
-    async fn refresh(&self, since: Instant) -> Option<Arc<KeySet>> {
-        let mut attempted = self.attempted.lock().await;
+    async fn refresh(self: &Arc<Self>, since: Instant) -> Option<Arc<KeySet>> {
+        let (mut attempted, this) = (self.attempted.clone().lock_owned().await, self.clone());
         if attempted.is_none_or(|at| at < since) {
-            if let Some(at) = *attempted {
-                sleep_until(at + COOL_DOWN).await;
-            }
-            let fetched = *attempted.insert(Instant::now());
-            let keys =
-                timeout(FETCH_TIME, self.fetch()).await.unwrap_or_else(|late| Err(late.into()));
-            if let Some(keys) = self.health.note(keys) {
-                self.current.store(Some(Arc::new(KeySet { keys, fetched })));
-            }
+            // A task of its own, since a fetch may take longer than any one caller waits.
+            let fetch = tokio::spawn(async move {
+                if let Some(at) = *attempted {
+                    sleep_until(at + COOL_DOWN).await;
+                }
+                let fetched = *attempted.insert(Instant::now());
+                let keys = timeout(FETCH_TIME, this.fetch()).await;
+                if let Some(keys) = this.health.note(keys.unwrap_or_else(|late| Err(late.into()))) {
+                    this.current.store(Some(Arc::new(KeySet { keys, fetched })));
+                }
+            });
+            _ = fetch.await;
         }
         self.current().filter(|set| set.fetched >= since)
     }
 
-    pub(crate) async fn follow(&self) {
+    pub(crate) async fn follow(self: &Arc<Self>) {
         loop {
             let fetched = self.refresh(Instant::now()).await;
             sleep(if fetched.is_some() { REFRESH_EVERY } else { 5 * COOL_DOWN }).await;

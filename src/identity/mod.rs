@@ -74,7 +74,7 @@ impl Identities {
         let checked = Cache::builder()
             .max_capacity(MAX_REMEMBERED)
             .eviction_policy(EvictionPolicy::lru())
-            .time_to_live(REMEMBER_FOR);
+            .time_to_idle(REMEMBER_FOR);
         let issuer = |settings| Issuer::new(settings, authority.retry_budget);
         Ok(Self {
             refused: Cache::builder()
@@ -232,6 +232,13 @@ impl Identities {
         let Some((issuer, token)) = token else { return Arc::new(caller) };
         for member in Member::ALL.into_iter().filter(|_| issuer.settings.signals.is_some()) {
             caller.identity.goes_by(member).next().inspect(|_| _ = issuer.carried.insert(member));
+        }
+        if issuer.settings.signals.is_some() && caller.identity.issued_at.is_none() {
+            let warning =
+                "has tokens without `iat`: once one of a user's is ended, all of them are";
+            issuer
+                .undated
+                .call_once(|| tracing::warn!("the issuer {} {warning}", issuer.settings.url));
         }
         caller.token = self.keeps_tokens.then(|| token.into());
         let opaque = issuer.introspector.is_some() && is_opaque(token);

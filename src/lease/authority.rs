@@ -137,7 +137,7 @@ impl Permitted {
 impl Authority {
     pub(crate) async fn new(parts: Parts) -> Result<Self, StoreError> {
         let Parts { secret, store, policy, engine, receipts, bind, retry_budget, .. } = parts;
-        let (watches, ttl) = (Arc::<Watches>::default(), parts.max_task_ttl);
+        let (watches, ttl) = (Watches::new(), parts.max_task_ttl);
         Ok(Self {
             revocations: Revocations::load(store.clone(), secret.clone()).await?,
             tasks: Tasks::new(store.clone(), secret.clone(), watches.clone(), ttl, parts.max_tasks),
@@ -186,7 +186,8 @@ impl Authority {
                 Some(_) => (facts.policy, facts.leased) = (Answer::Allow, true),
                 // Boxed, so that a leased read does not carry this future's size.
                 None => {
-                    Decided { facts, lease, reworded } = Box::pin(self.decide_afresh(&ask)).await;
+                    Decided { facts, lease, reworded, .. } =
+                        Box::pin(self.decide_afresh(&ask)).await;
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, ops::Deref, sync::Arc};
 
-use dashmap::{DashMap, mapref::one::RefMut};
+use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -24,10 +24,11 @@ pub(crate) struct Executions {
     pub(crate) settled: Notify,
 }
 
-/// The caller of an owner's latest request, from which its running work is decided again.
+/// What an owner's running work is decided again from.
 #[derive(Clone)]
-pub(crate) struct StoredCaller {
-    pub(crate) caller: Arc<Caller>,
+pub(crate) struct Attendance {
+    /// The caller of its latest request to each upstream, since it may hold a token for each.
+    pub(crate) callers: Vec<(Arc<str>, Arc<Caller>)>,
     pub(crate) seen_at: UnixMs,
 }
 
@@ -39,7 +40,7 @@ pub(crate) struct Running {
 
 struct Owned {
     running: Vec<Arc<Execution>>,
-    stored: StoredCaller,
+    attendance: Attendance,
     /// Under which `owners` has it.
     keys: HashSet<Key>,
     /// Some of them may be an earlier credential's.
@@ -51,29 +52,34 @@ impl Executions {
     /// by that decision.
     pub(crate) fn register(self: &Arc<Self>, execution: Execution) -> Running {
         let shared = Arc::new(execution);
-        let caller = shared.caller();
-        let stored = StoredCaller { caller: caller.clone(), seen_at: clock::now() };
-        let mut owned = self.entry(&stored);
-        if !Arc::ptr_eq(&owned.stored.caller, caller) {
-            owned.untidy = true;
-            self.index(caller, &mut owned.keys);
+        let (caller, upstream) = (shared.caller(), &shared.request.question.access.upstream);
+        let mut owned = self.by_owner.entry(caller.owner).or_insert_with(|| Owned::new(0));
+        if !owned.attendance.at(upstream).is_some_and(|stored| Arc::ptr_eq(stored, caller)) {
+            self.store(&mut owned, upstream, caller);
         }
-        owned.stored = stored;
+        owned.attendance.seen_at = clock::now();
         owned.running.push(shared.clone());
         Running { shared, register: self.clone() }
     }
 
-    /// Takes in a caller from the store, unless its owner has been here since.
-    pub(crate) fn restore(&self, stored: &StoredCaller) -> StoredCaller {
-        self.entry(stored).stored.clone()
+    /// Takes in what the store has, but for the upstreams that the owner has called since.
+    pub(crate) fn restore(&self, owner: Digest, saved: &Attendance) {
+        let mut owned = self.by_owner.entry(owner).or_insert_with(|| Owned::new(saved.seen_at));
+        for (upstream, caller) in &saved.callers {
+            if owned.attendance.at(upstream).is_none() {
+                self.store(&mut owned, upstream, caller);
+            }
+        }
     }
 
-    pub(crate) fn stored_caller(&self, owner: Digest) -> Option<StoredCaller> {
-        self.by_owner.get(&owner).map(|owned| owned.stored.clone())
+    pub(crate) fn attendance(&self, owner: Digest) -> Option<Attendance> {
+        self.by_owner.get(&owner).map(|owned| owned.attendance.clone())
     }
 
-    pub(crate) fn stored_callers(&self) -> Vec<StoredCaller> {
-        self.by_owner.iter().map(|owned| owned.stored.clone()).collect()
+    pub(crate) fn stored_callers(&self) -> Vec<Arc<Caller>> {
+        let mut all = Vec::new();
+        self.by_owner.iter().for_each(|owned| all.extend(owned.attendance.all().cloned()));
+        all
     }
 
     /// The owners whose stored caller, or the caller of an execution, may have one of `keys`.
@@ -101,15 +107,16 @@ impl Executions {
     /// Forgets the owners that were last seen `before` then, run nothing, and are not `watched`.
     pub(crate) fn tidy(&self, before: UnixMs, watched: impl Fn(Digest) -> bool) {
         self.by_owner.retain(|&owner, owned| {
-            if owned.running.is_empty() && owned.stored.seen_at < before && !watched(owner) {
+            if owned.running.is_empty() && owned.attendance.seen_at < before && !watched(owner) {
                 self.owners.lock().remove(owned.keys.drain(), owner);
                 return false;
             }
             if owned.untidy {
+                let stored = owned.attendance.all();
                 let others = owned.running.iter().map(|execution| execution.caller());
-                let others = others.filter(|caller| !Arc::ptr_eq(caller, &owned.stored.caller));
+                let others = others.filter(|other| !stored.clone().any(|c| Arc::ptr_eq(c, other)));
                 owned.untidy = others.clone().next().is_some();
-                let callers = others.chain([&owned.stored.caller]);
+                let callers = others.chain(stored.clone());
                 let keys: HashSet<_> = callers.flat_map(|c| Key::of_caller(&c.identity)).collect();
                 self.owners.lock().remove(owned.keys.difference(&keys).copied(), owner);
                 owned.keys = keys;
@@ -118,20 +125,33 @@ impl Executions {
         });
     }
 
-    fn entry(&self, first: &StoredCaller) -> RefMut<'_, Digest, Owned> {
-        self.by_owner.entry(first.caller.owner).or_insert_with(|| {
-            let mut keys = HashSet::new();
-            self.index(&first.caller, &mut keys);
-            Owned { running: Vec::new(), stored: first.clone(), keys, untidy: false }
-        })
-    }
-
-    fn index(&self, caller: &Caller, known: &mut HashSet<Key>) {
+    fn store(&self, owned: &mut Owned, upstream: &Arc<str>, caller: &Arc<Caller>) {
+        let callers = &mut owned.attendance.callers;
+        owned.untidy |= callers.extract_if(.., |(name, _)| name == upstream).count() > 0;
+        callers.push((upstream.clone(), caller.clone()));
         let new: Vec<_> =
-            Key::of_caller(&caller.identity).filter(|key| known.insert(*key)).collect();
+            Key::of_caller(&caller.identity).filter(|key| owned.keys.insert(*key)).collect();
         if !new.is_empty() {
             self.owners.lock().insert(new, caller.owner);
         }
+    }
+}
+
+impl Attendance {
+    /// The owner's stored caller there.
+    pub(crate) fn at(&self, upstream: &str) -> Option<&Arc<Caller>> {
+        self.callers.iter().find(|(name, _)| **name == *upstream).map(|(_, caller)| caller)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Arc<Caller>> + Clone {
+        self.callers.iter().map(|(_, caller)| caller)
+    }
+}
+
+impl Owned {
+    fn new(seen_at: UnixMs) -> Self {
+        let attendance = Attendance { callers: Vec::new(), seen_at };
+        Self { running: Vec::new(), attendance, keys: HashSet::new(), untidy: false }
     }
 }
 

@@ -44,7 +44,7 @@ pub(crate) struct Testimony {
     revoked: bool,
     /// When the issuer was asked, and the revocation log's number then.
     pub(super) asked: Instant,
-    stamp: u64,
+    pub(super) stamp: u64,
 }
 
 impl Introspected {

@@ -25,7 +25,7 @@ mod watches;
 pub(crate) use authority::{Ask, Authority, History, Parts, Permitted, Refusal};
 pub(crate) use caller::{Bind, Caller, Field, Identity, Subject};
 pub(crate) use execution::{Execution, Origin, Stop};
-pub(crate) use executions::{Running, StoredCaller};
+pub(crate) use executions::{Attendance, Running};
 pub(crate) use index::Key;
 pub(crate) use introspected::{Introspect, Introspected, Said, Testimony};
 pub(crate) use leases::Lease;

@@ -18,8 +18,9 @@ use crate::{
 /// Any caller can end sessions, so the memory that this takes has a limit.
 const MAX_ENDED: usize = 1_000_000;
 
-/// As does that of signals.
+/// As does that of each issuer's signals. Its logouts leave room for its blocks.
 const MAX_SIGNALS: usize = 1_000_000;
+const ROOM_FOR_BLOCKS: usize = 100_000;
 
 const CONTEXT: &[u8] = b"log";
 
@@ -80,7 +81,8 @@ impl Revocations {
         if signals.is_saved(signal.id).is_some() {
             return Ok(false);
         }
-        if signals.len() >= MAX_SIGNALS {
+        let room = if signal.until.is_none() { ROOM_FOR_BLOCKS } else { 0 };
+        if signals.count_like(signal) >= MAX_SIGNALS + room {
             return Err(StoreError(format!("{MAX_SIGNALS} signals are on record already")));
         }
         signals.apply(UNSAVED, signal.clone());

@@ -104,7 +104,9 @@ impl About {
         let personal = self.members.iter().flatten().any(Name::is_personal);
         let mut anchored = self.members.is_empty();
         for names in &self.members {
-            let comparable = |name: &Name| identity.goes_by(name.0).next().is_some();
+            // A caller without groups is in none.
+            let comparable =
+                |name: &Name| name.0 == Member::Group || identity.goes_by(name.0).next().is_some();
             match names.iter().find(|name| identity.has(name)) {
                 Some(name) => anchored |= name.is_personal() || !personal,
                 None if names.iter().any(comparable) => return false,
@@ -124,13 +126,11 @@ impl About {
         self.members.iter().flatten().any(|name| name.0 == Member::Session && identity.has(name))
     }
 
-    /// The narrowest kind of thing that it names. Enabling a user does not enable their tenant.
-    pub(super) fn breadth(&self) -> Option<Member> {
-        let kind = |name: &Name| match name.0 {
-            Member::Email | Member::Phone => Member::User,
-            member => member,
-        };
-        self.members.iter().flatten().map(kind).min()
+    /// For a caller that both match. Enabling a user does not enable their tenant or group.
+    pub(super) fn is_same_account(&self, other: &Self) -> bool {
+        let is_user = |name: &Name| matches!(name.0, Member::User | Member::Email | Member::Phone);
+        self == other
+            || [self, other].iter().all(|about| about.members.iter().flatten().any(is_user))
     }
 
     /// Its names as receipts and operators know them.

@@ -16,6 +16,9 @@ use super::{
 };
 use crate::clock::UnixMs;
 
+/// So many earlier minimum revisions stay, for when a later one is lifted as a mistake.
+const SPARED_MINIMUMS: usize = 4;
+
 #[derive(Default)]
 pub(super) struct Signals {
     /// These two spare the lookups until the first signal of their kind.
@@ -23,6 +26,8 @@ pub(super) struct Signals {
     any_resource: AtomicBool,
     index: DashMap<Key, Vec<Arc<Known>>>,
     by_id: DashMap<Uuid, Arc<Known>>,
+    /// How many each issuer has on record, and under `None` the operator.
+    counts: DashMap<Option<String>, usize>,
     /// The highest number among the rechecks that were purged. No older lease holds, so that a
     /// jump of the clock revives none.
     purged: AtomicU64,
@@ -40,10 +45,15 @@ impl Signals {
         let any = if signal.resource.is_some() { &self.any_resource } else { &self.any_caller };
         any.store(true, SeqCst);
         let first = self.by_id.entry(signal.id).or_insert_with(|| {
+            *self.counts.entry(sender(&signal)).or_default() += 1;
             let known = Arc::new(Known { signal, number: number.into(), lifted: false.into() });
             for key in known.signal.keys() {
                 let mut others = self.index.entry(key).or_default();
-                others.retain(|other| !known.signal.supersedes(&other.signal));
+                let minimums = others.iter().rev().filter(|o| o.signal.min_revision.is_some());
+                let spared: Vec<_> = minimums.take(SPARED_MINIMUMS).map(|o| o.signal.id).collect();
+                others.retain(|o| {
+                    spared.contains(&o.signal.id) || !known.signal.supersedes(&o.signal)
+                });
                 others.push(known.clone());
             }
             known
@@ -60,8 +70,9 @@ impl Signals {
         self.by_id.get(&id).map(|known| known.number() != UNSAVED)
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.by_id.len()
+    /// How many the sender of `signal` has on record.
+    pub(super) fn count_like(&self, signal: &Signal) -> usize {
+        self.counts.get(&sender(signal)).map_or(0, |count| *count)
     }
 
     /// Adds what the signals say of this caller and, with `access`, of its resources.
@@ -94,12 +105,12 @@ impl Signals {
         }
         for block in accounts.iter().filter(|known| known.signal.impact != Impact::Enable) {
             let enabled = accounts.iter().filter(|other| other.enables(block));
-            // A token's time is in whole seconds, and one from the enabling second is new.
-            let blocks = match enabled.map(|enable| enable.signal.at / 1000 * 1000).min() {
-                Some(second) => identity.issued_at.is_none_or(|issued| issued < second),
-                None => !block.is_lifted(),
-            };
-            if blocks || block.signal.came_after(identity) {
+            let enabled = enabled.map(|enable| enable.signal.at).min();
+            // A token's time is in whole seconds, and one from the enabling second is new. One
+            // without a time has to count as new, or its user could never come back.
+            let before = |at: UnixMs| identity.issued_at.is_some_and(|issued| issued < at);
+            let blocks = !block.is_lifted() && enabled.is_none_or(|at| before(at / 1000 * 1000));
+            if blocks || before(block.signal.at + 1) {
                 of.block(block.number(), block.signal.id, true);
             }
         }
@@ -129,6 +140,7 @@ impl Signals {
             if known.signal.until.is_none_or(|until| until > now) || known.number() == UNSAVED {
                 return true;
             }
+            self.counts.alter(&sender(&known.signal), |_, count| count - 1);
             if known.signal.impact == Impact::Recheck {
                 self.purged.fetch_max(known.number(), SeqCst);
             }
@@ -155,9 +167,13 @@ impl Known {
     /// Only between two events of the same moment does their order of arrival count.
     fn enables(&self, block: &Self) -> bool {
         (self.signal.impact, block.signal.impact) == (Impact::Enable, Impact::Disable)
-            && self.signal.about.breadth() == block.signal.about.breadth()
+            && self.signal.about.is_same_account(&block.signal.about)
             && (self.signal.at, self.number()) > (block.signal.at, block.number())
     }
+}
+
+fn sender(signal: &Signal) -> Option<String> {
+    signal.about.subject.issuer.clone().filter(|_| !signal.about.members.is_empty())
 }
 
 #[cfg(test)]

@@ -99,7 +99,7 @@ pub(crate) enum Cause {
     Denied,
     /// Its owner showed no valid credential for `max_unattended`.
     Unattended,
-    /// No decision could be had for the grace time.
+    /// No decision could be had, at its creation or for the grace time.
     Undecided,
     /// Its tool may not run as a task.
     Barred,

@@ -112,9 +112,13 @@ impl Tasks {
         self.store.task(id).await?.map(|stored| self.open(stored)).transpose()
     }
 
-    /// The next few of every task on record.
-    pub(crate) async fn any_after(&self, after: Option<Uuid>) -> Result<Vec<Task>, StoreError> {
-        self.open_all(self.store.tasks(None, after, PAGE_LENGTH).await?)
+    /// The next few of every task on record, each unless it does not open.
+    pub(crate) async fn any_after(
+        &self,
+        after: Option<Uuid>,
+    ) -> Result<Vec<(Uuid, Option<Task>)>, StoreError> {
+        let stored = self.store.tasks(None, after, PAGE_LENGTH).await?;
+        Ok(stored.into_iter().map(|stored| (stored.id, self.open(stored).ok())).collect())
     }
 
     pub(crate) async fn by_server_id(

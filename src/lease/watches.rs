@@ -16,8 +16,12 @@ use super::{
 };
 use crate::secret::Digest;
 
-#[derive(Default)]
+/// One turn in so many is for what is merely due, however much is urged.
+const ROUTINE_SHARE: u32 = 4;
+
 pub(crate) struct Watches {
+    /// Nothing is due before it.
+    began: Instant,
     state: Mutex<State>,
     /// Signals that a watch may be due sooner than any was.
     pub(crate) changed: Notify,
@@ -64,6 +68,7 @@ struct State {
     queue: BTreeSet<(Due, WatchId)>,
     index: Index<WatchId>,
     by_task: HashMap<Uuid, WatchId>,
+    taken: u32,
     /// Of watches that are over, with repeats still to be put on record.
     ended: Vec<History>,
 }
@@ -78,6 +83,10 @@ struct Watch {
 }
 
 impl Watches {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self { began: Instant::now(), state: Mutex::default(), changed: Notify::new() })
+    }
+
     /// A new watch comes first, so that a revocation either finds it or is found by its recheck.
     pub(crate) fn add_task(&self, origin: Arc<Question>, task: Uuid, due: Due) {
         let id = id_of(&origin, WatchKind::Work);
@@ -130,11 +139,23 @@ impl Watches {
     /// Hands out the next watch that is due, until [`Self::put_back`]. Else says when one will be.
     pub(crate) fn take(&self, generation: u64) -> Result<(Watched, History), Option<Instant>> {
         let mut state = self.state.lock();
-        let (due, id) = *state.queue.first().ok_or(None)?;
-        if due.generation >= Some(generation) && due.at > Instant::now() {
+        let is_due = |due: &Due| due.generation < Some(generation) || due.at <= Instant::now();
+        let mut next = *state.queue.first().ok_or(None)?;
+        state.taken = state.taken.wrapping_add(1);
+        if state.taken.is_multiple_of(ROUTINE_SHARE) {
+            let routine = (Due { generation: Some(0), at: self.began }, WatchId([0; 16]));
+            next = *state
+                .queue
+                .range(routine..)
+                .next()
+                .filter(|(due, _)| is_due(due))
+                .unwrap_or(&next);
+        }
+        let (due, id) = next;
+        if !is_due(&due) {
             return Err(Some(due.at));
         }
-        state.queue.pop_first();
+        state.queue.remove(&next);
         let watch = state.watches.get_mut(&id).ok_or(Some(due.at))?;
         (watch.due, watch.again) = (None, false);
         Ok((watch.watched.clone(), watch.history.take().unwrap_or_default()))

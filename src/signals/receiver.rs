@@ -18,14 +18,17 @@ use super::{
 };
 use crate::{
     clock::{self, UnixMs},
-    config::{self, Delivery, FileError, Provider, Settings},
+    config::{self, FileError, Settings},
     fence::Fence,
     identity::{Carried, KeySource, audiences, signed_claims},
-    lease::{About, Event, Happening, Impact, Name, Signal, Subject},
+    lease::{About, Event, Happening, Impact, Member, Name, Signal, Subject},
 };
 
 /// No lease needs a recheck on record for longer: see `Signals::purged`.
 const RECHECKS_KEPT_FOR: Duration = Duration::from_secs(600);
+
+/// The same problem is logged once in this time.
+const QUIET_MS: u64 = 60_000;
 
 pub(super) struct Receiver {
     pub(super) issuer: config::Issuer,
@@ -36,11 +39,12 @@ pub(super) struct Receiver {
     pub(super) push_url: String,
     pub(super) fence: Arc<Fence>,
     pub(super) status: Mutex<Status>,
-    keys: KeySource,
+    keys: Arc<KeySource>,
     carried: Carried,
     following: Once,
     audiences: Vec<String>,
     subject_issuers: Vec<String>,
+    fixed_tenants: Option<Vec<String>>,
 }
 
 /// What an operator is shown. It starts anew with the process.
@@ -51,7 +55,7 @@ pub(super) struct Status {
     /// Those that it chose for the stream. Absent until that is set up.
     pub(super) audiences: Option<Vec<String>>,
     pub(super) verified_at: Option<UnixMs>,
-    pub(super) problem: Option<(UnixMs, String)>,
+    problem: Option<(UnixMs, String)>,
     last_event_at: Option<UnixMs>,
     accepted: u64,
     unread: u64,
@@ -65,12 +69,7 @@ impl Receiver {
         fence: &Arc<Fence>,
     ) -> Result<Vec<Arc<Self>>, FileError> {
         let Some(settings) = &issuer.signals else { return Ok(Vec::new()) };
-        // Okta's events come from its organization, and name users under that URL.
-        let organization = issuer.url.split_once("/oauth2/").map(|(base, _)| base.to_owned());
-        let mut own: Vec<_> = [issuer.url.clone()].into_iter().chain(organization).collect();
-        if issuer.provider == Some(Provider::Okta) {
-            own.reverse();
-        }
+        let own = issuer.own_transmitters();
         let transmitters = settings.transmitter.clone().map_or(own.clone(), |name| vec![name]);
         let (base, subject_issuers) =
             (all.base_url(), [&*own, &transmitters, &settings.subject_issuers].concat());
@@ -81,6 +80,10 @@ impl Receiver {
             ([], accepted) => [accepted, std::slice::from_ref(&push_url)].concat(),
             (accepted, _) => accepted.to_vec(),
         };
+        let fixed = issuer.tenant.is_some()
+            && settings.claims().all(|(member, _)| member != Member::Tenant);
+        let tenants =
+            all.issuers.iter().flat_map(|issuer| issuer.tenants.iter().chain(&issuer.tenant));
         let receiver = |(place, name): (usize, &String)| {
             let transmitter = Transmitter::new(name, issuer, settings)?;
             let (client, own) = (transmitter.client.clone(), transmitter.clone());
@@ -98,6 +101,7 @@ impl Receiver {
                 following: Once::new(),
                 audiences: audiences.clone(),
                 subject_issuers: subject_issuers.clone(),
+                fixed_tenants: fixed.then(|| tenants.clone().cloned().collect()),
             }))
         };
         transmitters.iter().enumerate().map(receiver).collect()
@@ -121,7 +125,7 @@ impl Receiver {
         let subjects = Subjects {
             issuers: &self.subject_issuers,
             critical: metadata.critical_subject_members.as_deref().unwrap_or_default(),
-            one_tenant: self.issuer.tenant.is_some(),
+            fixed_tenants: self.fixed_tenants.as_deref(),
         };
         let mut outcome = Ok(());
         for (kind, body) in events {
@@ -146,13 +150,11 @@ impl Receiver {
     /// `None` for a second transmitter that has never sent anything.
     pub(super) fn describe(&self) -> Option<Value> {
         let status = self.status.lock();
-        let polls =
-            self.settings.poll_url.is_some() || self.settings.stream == Some(Delivery::Poll);
         (self.is_first || self.following.is_completed()).then(|| {
             json!({
                 "issuer": self.issuer.url,
                 "transmitter": self.transmitter.name,
-                "delivery": if polls { "poll" } else { "push" },
+                "delivery": if self.settings.polls() { "poll" } else { "push" },
                 "stream": status.stream,
                 "verified_at": status.verified_at.map(clock::rfc3339),
                 "last_event_at": status.last_event_at.map(clock::rfc3339),
@@ -165,8 +167,12 @@ impl Receiver {
     }
 
     pub(super) fn complain(&self, words: String) {
-        tracing::warn!("signals from {}: {words}", self.transmitter.name);
-        self.status.lock().problem = Some((clock::now(), words));
+        let (problem, now) = (&mut self.status.lock().problem, clock::now());
+        if problem.as_ref().is_none_or(|(at, last)| *last != words || now.abs_diff(*at) > QUIET_MS)
+        {
+            tracing::warn!("signals from {}: {words}", self.transmitter.name);
+            *problem = Some((now, words));
+        }
     }
 
     async fn verify(&self, token: &str) -> Result<Value, Refused> {

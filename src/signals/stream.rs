@@ -1,6 +1,6 @@
 //! Setting up a stream at a transmitter, and showing again and again that it delivers.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
@@ -19,6 +19,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How soon a new user is added to a stream that has no subjects by itself.
 const ADD_EVERY: Duration = Duration::from_secs(1);
+const ADD_AGAIN_AFTER: Duration = Duration::from_secs(60);
 /// Past this many, users are added again.
 const MAX_ADDED: usize = 100_000;
 
@@ -33,12 +34,8 @@ impl Receiver {
                 (None, Some(url)) => self.poll(url).await,
                 (None, None) => return,
             };
-            let words = ended.err().map(|error| error.to_string()).unwrap_or_default();
-            let known = self.status.lock().problem.as_ref().is_some_and(|(_, last)| *last == words);
+            self.complain(ended.err().map(|error| error.to_string()).unwrap_or_default());
             pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
-            if !known || pause == FIRST_PAUSE {
-                self.complain(words);
-            }
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
@@ -111,7 +108,8 @@ impl Receiver {
         }
     }
 
-    /// Silence proves nothing, so an event is asked for.
+    /// Silence proves nothing, so an event is asked for. Only a stream that is gone ends this, since
+    /// polling would end with it.
     async fn verify_often(
         &self,
         metadata: &Metadata,
@@ -119,16 +117,24 @@ impl Receiver {
         every: Duration,
     ) -> Result<(), BoxError> {
         loop {
+            let (asked, mut answers) = (clock::now(), Vec::new());
             if let Some(url) = &metadata.status_endpoint {
-                self.resume(url, id).await?;
+                answers.push(self.resume(url, id).await);
             }
-            let (asked, mut awaited) = (clock::now(), false);
+            let mut awaited = false;
             if let Some(url) = &metadata.verification_endpoint {
                 let wish = json!({ "stream_id": id, "state": self.new_state() });
-                let too_soon = [StatusCode::TOO_MANY_REQUESTS];
-                awaited =
-                    self.manage(Method::POST, url, Some(wish), &too_soon).await?.0.is_success();
+                let expected = [StatusCode::TOO_MANY_REQUESTS, StatusCode::NOT_FOUND];
+                let answer = self.manage(Method::POST, url, Some(wish), &expected).await;
+                awaited = answer.as_ref().is_ok_and(|(status, _)| status.is_success());
+                answers.push(answer.map(|(status, _)| status));
             }
+            let is_gone =
+                |answer: &Result<_, _>| answer.as_ref().is_ok_and(|s| *s == StatusCode::NOT_FOUND);
+            if !answers.is_empty() && answers.iter().all(is_gone) {
+                return Err("it no longer knows the stream".into());
+            }
+            answers.into_iter().filter_map(Result::err).for_each(|e| self.complain(e.to_string()));
             sleep(every).await;
             if awaited && self.status.lock().verified_at < Some(asked) {
                 self.complain(
@@ -139,15 +145,16 @@ impl Receiver {
     }
 
     /// A paused stream is started again. A disabled one is its administrator's decision.
-    async fn resume(&self, url: &str, id: &str) -> Result<(), BoxError> {
+    async fn resume(&self, url: &str, id: &str) -> Result<StatusCode, BoxError> {
         let query = Url::parse_with_params(url, [("stream_id", id)])?;
-        let (_, mut answer) = self.manage(Method::GET, query.as_str(), None, &[]).await?;
+        let (status, mut answer) =
+            self.manage(Method::GET, query.as_str(), None, &[StatusCode::NOT_FOUND]).await?;
         if answer.get("status").is_some_and(|status| status == "paused") {
             let wish = json!({ "stream_id": id, "status": "enabled" });
             answer = self.manage(Method::POST, url, Some(wish), &[]).await.map_or(answer, |a| a.1);
         }
         self.note_stream(answer.get("status").and_then(Value::as_str).unwrap_or_default());
-        Ok(())
+        Ok(status)
     }
 
     /// Where a healthy stream delivers nothing until subjects are added, each user is, when seen.
@@ -159,24 +166,33 @@ impl Receiver {
             self.complain("its streams begin with no subjects; add them at the transmitter".into());
             return Ok(());
         };
-        let (issuer, mut added) = (&self.issuer.url, HashSet::new());
+        // For each user, when to try again, if that is needed.
+        let (issuer, mut tried) = (&self.issuer.url, HashMap::<String, Option<Instant>>::new());
         loop {
-            for stored in self.fence.authority.executions.stored_callers() {
-                let identity = &stored.caller.identity;
+            for caller in self.fence.authority.executions.stored_callers() {
+                let identity = &caller.identity;
                 for user in identity.goes_by(Member::User).filter(|_| identity.issuer == *issuer) {
-                    if added.contains(user) {
+                    if tried
+                        .get(user)
+                        .is_some_and(|again| again.is_none_or(|at| at > Instant::now()))
+                    {
                         continue;
                     }
                     let subject = json!({ "format": "iss_sub", "iss": issuer, "sub": user });
                     let wish = json!({ "stream_id": id, "subject": subject, "verified": true });
-                    // It may not know the user, as with a machine. That is no fault of the stream.
-                    let unknown = [StatusCode::NOT_FOUND, StatusCode::BAD_REQUEST];
-                    self.manage(Method::POST, url, Some(wish), &unknown).await?;
-                    added.insert(user.to_owned());
+                    let added = self.manage(Method::POST, url, Some(wish), &[]).await;
+                    tried.insert(
+                        user.to_owned(),
+                        added.is_err().then(|| Instant::now() + ADD_AGAIN_AFTER),
+                    );
+                    if let Err(error) = added {
+                        self.complain(format!("a user could not be added to the stream: {error}"));
+                        sleep(FIRST_PAUSE).await;
+                    }
                 }
             }
-            if added.len() > MAX_ADDED {
-                added.clear();
+            if tried.len() > MAX_ADDED {
+                tried.clear();
             }
             sleep(ADD_EVERY).await;
         }

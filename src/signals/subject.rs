@@ -14,6 +14,10 @@ const FOREIGN: Refused = Refused::Invalid(
     "the subject is another issuer's; if it is this one's, list its `iss` in `subject_issuers`",
 );
 
+const OTHER_TENANT: Refused = Refused::request(
+    "the subject is a tenant that the config does not name; name the claim that has it in `claims`",
+);
+
 /// The members of a complex subject, narrowest first.
 const MEMBERS: [(&str, Member); 7] = [
     ("session", Member::Session),
@@ -30,8 +34,9 @@ pub(super) struct Subjects<'a> {
     pub(super) issuers: &'a [String],
     /// The members that the transmitter forbids leaving out.
     pub(super) critical: &'a [String],
-    /// Its callers' tenant comes from the config, and no event can know that name.
-    pub(super) one_tenant: bool,
+    /// Every tenant that the config names, if this issuer's callers have theirs from there. The
+    /// transmitter may have a name of its own for it.
+    pub(super) fixed_tenants: Option<&'a [String]>,
 }
 
 pub(super) fn member_named(name: &str) -> Option<Member> {
@@ -47,7 +52,12 @@ impl Subjects<'_> {
     ) -> Result<Vec<Vec<Name>>, Refused> {
         // Okta's complex subject has no `format`.
         if format(subject).is_some_and(|format| format != "complex") {
-            return Ok(vec![self.names(subject, kinds, true)?]);
+            let names = self.names(subject, kinds, true)?;
+            return if self.is_own_name_for_tenant(&names) {
+                Err(OTHER_TENANT)
+            } else {
+                Ok(vec![names])
+            };
         }
         let (mut members, mut partial) = (Vec::new(), false);
         let given = subject.as_object().ok_or(UNKNOWN)?.iter();
@@ -70,10 +80,19 @@ impl Subjects<'_> {
         if members.is_empty() || (partial && !personal) {
             return Err(UNKNOWN);
         }
-        let is_tenant = |names: &Vec<Name>| names.iter().any(|name| name.0 == Member::Tenant);
-        members.retain(|names| !(self.one_tenant && personal && is_tenant(names)));
+        members.retain(|names| !self.is_own_name_for_tenant(names));
+        if members.is_empty() {
+            return Err(OTHER_TENANT);
+        }
         members.sort_by_key(|names| names.first().map(|name| name.0));
         Ok(members)
+    }
+
+    fn is_own_name_for_tenant(&self, names: &[Name]) -> bool {
+        let unknown = |known: &[String], Name(member, name): &Name| {
+            *member == Member::Tenant && !known.contains(name)
+        };
+        self.fixed_tenants.is_some_and(|known| names.iter().all(|name| unknown(known, name)))
     }
 
     fn names(

@@ -10,7 +10,9 @@ use crate::lease::{Impact, Member, Name};
 
 fn read<'a>(kind: &str, event: &'a Value, subject: &Value) -> Result<Meaning<'a>, Refused> {
     let kind = format!("https://schemas.openid.net/secevent/{}", kind.replace('/', "/event-type/"));
-    let subjects = Subjects { issuers: &["idp".into()], critical: &[], one_tenant: true };
+    let tenants = ["acme".into(), "globex".into()];
+    let subjects =
+        Subjects { issuers: &["idp".into()], critical: &[], fixed_tenants: Some(&tenants) };
     event::read(&json!({ "iat": 1000, "sub_id": subject }), (&kind, event), &subjects)
 }
 
@@ -57,13 +59,21 @@ fn each_type_of_event_has_its_impact_and_is_asked_for() {
 #[test]
 fn an_issuer_with_a_fixed_tenant_is_not_held_to_the_events_name_for_it() {
     let id = |id: &str| json!({ "format": "opaque", "id": id });
+    let (ann, tenant) =
+        (Name(Member::User, "ann".into()), |name: &str| Name(Member::Tenant, name.into()));
     for (subject, expected) in [
-        (json!({ "user": id("ann"), "tenant": id("00o1") }), Name(Member::User, "ann".into())),
-        (json!({ "tenant": id("acme") }), Name(Member::Tenant, "acme".into())),
+        (json!({ "user": id("ann"), "tenant": id("00o1") }), Some(vec![ann.clone()])),
+        (json!({ "user": id("ann"), "tenant": id("globex") }), Some(vec![ann, tenant("globex")])),
+        (json!({ "tenant": id("acme") }), Some(vec![tenant("acme")])),
+        (json!({ "tenant": id("00o1") }), None),
     ] {
-        let (members, event) = (vec![vec![expected]], json!({}));
-        let meaning = Meaning::Signal { impact: Impact::Disable, members, at: 1_000_000 };
-        assert_eq!(read("risc/account-disabled", &event, &subject), Ok(meaning));
+        let members = expected.map(|names| names.into_iter().map(|name| vec![name]).collect());
+        let meaning = members.map(|members| Meaning::Signal {
+            impact: Impact::Disable,
+            members,
+            at: 1_000_000,
+        });
+        assert_eq!(read("risc/account-disabled", &json!({}), &subject).ok(), meaning);
     }
 }
 

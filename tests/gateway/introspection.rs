@@ -235,3 +235,40 @@ async fn a_token_that_goes_inactive_just_before_its_expiry_cancels_nothing() {
     office.gateway.renewals(&task, 3).await;
     assert_eq!((alice.echo().await.status, office.server.log.count("tools/call")), (401, 1));
 }
+
+#[tokio::test]
+async fn an_issuers_answer_that_was_under_way_does_not_outlive_an_invalidation() {
+    let mut issuer = Mock::start().await;
+    let table = CLIENT.replace(" }", &format!(", url = '{}' }}", issuer.url()));
+    let office = Office::new(Era::New, &format!("{table}\n[lease]\nretry_budget = '50s'")).await;
+    let alice = office.connect("opaque").await;
+    issuer.during(alice.echo(), |asked| asked.json(200, active(json!({})))).await.result();
+    for (principal, status) in [("bob", 200), ("alice", 401)] {
+        let race = async {
+            let asked = issuer.next().await;
+            office.gateway.invalidate(json!({ "principal": principal })).await;
+            asked.json(200, active(json!({})));
+            if principal == "alice" {
+                issuer.next().await.json(200, json!({ "active": false }));
+            }
+        };
+        assert_eq!(tokio::join!(alice.save("plan"), race).0.status, status);
+    }
+    assert_eq!(office.server.log.count("tools/call"), 2);
+}
+
+#[tokio::test]
+async fn where_owners_span_logins_each_login_is_asked_about_its_own_work() {
+    let lease = "[lease]\nduration = '200ms'\nbind = ['principal', 'tenant', 'agent', 'purpose']";
+    let office =
+        Office::new(Era::New, &format!("claims.session = 'login'\n{CLIENT}\n{lease}")).await;
+    let login = async |id: &str| {
+        let claims = json!({ "sub": "alice", "login": id });
+        office.connect(&office.issuer.token_as("opaque", AUDIENCE, 600, claims).await).await
+    };
+    let (first, second, gate) = (login("1").await, login("2").await, office.gateway.gate("gate"));
+    let (task, other) = (first.report(&gate).await, second.report(&gate).await);
+    office.issuer.revoke(&first.token).await;
+    assert_eq!(office.gateway.cancel_of(&task).await["cause"], "revoked");
+    assert_eq!(second.status(&other).await, "working");
+}

@@ -11,6 +11,8 @@ struct Transmitter {
     keys: String,
     stream: Option<Value>,
     paused: bool,
+    /// It fails to add subjects and to verify.
+    grudging: bool,
     /// Polled events that are not acknowledged yet.
     waiting: serde_json::Map<String, Value>,
     /// Each request's method and path, `Authorization` and body.
@@ -57,6 +59,7 @@ async fn transmitter(signer: &Peer) -> (String, Shared) {
                 state.waiting.retain(|id, _| !done(id));
                 (200, json!({ "sets": state.waiting }))
             }
+            "POST /add" | "POST /verify" if state.grudging => (500, json!({})),
             "PATCH /stream" | "POST /add" | "POST /verify" => (200, json!({})),
             _ => (404, json!({})),
         };
@@ -145,6 +148,7 @@ async fn polled_events_are_acknowledged_once_they_are_in_force() {
     let more = format!(
         "[issuers.signals]\ntransmitter = '{name}'\nstream = 'poll'\nclient_id = 'gateway'\nclient_secret = 'secret'"
     );
+    shared.lock().unwrap().grudging = true;
     let office = Office::new(Era::Old, &more).await;
     let (alice, bob) = (
         office.client(json!({ "sub": "alice" })).await,
@@ -163,6 +167,9 @@ async fn polled_events_are_acknowledged_once_they_are_in_force() {
     wait("both are answered", async || shared.lock().unwrap().waiting.is_empty()).await;
     assert_eq!((alice.echo().await.status, bob.echo().await.status), (401, 200));
     assert_eq!(office.gateway.cancel_of(&task).await["server"], "agreed");
+    wait("it is reported", async || office.gateway.read("log").contains("could not be added"))
+        .await;
+    assert_eq!(requests(&shared, "GET /stream").len(), 1, "other failures do not stop the polling");
     let polls = requests(&shared, "POST /poll");
     assert!(polls.iter().any(|(_, poll)| poll["ack"] == json!(["good"])));
     assert!(polls.iter().any(|(_, poll)| poll["setErrs"]["forged"]["err"] == "invalid_key"));

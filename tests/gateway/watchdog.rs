@@ -160,6 +160,50 @@ async fn a_narrower_token_or_another_login_of_the_owner_takes_nothing_away() {
 }
 
 #[tokio::test]
+async fn an_older_token_or_one_for_another_upstream_takes_nothing_away() {
+    let other = Peer::server(Era::New).await;
+    let more = format!("signals = true\n{BRIEF}\n[upstreams.other]\nurl = '{}'", other.url());
+    let (office, now) = (Office::new(Era::New, &more).await, seconds_now());
+    let (gateway, policy) =
+        (&office.gateway, r#"forbid (principal in Group::"guests", action, resource);"#);
+    gateway.forbid(policy).await;
+    let token = async |iat: u64, group: &str| {
+        office.client(json!({ "sub": "alice", "iat": iat, "groups": [group] })).await
+    };
+    let task = token(now - 10, "staff").await.report(&gateway.gate("gate")).await;
+    let elsewhere = Client { url: gateway.url("other"), ..token(now, "guests").await };
+    assert_eq!(elsewhere.echo().await.code(), DENY);
+    gateway.renewals(&task, 2).await;
+    token(now - 100, "staff").await.echo().await.result();
+    office
+        .send("caep/session-revoked", office.user("alice"), json!({ "event_timestamp": now - 50 }))
+        .await;
+    gateway.renewals(&task, 2).await;
+    assert_eq!(token(now, "guests").await.echo().await.code(), DENY);
+    assert_eq!(gateway.cancel_of(&task).await["cause"], "denied");
+}
+
+#[tokio::test]
+async fn invalidations_that_overtake_every_recheck_do_not_keep_denied_work_running() {
+    let (engine, Rig { server, gateway, alice }) =
+        MockEngine::rig(Era::New, "timeout = '50s'").await;
+    let task = alice.report(&gateway.gate("gate")).await;
+    engine.script().denies.push("plan");
+    engine.script().held = Some(Vec::new());
+    gateway.invalidate(json!({ "tenant": "acme" })).await;
+    for _ in 0..3 {
+        wait("it is asked", async || engine.holding() == 1).await;
+        assert_eq!(server.log.count("tasks/cancel"), 0);
+        gateway.invalidate(json!({ "tenant": "acme" })).await;
+        let mut script = engine.script();
+        let asked = script.held.as_mut().unwrap().remove(0);
+        script.answer(asked);
+    }
+    server.log.awaits("tasks/cancel").await;
+    assert!(engine.holding() == 0 && gateway.cancel_of(&task).await["cause"] == "denied");
+}
+
+#[tokio::test]
 async fn a_live_task_is_cancelled_when_its_owner_stays_away() {
     let Rig { server, mut gateway, alice } =
         Rig::with(Era::New, "[lease]\nduration = '1h'\nmax_unattended = '3s'").await;

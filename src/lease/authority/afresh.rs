@@ -32,14 +32,8 @@ pub(super) struct Decided {
     pub(super) lease: Option<Lease>,
     /// The question that was decided, if the issuer now describes the caller otherwise.
     pub(super) reworded: Option<Arc<Question>>,
-}
-
-#[derive(PartialEq)]
-pub(super) enum Undecided {
-    /// Someone gave no answer, or one from before the minimum revision.
-    Failed,
     /// A reload or an invalidation came while it was being decided.
-    Overtaken,
+    pub(super) overtaken: bool,
 }
 
 /// What is being asked now.
@@ -79,28 +73,34 @@ impl Authority {
 
     pub(super) async fn decide_afresh(&self, ask: &Ask<'_>) -> Decided {
         let _waiting = self.flights.callers.clone();
-        let decided = self.within_budget(|| async { self.attempt(ask).await.ok() }).await;
+        let decided = self
+            .within_budget(|| async {
+                self.attempt(ask).await.filter(|decided| !decided.overtaken)
+            })
+            .await;
         decided.unwrap_or_else(|| self.undecided(ask))
     }
 
     pub(super) fn undecided(&self, ask: &Ask<'_>) -> Decided {
-        Decided { facts: self.local_facts(ask), lease: None, reworded: None }
+        Decided { facts: self.local_facts(ask), lease: None, reworded: None, overtaken: false }
     }
 
-    pub(super) async fn attempt(&self, ask: &Ask<'_>) -> Result<Decided, Undecided> {
+    /// `None` if anyone gave no answer, or one from before the minimum revision.
+    pub(super) async fn attempt(&self, ask: &Ask<'_>) -> Option<Decided> {
         let (caller, duration) = (&ask.question.caller, self.leases.duration);
         let (mut reworded, mut testified) = (None, None);
         // An issuer cannot tell a token that has expired from one that was revoked.
         if caller.introspected.is_some() && !caller.identity.has_expired() {
             let max_age = if ask.may_lease() { duration } else { Duration::ZERO };
-            let testimony = self.introspect(caller, max_age).await.ok_or(Undecided::Failed)?;
+            let testimony = self.introspect(caller, max_age).await?;
+            let acts = ask.call || ask.checkpoint != Checkpoint::ProtectedRead;
             match testimony.said {
-                Said::Inactive if ask.call || caller.is_withdrawn() => {
+                Said::Inactive if acts || caller.is_withdrawn() => {
                     let facts = Facts { revoked: true, ..self.local_facts(ask) };
-                    return Ok(Decided { facts, lease: None, reworded: None });
+                    return Some(Decided { facts, lease: None, reworded: None, overtaken: false });
                 }
                 Said::Active(described) => {
-                    testified = Some(testimony.asked);
+                    testified = Some((testimony.asked, testimony.stamp));
                     let now = described.and_then(|identity| self.redescribed(caller, &identity));
                     reworded = now.map(|now| self.question(&now, ask.question.access.clone()));
                 }
@@ -114,32 +114,29 @@ impl Authority {
         };
         // The store comes last, so nothing acknowledged while policy was thinking is missed.
         let Confirmation { log_number, task } =
-            self.store.confirm(ask.task.map(|t| t.id)).await.or(Err(Undecided::Failed))?;
+            self.store.confirm(ask.task.map(|t| t.id)).await.ok()?;
         if log_number > self.revocations.number() {
-            self.revocations.catch_up().await.or(Err(Undecided::Failed))?;
+            self.revocations.catch_up().await.ok()?;
         }
         let standing = self.revocations.standing_of(ask.question);
         let behind = engine.is_some() && lease.basis.data_revision < standing.min_revision;
-        let silent = policy == Answer::None || engine == Some(Answer::None);
-        let overtaken =
-            lease.revision != self.policy.revision() || lease.stamp < standing.rechecked;
-        if silent || behind || overtaken {
-            return Err(if overtaken && !silent {
-                Undecided::Overtaken
-            } else {
-                Undecided::Failed
-            });
+        if policy == Answer::None || engine == Some(Answer::None) || behind {
+            return None;
         }
+        let rechecked = || self.revocations.standing(&caller.identity).rechecked;
+        let overtaken = lease.revision != self.policy.revision()
+            || lease.stamp < standing.rechecked
+            || testified.is_some_and(|(_, stamp)| stamp < rechecked());
         self.flights.decided.fetch_add(1, Relaxed);
         let mut facts = Facts { policy, engine, confirmed: true, ..self.local_facts(ask) };
         facts.cancelled |= task.as_ref().is_some_and(|state| state.epoch > 0);
         facts.expired |= ask.task.is_some() && task.is_none();
-        testified.inspect(|asked| lease.rest_on(*asked, duration));
+        testified.inspect(|(asked, _)| lease.rest_on(*asked, duration));
         let denied = policy == Answer::Deny || engine == Some(Answer::Deny);
         if denied && ask.checkpoint != Checkpoint::Disclosure {
             self.leases.end(ask.question);
         }
-        Ok(Decided { facts, lease: Some(lease), reworded })
+        Some(Decided { facts, lease: Some(lease), reworded, overtaken })
     }
 
     /// The caller of the same token under other groups or scopes, if `identity` has any.

@@ -5,16 +5,12 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{
-    Ask, Authority, Refusal,
-    afresh::{Decided, Undecided},
-    decision,
-};
+use super::{Ask, Authority, Refusal, afresh::Decided, decision};
 use crate::{
     clock,
     lease::{
         Caller, CanonicalRequest, Decision, Execution, Facts, Flaw, Origin, Question, Receipt,
-        StoredCaller, Verdict, WatchKind, Watched,
+        Verdict, WatchKind, Watched,
     },
     secret::Digest,
 };
@@ -22,11 +18,17 @@ use crate::{
 /// How long the repeats of a recheck are counted before the count is put on record.
 const SUMMARIZE_EVERY: Duration = Duration::from_secs(3600);
 
+/// After so many tries a denial counts though it was overtaken, or a stream of invalidations would
+/// keep denied work running.
+const MAX_OVERTAKEN: u32 = 3;
+
 /// What the earlier rechecks of one watch came to.
 #[derive(Default)]
 pub(crate) struct History {
     last: Option<Repeated>,
     failing: Option<Failing>,
+    /// How many in a row were.
+    overtaken: u32,
 }
 
 struct Repeated {
@@ -65,15 +67,16 @@ impl Authority {
     /// The question that `watched` stands or falls by, and when its owner was last seen.
     pub(crate) fn question_of(&self, watched: &Watched) -> (Arc<Question>, Option<clock::UnixMs>) {
         let origin = &watched.origin;
-        let stored = self.executions.stored_caller(origin.caller.owner);
-        match stored.filter(|_| watched.kind == WatchKind::Work) {
-            Some(StoredCaller { caller, seen_at })
-                if !Arc::ptr_eq(&caller, &origin.caller) && !self.stands_in(origin, &caller) =>
-            {
-                (self.question(&caller, origin.access.clone()), Some(seen_at))
+        let attendance = self.executions.attendance(origin.caller.owner);
+        let attendance = attendance.filter(|_| watched.kind == WatchKind::Work);
+        let stored = attendance.as_ref().and_then(|owner| owner.at(&origin.access.upstream));
+        let question = match stored.filter(|stored| !Arc::ptr_eq(stored, &origin.caller)) {
+            Some(stored) if !self.stands_in(origin, stored) => {
+                self.question(stored, origin.access.clone())
             }
-            stored => (origin.clone(), stored.map(|stored| stored.seen_at)),
-        }
+            _ => origin.clone(),
+        };
+        (question, attendance.map(|owner| owner.seen_at))
     }
 
     /// One try, with no time limit but those of the parties that it asks. Returns when to try
@@ -97,13 +100,14 @@ impl Authority {
         let began = Instant::now();
         let decided = match self.local_facts(&ask).verdict() {
             Verdict::Retry => self.attempt(&ask).await,
-            _ => Ok(self.undecided(&ask)),
+            _ => None,
         };
-        let Decided { facts, lease, reworded } = match decided {
-            Ok(decided) => decided,
-            Err(Undecided::Failed) => self.undecided(&ask),
-            Err(Undecided::Overtaken) => return Ok(Duration::ZERO),
-        };
+        let Decided { facts, lease, reworded, overtaken } =
+            decided.unwrap_or_else(|| self.undecided(&ask));
+        history.overtaken = if overtaken { history.overtaken.saturating_add(1) } else { 0 };
+        if overtaken && (facts.verdict() == Verdict::Allow || history.overtaken < MAX_OVERTAKEN) {
+            return Ok(Duration::ZERO);
+        }
         let ask = reworded.as_ref().map_or(ask, |question| ask.about(question));
         let (verdict, decided) = (facts.verdict(), self.decided_count());
         history.failing = (verdict == Verdict::Retry).then(|| {
@@ -153,15 +157,15 @@ impl Authority {
         Some(receipt)
     }
 
-    /// Whether the credential that started the work still speaks for it. A narrower token of the
-    /// owner withdraws nothing, and where owners span logins, each login ends only its own work.
+    /// Whether the credential that started the work still speaks for it. An older or narrower token
+    /// of the owner withdraws nothing, and where owners span logins, each ends only its own work.
     fn stands_in(&self, origin: &Question, stored: &Caller) -> bool {
-        let own = &origin.caller;
-        let other_login = own.identity.session != stored.identity.session;
-        let displaced = match self.is_revoked(stored) {
-            true => other_login,
-            false => origin.access.needs_more_than(&stored.identity.scopes),
-        };
-        (other_login && self.is_revoked(own)) || (displaced && !own.identity.has_expired())
+        let (own, theirs) = (&origin.caller.identity, &stored.identity);
+        let other_login = own.session != theirs.session;
+        if self.is_revoked(&origin.caller) {
+            return other_login;
+        }
+        let narrower = origin.access.needs_more_than(&theirs.scopes) && !self.is_revoked(stored);
+        !own.has_expired() && (other_login || narrower || theirs.issued_at < own.issued_at)
     }
 }

@@ -30,7 +30,8 @@ fn a_member_that_the_token_lacks_is_left_out_and_never_widens_a_person_to_a_tena
         (&[(User, "ann"), (Session, "s1")][..], true),
         (&[(User, "ann"), (Tenant, "acme")], true),
         (&[(Tenant, "acme")], true),
-        (&[(Tenant, "acme"), (Group, "staff")], true),
+        (&[(Tenant, "acme"), (OrgUnit, "sales")], true),
+        (&[(Tenant, "acme"), (Group, "staff")], false),
         (&[(User, "ann"), (Tenant, "globex")], false),
         (&[(User, "bob"), (Tenant, "acme")], false),
         (&[(Email, "bob@example.com"), (Tenant, "acme")], false),
@@ -55,6 +56,25 @@ fn only_a_block_counts_against_a_consent_and_only_its_like_enables_it() {
     }
     let undated = Identity { issued_at: None, ..ann(0) };
     assert!(standing(&[signal(Impact::End, 1, &user)], &undated).revoked);
+    let log = [signal(Impact::Disable, 1000, &user), signal(Impact::Enable, 2000, &user)];
+    assert_eq!([&log[..1], &log].map(|log| standing(log, &undated).revoked), [true, false]);
+}
+
+#[test]
+fn a_lift_undoes_only_what_it_names_and_is_not_undone() {
+    let (signals, user) = (Signals::default(), [(Member::User, "ann")]);
+    let minimum = |min_revision| Signal { min_revision, ..signal(Impact::Recheck, 0, &[]) };
+    let (typo, disabled) = (minimum(Some(9000)), signal(Impact::Disable, 1000, &user));
+    let earlier = (0..=90).map(|number| minimum(Some(number)));
+    let log = earlier.chain([typo.clone(), disabled.clone(), signal(Impact::Enable, 8000, &user)]);
+    (1..).zip(log).for_each(|(number, signal)| signals.apply(number, signal));
+    [typo, disabled].iter().for_each(|signal| signals.lift(signal.id));
+    let mut of = Standing::default();
+    signals.judge(&ann(5000), None, &mut of);
+    assert_eq!(
+        (of.min_revision, of.revoked, signals.in_force().len()),
+        (Some(90), false, SPARED_MINIMUMS)
+    );
 }
 
 #[test]
@@ -71,7 +91,14 @@ fn a_purged_recheck_revives_no_lease() {
     signals.purge(9);
     assert_eq!([judge("report"), judge("echo")], [(7, Some(3)), (0, None)]);
     signals.purge(10);
-    assert_eq!((judge("report"), signals.len(), signals.index.len()), ((7, None), 0, 0));
+    assert_eq!(
+        (
+            judge("report"),
+            signals.count_like(&signal(Impact::Recheck, 0, &[])),
+            signals.index.len()
+        ),
+        ((7, None), 0, 0)
+    );
 }
 
 fn logs() -> impl Strategy<Value = Vec<Signal>> {
