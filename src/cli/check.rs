@@ -37,6 +37,9 @@ pub(super) async fn check(config: &Path, arguments: Check) -> Outcome {
         "{} is valid. Upstreams: {upstreams}. Issuers: {issuers}. Policies: {policies}.",
         config.display()
     ));
+    if settings.policy.authzen.is_some() {
+        say("An outside engine must allow too. Neither it nor any issuer was contacted.");
+    }
     if arguments.offline { Ok(()) } else { survey::report(&settings, &servers, &arguments).await }
 }
 

@@ -109,7 +109,7 @@ pub(super) async fn revocations(api: &Api, command: Revocations) -> Outcome {
             table(
                 items(&api.get("/v1/revocations").await?, "/revocations"),
                 &columns,
-                "No revocations are in force.",
+                "No revocations are in force. Logins that a signal has ended are not listed.",
             );
         }
         Revocations::Lift { id } => {

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::{
     clock,
-    lease::{Checkpoint, Receipt, Verdict},
+    lease::{Answer, Checkpoint, Receipt, Verdict},
 };
 
 /// Decision lines that wait for the terminal. Past this many they are dropped, not waited for.
@@ -72,6 +72,7 @@ pub(super) fn decision_lines() -> impl Fn(&Receipt, Uuid) + Send + Sync {
         }
         let checkpoint = match facts.checkpoint {
             _ if facts.public => "public",
+            _ if facts.engine == Some(Answer::Deny) => "by the engine",
             Checkpoint::ProtectedRead if facts.leased => "read, leased",
             Checkpoint::ProtectedRead => "read",
             Checkpoint::SideEffect => "side effect",
@@ -86,7 +87,7 @@ pub(super) fn decision_lines() -> impl Fn(&Receipt, Uuid) + Send + Sync {
             printable(access.tool().unwrap_or_default())
         );
         _ = lines.try_send(format!(
-            "{time}Z  {verdict:<10}  {checkpoint:<12}  {what:<44}  receipt {id}"
+            "{time}Z  {verdict:<10}  {checkpoint:<13}  {what:<44}  receipt {id}"
         ));
     }
 }

@@ -142,6 +142,14 @@ impl Fence {
         self.authority.tasks.change(task, Change::Deliver(delivery)).await
     }
 
+    /// Whether `task` was unfinished in a program that this gateway no longer runs.
+    async fn died_with_process(&self, task: &Task) -> bool {
+        let upstream = self.upstreams.get(&task.record.access.upstream);
+        !task.state.status.is_final()
+            && upstream.is_some_and(|upstream| upstream.is_stdio())
+            && self.probe(&mut task.clone()).await.is_ok_and(|probe| probe == Probe::Gone)
+    }
+
     /// Who started `task`, with the owner's latest token where the server's is exchanged for one.
     async fn creator(&self, task: &Task) -> Arc<Caller> {
         let (record, authority) = (&task.record, &self.authority);

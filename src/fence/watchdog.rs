@@ -49,6 +49,7 @@ pub(crate) struct Watchdog {
     /// Between two rechecks, and between two tries of one that fails.
     pace: Duration,
     pause: Duration,
+    deciding: Health,
     /// For each upstream, so that a slow server holds up only its own cancels.
     cancelling: HashMap<Arc<str>, Semaphore>,
 }
@@ -59,7 +60,16 @@ impl Watchdog {
         let pause = (grace / 4).min(settings.lease.duration).min(Duration::from_secs(5));
         let pace = Duration::from_secs(1).div_f64(settings.rechecks_per_second() as f64);
         let turns = fence.upstreams.keys().map(|name| (name.clone(), Semaphore::new(AT_ONCE)));
-        Arc::new(Self { cancelling: turns.collect(), fence, max_unattended, grace, pace, pause })
+        let deciding = Health::new("deciding running work again".into());
+        Arc::new(Self {
+            cancelling: turns.collect(),
+            deciding,
+            fence,
+            max_unattended,
+            grace,
+            pace,
+            pause,
+        })
     }
 
     /// Never returns.
@@ -104,6 +114,9 @@ impl Watchdog {
             after = Some(*last);
             for (id, task) in tasks {
                 match task {
+                    Some(task) if self.fence.died_with_process(&task).await => {
+                        self.fence.authority.tasks.remove(id).await?;
+                    }
                     Some(task) if task.runs_live() => {
                         if owners.insert(task.record.owner) {
                             self.fence.callers.restore(task.record.owner, identities).await?;
@@ -201,6 +214,9 @@ impl Watchdog {
         let max_gap = self.pause + 2 * authority.retry_budget;
         let outcome =
             authority.recheck((&watched, &question), unattended, &mut history, max_gap).await;
+        if outcome.is_ok() {
+            self.deciding.note(Ok::<_, &str>(()));
+        }
         let refusal = match outcome {
             Ok(holds) => return self.put_back(&watched, history, generation, holds.min(attended)),
             Err(refusal) => refusal,
@@ -210,7 +226,10 @@ impl Watchdog {
                 let pause = self.pause.min(self.grace - history.failed_for());
                 return self.put_back(&watched, history, generation, pause);
             }
-            Verdict::Retry => Cause::Undecided,
+            Verdict::Retry => {
+                self.deciding.note(Err::<(), _>("it is cancelled, since `grace` has passed"));
+                Cause::Undecided
+            }
             _ if authority.is_revoked(&question.caller) => Cause::Revoked,
             _ if unattended => Cause::Unattended,
             _ => Cause::Denied,

@@ -19,6 +19,9 @@ pub(super) async fn serve(
     head: &Parts,
     body: &mut Incoming,
 ) -> Result<Response<Body>, Fault> {
+    if core.signals.is_empty() {
+        return Err(Fault::Http(StatusCode::NOT_FOUND, "no issuer has `signals` in the config"));
+    }
     if head.method != Method::POST {
         return Err(Fault::MethodNotAllowed("POST"));
     }

@@ -78,7 +78,7 @@ async fn route(
         let path = unprefixed.filter(|rest| rest.starts_with('/')).unwrap_or(path);
         return match (described, path.strip_prefix(consent::PATH)) {
             (None, Some(page)) => Ok(Box::pin(consent::serve(core, page, head, body)).await),
-            (None, None) if path == signals::PUSH_PATH && !core.signals.is_empty() => {
+            (None, None) if path == signals::PUSH_PATH => {
                 Box::pin(push::serve(core, head, body)).await
             }
             (None, None) if path == KEYS_PATH => {

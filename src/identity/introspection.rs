@@ -108,7 +108,7 @@ impl Introspector {
                 StatusCode::UNAUTHORIZED => {
                     Err("it refuses `client_id` and `client_secret`".into())
                 }
-                _ => Err::<_, BoxError>(format!("it answered {status}").into()),
+                _ => Err::<_, BoxError>(format!("{url} answered {status}").into()),
             }
         };
         self.health.note(timeout(self.time, request).await.unwrap_or_else(|late| Err(late.into())))

@@ -130,6 +130,7 @@ impl Identities {
         }
         let Some(proof) = &checked.proof else { return Ok(checked.caller.clone()) };
         if !proof.is_for(resource) {
+            tracing::debug!("a token for {:?} was refused at {resource}", proof.audiences);
             return Err(Rejected::Invalid("the token is meant for another audience"));
         }
         let signals = proof.issuer.settings.signals.as_ref();
@@ -211,7 +212,9 @@ impl Identities {
         let (at, issuer, introspector) = match (candidates.next(), candidates.next()) {
             (Some(only), None) => only,
             (None, _) => {
-                return Err(Rejected::Invalid("the credential is neither a key nor a JWT"));
+                return Err(Rejected::Invalid(
+                    "the credential is neither a key nor a JWT, and no issuer has introspection",
+                ));
             }
             _ => return Err(Rejected::Invalid("an opaque token needs a URL that has one issuer")),
         };

@@ -17,7 +17,7 @@ use super::{
     revocations::Revocations,
     tasks::Tasks,
 };
-use crate::{clock, secret::Secret};
+use crate::{clock, health::Health, secret::Secret};
 
 /// The receipt of a larger question is waited for, which bounds the memory of those that lag.
 const LAGGING_BYTES: usize = 4096;
@@ -36,6 +36,7 @@ pub(crate) struct Authority {
     receipts: Arc<dyn Receipts>,
     leases: Leases,
     flights: Flights,
+    revisions: Health,
 }
 
 /// What an [`Authority`] is made from.
@@ -144,6 +145,7 @@ impl Authority {
             leases: Leases::new(parts.lease),
             executions: Arc::default(),
             flights: Flights::default(),
+            revisions: Health::new("reaching a minimum revision at the engine".into()),
             watches,
             engine,
             secret,

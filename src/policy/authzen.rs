@@ -1,6 +1,9 @@
 //! Asking an outside engine, by the OpenID AuthZEN Authorization API 1.0.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -12,14 +15,14 @@ use tokio::{
     sync::{OnceCell, Semaphore},
     time::timeout,
 };
-use url::Url;
+use url::{Position, Url};
 
 use super::evaluations::{evaluations, subject};
 use crate::{
     client::{self, BoxError, Client, Trust},
     config::{self, FileError, Settings, Spot},
     health::Health,
-    lease::{Answer, Basis, Identity, OutsideEngine, Question},
+    lease::{Answer, Basis, Identity, OutsideEngine, Question, Resource, Target},
     oauth::well_known,
 };
 
@@ -34,6 +37,8 @@ pub(crate) struct Authzen {
     endpoints: OnceCell<Endpoints>,
     turns: Semaphore,
     health: Health,
+    /// Has said once that the engine is asked about connecting, which surprises.
+    hinted: Once,
 }
 
 #[derive(Deserialize)]
@@ -60,12 +65,18 @@ impl Authzen {
             one: one.to_string(),
             many: settings.evaluations_url.as_ref().map(Url::to_string),
         });
+        let name = settings
+            .urls()
+            .next()
+            .map(|url| url[..Position::AfterPath].to_owned())
+            .unwrap_or_default();
         Ok(Some(Arc::new(Self {
             client: client::client(trust, &settings.tls)?,
             time: settings.timeout.unwrap_or(all.lease.retry_budget),
             endpoints: OnceCell::new_with(named),
             turns: Semaphore::new(settings.max_requests),
-            health: Health::new("the policy engine".into()),
+            health: Health::new(format!("the policy engine at {name}")),
+            hinted: Once::new(),
             settings,
         })))
     }
@@ -186,7 +197,17 @@ impl OutsideEngine for Authzen {
         let ruling = self.decide(subject(&question.caller.identity, &self.settings), evaluations);
         Some(match self.health.note(ruling.await) {
             Some((true, basis)) => (Answer::Allow, basis),
-            Some((false, basis)) => (Answer::Deny, basis),
+            Some((false, basis)) => {
+                if question.access.target == Target::Upstream {
+                    let (kind, id) = (Resource::UPSTREAM, &question.access.upstream);
+                    let hint =
+                        "if it denies everyone, give it a policy for that, or set `ask_upstream`";
+                    self.hinted.call_once(|| {
+                        tracing::info!("the engine denied `read` on {kind} {id}; {hint}")
+                    });
+                }
+                (Answer::Deny, basis)
+            }
             None => (Answer::None, Basis::default()),
         })
     }
@@ -197,6 +218,10 @@ fn read(answer: &Response<Bytes>) -> Result<Value, BoxError> {
     match answer.status() {
         StatusCode::OK => {
             Ok(serde_json::from_slice(answer.body()).map_err(|_| "its answer is not JSON")?)
+        }
+        StatusCode::NOT_FOUND => {
+            Err("it answered 404; give its base as `url`, or its endpoint as `evaluation_url`"
+                .into())
         }
         status => Err(format!("it answered {status}").into()),
     }

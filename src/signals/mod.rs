@@ -9,14 +9,15 @@ mod transmitter;
 
 use std::sync::Arc;
 
+use dashmap::DashMap;
 use jsonwebtoken::dangerous::insecure_decode;
 use serde_json::{Value, json};
 
-use self::receiver::Receiver;
+use self::receiver::{QUIET_MS, Receiver};
 use crate::{
+    clock::{self, UnixMs},
     config::{FileError, Settings},
     fence::Fence,
-    health::Health,
     identity::Identities,
     secret::sha256,
 };
@@ -26,7 +27,8 @@ pub(crate) const PUSH_PATH: &str = "/ssf/events";
 /// One for each transmitter of each issuer.
 pub(crate) struct Receivers {
     all: Vec<Arc<Receiver>>,
-    health: Health,
+    /// When each reason for refusing a push was last logged. Anyone can cause these.
+    logged: DashMap<&'static str, UnixMs>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -52,7 +54,7 @@ impl Receivers {
                 fence,
             )?);
         }
-        Ok(Self { all, health: Health::new("receiving pushed signals".into()) })
+        Ok(Self { all, logged: DashMap::new() })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -93,9 +95,24 @@ impl Receivers {
             Err(Refused::Invalid(..)) => 2,
         };
         let outcome = outcomes.into_iter().min_by_key(rank);
-        let outcome = outcome.unwrap_or(unchecked.and(Err(Refused::FOREIGN)));
-        self.health.note(outcome.map_err(Refused::words));
-        outcome
+        let outcome =
+            outcome.unwrap_or(Err(unchecked.as_ref().err().copied().unwrap_or(Refused::FOREIGN)));
+        outcome.inspect_err(|refused| self.note(named, refused.words()))
+    }
+
+    /// A receiver that refuses every event must not look like one that gets none.
+    fn note(&self, transmitter: Option<&str>, reason: &'static str) {
+        let (words, now) = (format!("a push was refused: {reason}"), clock::now());
+        let is_named = |receiver: &&Arc<Receiver>| receiver.transmitter.is_named(transmitter);
+        let unknown = !self.all.iter().any(|receiver| is_named(&receiver));
+        for receiver in self.all.iter().filter(|receiver| unknown || is_named(receiver)) {
+            receiver.status.lock().problem = Some((now, words.clone()));
+        }
+        let mut logged = self.logged.entry(reason).or_default();
+        if now.abs_diff(*logged) > QUIET_MS {
+            *logged = now;
+            tracing::warn!("signals: {words}");
+        }
     }
 }
 

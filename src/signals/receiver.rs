@@ -28,7 +28,7 @@ use crate::{
 const RECHECKS_KEPT_FOR: Duration = Duration::from_secs(600);
 
 /// The same problem is logged once in this time.
-const QUIET_MS: u64 = 60_000;
+pub(super) const QUIET_MS: u64 = 60_000;
 
 pub(super) struct Receiver {
     pub(super) issuer: config::Issuer,
@@ -40,6 +40,8 @@ pub(super) struct Receiver {
     pub(super) fence: Arc<Fence>,
     pub(super) status: Mutex<Status>,
     keys: Arc<KeySource>,
+    /// The last problem that was logged.
+    logged: Mutex<(UnixMs, String)>,
     carried: Carried,
     following: Once,
     audiences: Vec<String>,
@@ -55,7 +57,7 @@ pub(super) struct Status {
     /// Those that it chose for the stream. Absent until that is set up.
     pub(super) audiences: Option<Vec<String>>,
     pub(super) verified_at: Option<UnixMs>,
-    problem: Option<(UnixMs, String)>,
+    pub(super) problem: Option<(UnixMs, String)>,
     last_event_at: Option<UnixMs>,
     accepted: u64,
     unread: u64,
@@ -98,6 +100,7 @@ impl Receiver {
                 push_url: push_url.clone(),
                 fence: fence.clone(),
                 status: Mutex::default(),
+                logged: Mutex::default(),
                 following: Once::new(),
                 audiences: audiences.clone(),
                 subject_issuers: subject_issuers.clone(),
@@ -167,12 +170,12 @@ impl Receiver {
     }
 
     pub(super) fn complain(&self, words: String) {
-        let (problem, now) = (&mut self.status.lock().problem, clock::now());
-        if problem.as_ref().is_none_or(|(at, last)| *last != words || now.abs_diff(*at) > QUIET_MS)
-        {
+        let (mut logged, now) = (self.logged.lock(), clock::now());
+        if logged.1 != words || now.abs_diff(logged.0) > QUIET_MS {
             tracing::warn!("signals from {}: {words}", self.transmitter.name);
-            *problem = Some((now, words));
+            *logged = (now, words.clone());
         }
+        self.status.lock().problem = Some((now, words));
     }
 
     async fn verify(&self, token: &str) -> Result<Value, Refused> {
@@ -193,18 +196,18 @@ impl Receiver {
         let claims = signed_claims(token, header, keys.ok_or(Refused::Unavailable)?.keys.iter());
         let claims = claims
             .or(Err(Refused::Invalid("invalid_key", "no key of the transmitter signed it")))?;
-        let (named, status) = (audiences(&claims), self.status.lock());
-        let mut own = self.audiences.iter().chain(status.audiences.iter().flatten());
-        match own.any(|own| named.contains(own)) {
-            true => Ok(claims),
-            false if self.settings.stream.is_some() && status.audiences.is_none() => {
-                Err(Refused::Unavailable)
-            }
-            false => Err(Refused::Invalid(
-                "invalid_audience",
-                "the event is meant for another audience; if it is this one, set `audience` in `signals`",
-            )),
+        let (named, chosen) = (audiences(&claims), self.status.lock().audiences.clone());
+        if self.audiences.iter().chain(chosen.iter().flatten()).any(|own| named.contains(own)) {
+            return Ok(claims);
         }
+        if self.settings.stream.is_some() && chosen.is_none() {
+            return Err(Refused::Unavailable);
+        }
+        self.complain(format!("an event is for {named:?}, and not for {:?}", self.audiences));
+        Err(Refused::Invalid(
+            "invalid_audience",
+            "the event is meant for another audience; if it is this one, set `audience` in `signals`",
+        ))
     }
 
     async fn take(&self, meaning: Meaning<'_>, id: &str, kind: &str) -> Result<(), Refused> {

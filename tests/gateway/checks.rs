@@ -260,7 +260,7 @@ async fn check_08_a_finished_result_is_withheld_once_permission_is_gone() {
 #[tokio::test]
 async fn check_09_a_long_ttl_does_not_extend_the_lease() {
     for era in ERAS {
-        let company = Company::new(era, &format!("{TOOLS}\n[lease]\nduration = '1s'")).await;
+        let company = Company::new(era, &format!("{SEALED}[lease]\nduration = '1s'")).await;
         let (alice, gateway) = (company.client(json!({})).await, &company.gateway);
         let task = alice.report(&gateway.gate("gate")).await;
         let record = gateway.lease_record(&task).await;

@@ -79,7 +79,7 @@ async fn a_token_is_renewed_when_it_ages_and_once_when_it_is_refused() {
 async fn permission_that_ends_while_a_token_is_fetched_stops_the_call() {
     let mut issuer = Mock::start().await;
     let more = format!(
-        "auth = {{ type = 'client_credentials', token_url = '{}', client_id = 'a', client_secret = 'b' }}",
+        "auth = {{ type = 'client_credentials', token_url = '{}', client_id = 'a', client_secret = 'b' }}\n{SEALED}",
         issuer.url()
     );
     let (mut mock, gateway, alice) = Mock::rig(Era::New, &more).await;

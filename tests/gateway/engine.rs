@@ -287,7 +287,10 @@ async fn an_answer_from_before_the_minimum_revision_is_a_retry_and_cancels_nothi
         (RETRY, "saved".into())
     );
     engine.script().denies.clear();
-    assert_eq!(alice.save("plan").await.code(), RETRY);
+    assert!(
+        alice.save("plan").await.code() == RETRY
+            && gateway.read("log").contains("minimum revision")
+    );
     engine.script().revision = 6;
     assert_eq!(alice.save("plan").await.text(), "saved");
     wait("it is rechecked", async || {

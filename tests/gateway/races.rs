@@ -72,8 +72,7 @@ async fn a_revocation_during_creation_leaves_the_task_recorded_and_cancelled() {
 
 #[tokio::test]
 async fn a_policy_change_during_creation_cancels_the_task() {
-    // Sealed, so that the watchdog does not get there first.
-    let (mut mock, gateway, alice) = Mock::rig(Era::New, "tools.report.work = 'sealed'").await;
+    let (mut mock, gateway, alice) = Mock::rig(Era::New, SEALED).await;
     let serve = async {
         let call = mock.expect("tools/call").await;
         gateway.forbid(r#"forbid (principal, action, resource == Tool::"report");"#).await;
@@ -214,7 +213,7 @@ async fn a_cancelled_call_can_be_neither_resumed_nor_answered() {
 
 #[tokio::test]
 async fn an_answer_on_the_standing_stream_needs_the_permission_of_each_running_write() {
-    let (mut mock, gateway, alice) = Mock::rig(Era::Old, "").await;
+    let (mut mock, gateway, alice) = Mock::rig(Era::Old, SEALED).await;
     let (mut stream, standing) = join!(alice.listen(), async { mock.next().await.stream() });
     let save = alice.open("tools/call", json!({ "name": "save" }));
     let _running = join!(save, async { mock.next().await.stream() });

@@ -140,6 +140,12 @@ async fn what_is_not_the_transmitters_or_has_no_known_form_is_refused_and_report
         let (status, answer) = gateway.push(&event).await;
         assert_eq!((status, answer["err"].as_str()), (400, Some(code)), "{answer}");
     }
+    assert_eq!(alice.echo().await.text(), "hello");
+    let log = gateway.read("log");
+    assert!(
+        ["no key of", "as its transmitter", "other.example"].iter().all(|why| log.contains(why)),
+        "{log}"
+    );
     // The other issuer's alice, and an event of a type from the future.
     let namesake =
         event_claims(&stranger.base(), "risc/account-disabled", opaque("alice"), json!({}));
@@ -254,6 +260,7 @@ async fn unknown_key_ids_flood_nobody_and_keys_that_cannot_be_had_mean_retry() {
         (pushed.0, called.status)
     };
     let statuses = futures_util::future::join_all((0..40).map(unknown)).await;
+    assert!(gateway.run(&["signals"]).await.err.contains("a push was refused"));
     assert!(statuses.contains(&(400, 401)), "{statuses:?}");
     // One a second each for tokens and events, and those of the start.
     assert!(state.lock().unwrap().1 <= 2 * (began.elapsed().as_secs() + 2));

@@ -182,7 +182,7 @@ async fn a_crashing_program_is_started_ever_more_slowly_and_log_noise_is_skipped
 async fn a_write_that_waited_for_its_process_is_decided_again() {
     let script = r#"until rm may-start; do sleep 0.02; done; exec "$@""#;
     let log = Received::new();
-    let more = "idle_time = '1s'\nmethods.'doc.put' = {}";
+    let more = "idle_time = '1s'\nmethods.'doc.put'.work = 'sealed'";
     let gateway = Gateway::start(&(stdio_upstream(&launched(script, Era::Old), &log) + more)).await;
     gateway.open("may-start");
     let alice = gateway.client(Era::Old, "alice").await;

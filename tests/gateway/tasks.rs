@@ -82,7 +82,7 @@ async fn what_a_result_links_is_a_parent() {
 #[tokio::test]
 async fn without_a_decision_a_running_task_shows_metadata_only() {
     for era in ERAS {
-        let Rig { server: _server, gateway, alice } = Rig::new(era).await;
+        let Rig { server: _server, gateway, alice } = Rig::with(era, SEALED).await;
         let task = alice.start("ask_task", json!({})).await;
         wait("it asks", async || alice.status(&task).await == "input_required").await;
         let asks = async || match era {
@@ -158,7 +158,7 @@ async fn a_task_outlives_its_session_unless_it_is_bound_to_it() {
 
 #[tokio::test]
 async fn status_notifications_carry_the_handle_and_are_gated() {
-    let Rig { server: _server, gateway, alice } = Rig::new(Era::Old).await;
+    let Rig { server: _server, gateway, alice } = Rig::with(Era::Old, &sealed_report()).await;
     let mut stream = alice.listen().await;
     let mut ending = async |gate: &str, forbid: &str| {
         let task = alice.report(&gateway.gate(gate)).await;

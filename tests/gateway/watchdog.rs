@@ -326,3 +326,23 @@ async fn rechecks_keep_their_pace_and_unchanged_ones_are_only_counted() {
     assert!(own.len() == 5 && counts.sum::<u64>() >= 10);
     gateway.ok(&["receipts", "verify"]).await;
 }
+
+#[tokio::test]
+async fn a_programs_task_is_cancelled_and_is_forgotten_once_its_process_has_ended() {
+    let log = Received::new();
+    let mut gateway =
+        Gateway::start(&(stdio_upstream(&program(Era::Old.server(), &["stdio"]), &log) + TOOLS))
+            .await;
+    let (alice, gate) = (gateway.client(Era::Old, "alice").await, gateway.gate("gate"));
+    let task = alice.report(&gate).await;
+    alice.start("report", json!({ "doc": "notes", "gate": gate })).await;
+    gateway.forbid(NO_PLAN).await;
+    assert_eq!(
+        (&gateway.cancel_of(&task).await["server"], log.count("tasks/cancel")),
+        (&json!("agreed"), 1)
+    );
+    gateway.stop(Signal::TERM).await;
+    gateway.serve(&[]).await;
+    wait("only the cancelled one is left", async || gateway.task_records().await.len() == 1).await;
+    assert_eq!(gateway.task_records().await[0]["task"], task);
+}

@@ -120,6 +120,10 @@ impl Authority {
         }
         let standing = self.revocations.standing_of(ask.question);
         let behind = engine.is_some() && lease.basis.data_revision < standing.min_revision;
+        if standing.min_revision.is_some() && engine.is_some_and(|said| said != Answer::None) {
+            let remedy = "its answers are from before it; see `leasegate revocations list`";
+            self.revisions.note(if behind { Err(remedy) } else { Ok(()) });
+        }
         if policy == Answer::None || engine == Some(Answer::None) || behind {
             return None;
         }

@@ -15,7 +15,14 @@ report = { effect = "read", resources = [{ class = "document", at = "/doc" }] }
 pay = { facts = { amount = { at = "/amount", type = "long" } } }
 "#;
 
+/// For tests of the gate, which the watchdog must not forestall.
+pub const SEALED: &str = "tools.'*'.work = 'sealed'\n";
+
 pub const NO_PLAN: &str = r#"forbid (principal, action, resource == Resource::"document:plan");"#;
+
+pub fn sealed_report() -> String {
+    TOOLS.replace("report = {", "report = { work = 'sealed',")
+}
 
 pub struct Rig {
     pub server: Peer,
