@@ -10,7 +10,17 @@ pub(crate) type UnixMs = u64;
 /// The last moment that RFC 3339 can express.
 const YEAR_9999: UnixMs = 253_402_300_799_999;
 
+#[cfg(test)]
+tokio::task_local! {
+    /// The wall clock of one simulated replica.
+    pub(crate) static SIMULATED: std::sync::Arc<dyn Fn() -> UnixMs + Send + Sync>;
+}
+
 pub(crate) fn now() -> UnixMs {
+    #[cfg(test)]
+    if let Ok(now) = SIMULATED.try_with(|clock| clock()) {
+        return now;
+    }
     millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 

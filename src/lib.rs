@@ -9,6 +9,8 @@ mod client;
 mod clock;
 mod config;
 mod fence;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gateway;
 mod health;
 mod identity;

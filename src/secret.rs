@@ -6,7 +6,7 @@ use aws_lc_rs::{
     aead,
     agreement::{ECDH_P256, PrivateKey},
     hkdf, hmac,
-    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair},
+    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair, KeyPair},
 };
 use base64::prelude::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -16,10 +16,27 @@ const SEAL_VERSION: u8 = 1;
 
 /// The gateway's secret, split into one key for each use.
 pub(crate) struct Secret {
+    /// From the first secret that the gateway had, since what is stored is found by its hashes.
     hashing: hmac::Key,
+    first_id: String,
+    /// For what is stored. It opens what any of the gateway's secrets sealed.
     pub(crate) sealer: Sealer,
+    /// For what clients hold. It opens what a trusted one sealed.
+    pub(crate) handles: Sealer,
     pub(crate) signer: Ed25519KeyPair,
-    asserting: [u8; 32],
+    /// Of every secret that may have signed receipts.
+    pub(crate) public_keys: Vec<Vec<u8>>,
+    /// Of the trusted secrets, the current one first.
+    asserting: Vec<[u8; 32]>,
+}
+
+/// The secrets around a rotation.
+#[derive(Default)]
+pub(crate) struct Others<'a> {
+    /// The oldest first.
+    pub(crate) old: &'a [String],
+    pub(crate) trusts_old: bool,
+    pub(crate) next: Option<&'a str>,
 }
 
 /// A keyed hash. It lets equal things be found without showing what they are.
@@ -29,8 +46,14 @@ pub(crate) struct Digest(#[serde(with = "hex")] pub(crate) [u8; 16]);
 /// Builds a [`Digest`] from parts, none of which can run into the next.
 pub(crate) struct Hasher(hmac::Context);
 
-/// Authenticated encryption under one key. Output is `version | key id | nonce | ciphertext`.
+/// Authenticated encryption. Output is `version | key id | nonce | ciphertext`.
 pub(crate) struct Sealer {
+    own: SealingKey,
+    /// These only open.
+    others: Vec<SealingKey>,
+}
+
+struct SealingKey {
     id: [u8; 4],
     key: aead::LessSafeKey,
     nonces: hmac::Key,
@@ -42,31 +65,57 @@ pub(crate) struct CryptoError;
 
 impl Secret {
     pub(crate) fn new(text: &str) -> Result<Self, CryptoError> {
-        let secret = text.as_bytes();
+        Self::among(text, &Others::default())
+    }
+
+    pub(crate) fn among(text: &str, others: &Others<'_>) -> Result<Self, CryptoError> {
+        let old = || others.old.iter().map(String::as_str);
+        let all: Vec<_> = old().chain(others.next).collect();
+        let trusted: Vec<_> = old().filter(|_| others.trusts_old).chain(others.next).collect();
+        let first = old().next().unwrap_or(text);
+        let key = |text: &str| SealingKey::new(&derive(text.as_bytes(), "sealing")?);
+        let sealer = |others: &[&str]| {
+            let others = others.iter().copied().map(key).collect::<Result<_, _>>()?;
+            Ok::<_, CryptoError>(Sealer { own: key(text)?, others })
+        };
+        let signer = |text: &str| {
+            let seed = derive(text.as_bytes(), "signing")?;
+            Ed25519KeyPair::from_seed_unchecked(&seed).map_err(|_| CryptoError)
+        };
+        let public_key = |text: &&str| Ok(signer(text)?.public_key().as_ref().to_vec());
+        let asserting = |text: &&str| derive(text.as_bytes(), "asserting");
         Ok(Self {
-            hashing: hmac::Key::new(hmac::HMAC_SHA256, &derive(secret, "hashing")?),
-            sealer: Sealer::new(&derive(secret, "sealing")?)?,
-            signer: Ed25519KeyPair::from_seed_unchecked(&derive(secret, "signing")?)
-                .map_err(|_| CryptoError)?,
-            asserting: derive(secret, "asserting")?,
+            hashing: hmac::Key::new(hmac::HMAC_SHA256, &derive(first.as_bytes(), "hashing")?),
+            first_id: hex::encode(key(first)?.id),
+            sealer: sealer(&all)?,
+            handles: sealer(&trusted)?,
+            signer: signer(text)?,
+            public_keys: [text].iter().chain(&all).map(public_key).collect::<Result<_, _>>()?,
+            asserting: [text].iter().chain(&trusted).map(asserting).collect::<Result<_, _>>()?,
         })
     }
 
-    /// The P-256 key that signs assertions, as PKCS #8. Far more servers check ES256 than EdDSA.
-    pub(crate) fn assertion_key(&self) -> Result<Vec<u8>, CryptoError> {
-        let make = || {
-            let private = PrivateKey::from_private_key(&ECDH_P256, &self.asserting).ok()?;
+    /// The P-256 keys of assertions as PKCS #8, of which the first signs. Far more servers check
+    /// ES256 than EdDSA.
+    pub(crate) fn assertion_keys(&self) -> Result<Vec<Vec<u8>>, CryptoError> {
+        let make = |seed: &[u8; 32]| {
+            let private = PrivateKey::from_private_key(&ECDH_P256, seed).ok()?;
             let public = private.compute_public_key().ok()?;
             let (kind, public) = (&ECDSA_P256_SHA256_FIXED_SIGNING, public.as_ref());
-            let pair = EcdsaKeyPair::from_private_key_and_public_key(kind, &self.asserting, public);
+            let pair = EcdsaKeyPair::from_private_key_and_public_key(kind, seed, public);
             Some(pair.ok()?.to_pkcs8v1().ok()?.as_ref().to_vec())
         };
-        make().ok_or(CryptoError)
+        self.asserting.iter().map(make).collect::<Option<_>>().ok_or(CryptoError)
     }
 
-    /// Names this secret in receipts and in the store.
+    /// Names the current secret in receipts.
     pub(crate) fn id(&self) -> String {
-        hex::encode(self.sealer.id)
+        hex::encode(self.sealer.own.id)
+    }
+
+    /// Names the secret behind the keyed hashes, in the store.
+    pub(crate) fn first_id(&self) -> String {
+        self.first_id.clone()
     }
 
     /// Starts a keyed hash. Hashes of different `kind`s are unrelated.
@@ -109,14 +158,20 @@ impl Hasher {
     }
 }
 
-impl Sealer {
-    pub(crate) fn new(key: &[u8; 32]) -> Result<Self, CryptoError> {
+impl SealingKey {
+    fn new(key: &[u8; 32]) -> Result<Self, CryptoError> {
         let cipher = aead::UnboundKey::new(&aead::AES_256_GCM_SIV, &derive(key, "cipher")?);
         Ok(Self {
             id: prefix(&derive(key, "id")?),
             key: aead::LessSafeKey::new(cipher.map_err(|_| CryptoError)?),
             nonces: hmac::Key::new(hmac::HMAC_SHA256, &derive(key, "nonces")?),
         })
+    }
+}
+
+impl Sealer {
+    pub(crate) fn new(key: &[u8; 32]) -> Result<Self, CryptoError> {
+        Ok(Self { own: SealingKey::new(key)?, others: Vec::new() })
     }
 
     /// Encrypts `value` so that it opens only in the same `context`. The nonce is a keyed hash
@@ -127,26 +182,26 @@ impl Sealer {
         value: &impl Serialize,
     ) -> Result<String, CryptoError> {
         let mut body = serde_json::to_vec(value).map_err(|_| CryptoError)?;
-        let mut hasher = Hasher(hmac::Context::with_key(&self.nonces));
+        let mut hasher = Hasher(hmac::Context::with_key(&self.own.nonces));
         hasher.part(context).part(&body);
         let nonce: [u8; aead::NONCE_LEN] = prefix(&hasher.finish().0);
         let aad = aead::Aad::from(context);
-        self.key
+        self.own
+            .key
             .seal_in_place_append_tag(aead::Nonce::assume_unique_for_key(nonce), aad, &mut body)
             .map_err(|_| CryptoError)?;
-        let sealed = [&[SEAL_VERSION], self.id.as_slice(), &nonce, &body].concat();
+        let sealed = [&[SEAL_VERSION], self.own.id.as_slice(), &nonce, &body].concat();
         Ok(BASE64_URL_SAFE_NO_PAD.encode(sealed))
     }
 
     pub(crate) fn open<T: DeserializeOwned>(&self, context: &[u8], sealed: &str) -> Option<T> {
         let mut bytes = BASE64_URL_SAFE_NO_PAD.decode(sealed).ok()?;
         let ([version, id @ ..], rest) = bytes.split_first_chunk_mut::<5>()?;
-        if *version != SEAL_VERSION || *id != self.id {
-            return None;
-        }
+        let mut keys = std::iter::once(&self.own).chain(&self.others);
+        let key = &keys.find(|key| *version == SEAL_VERSION && key.id == *id)?.key;
         let (nonce, body) = rest.split_first_chunk_mut()?;
         let nonce = aead::Nonce::assume_unique_for_key(*nonce);
-        let plain = self.key.open_in_place(nonce, aead::Aad::from(context), body).ok()?;
+        let plain = key.open_in_place(nonce, aead::Aad::from(context), body).ok()?;
         serde_json::from_slice(plain).ok()
     }
 }

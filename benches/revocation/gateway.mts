@@ -29,13 +29,14 @@ export class Gateway {
   private base = "";
   private reloads = 0;
 
-  static async start(binary: string, world: World, lease: string): Promise<Gateway> {
+  static async start(binary: string, world: World, lease: string, more = ""): Promise<Gateway> {
     const gateway = new Gateway();
     mkdirSync(join(gateway.folder, "policies"));
     gateway.reloadPolicy();
     writeFileSync(
       join(gateway.folder, "leasegate.toml"),
       `listen = "127.0.0.1:0"
+       ${more}
        admin.listen = "127.0.0.1:0"
        lease.duration = "${lease}"
        policy = { dir = "policies", authzen = { evaluation_url = "${world.base}/engine", evaluations_url = "${world.base}/engine" } }

@@ -8,6 +8,7 @@ import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { Gateway } from "./gateway.mts";
+import { startRedis } from "./redis.mts";
 import { World } from "./world.mts";
 
 const TASKS = Number(process.env.TASKS ?? 100_000);
@@ -41,14 +42,17 @@ async function startWork(world: World, gateway: Gateway, token: string, user: st
   return { stopped: Promise.all([closed, cancelled]).then((times) => Math.max(...times)) };
 }
 
-async function signals(world: World, gateway: Gateway, name: string): Promise<string> {
+/** The work runs at `gateway`, and the events go to `receiver`. */
+async function signals(world: World, gateway: Gateway, name: string, receiver = gateway, count = EVENTS): Promise<string> {
   const times = [];
-  for (let number = 0; number < EVENTS; number++) {
+  for (let number = 0; number < count; number++) {
     const user = `${name} ${number}`;
     const [token, event] = [world.token(user), world.sessionRevoked(user)];
     const { stopped } = await startWork(world, gateway, token, user);
     const sent = performance.now();
-    await gateway.push(event);
+    await receiver.push(event);
+    // At another replica, a side effect would make it catch up.
+    if (receiver !== gateway) await stopped;
     if (!(await gateway.call(token, "save", user)).includes("revoked")) throw new Error("a request passed after the 202");
     times.push((await stopped) - sent);
   }
@@ -66,6 +70,28 @@ async function silentChanges(world: World, gateway: Gateway, name: string, chang
     return (await stopped) - at;
   };
   return row(name, await Promise.all(Array.from({ length: CHANGES }, (_, number) => change(number))));
+}
+
+async function acrossReplicas(world: World): Promise<string[]> {
+  const [rows, times] = [[] as string[], [] as number[]];
+  const replica = (store: string): Promise<Gateway> => Gateway.start(binary, world, `${LEASE_MS}ms`, store);
+  for (const news of [true, false]) {
+    const store = await startRedis(news);
+    const [one, two, three] = await Promise.all([replica(store), replica(store), replica(store)]);
+    const name = news ? "an event at another of three replicas" : "the same, with the notification lost";
+    rows.push(await signals(world, one, name, two, news ? EVENTS : 50));
+    for (const dying of [one, two]) {
+      const user = `orphan ${times.length}`;
+      await dying.startTask(world.token(user), user);
+      dying.stop();
+      const died = performance.now();
+      world.denied.add(user);
+      await once(world.cancels, user);
+      times.push(performance.now() - died);
+    }
+    three.stop();
+  }
+  return [...rows, row("a replica is killed, and the engine denies its task", times)];
 }
 
 /** The times of one caller's side effects, until `done`. */
@@ -97,6 +123,9 @@ const brief = await Gateway.start(binary, world, `${LEASE_MS}ms`);
 rows.push(await silentChanges(world, brief, "the engine denies; lease 2 s", world.denied));
 rows.push(await silentChanges(world, brief, "introspection says inactive; lease 2 s", world.inactive));
 brief.stop();
+
+progress("replicas");
+rows.push(...(await acrossReplicas(world)));
 
 progress("events");
 // With a lease this long, every recheck below is the reload's.

@@ -10,17 +10,19 @@ use std::sync::Arc;
 use axum::{
     Json, Router,
     extract::{
-        Request, State,
+        FromRef, Request, State,
         rejection::{PathRejection, QueryRejection},
     },
-    http::{StatusCode, header},
+    http::{Method, StatusCode, header},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
     routing::{delete, get, post},
 };
+use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
 use crate::{
+    client::BoxError,
     gateway::{Core, bearer},
     lease::{Identity, StoreError},
     secret::sha256,
@@ -30,7 +32,17 @@ type Answer = Result<Json<Value>, Problem>;
 
 struct Problem(StatusCode, String);
 
-pub(crate) fn router(core: Arc<Core>, token: &str) -> Router {
+/// The gateway, as the last reload left it.
+#[derive(Clone)]
+pub(crate) struct Live {
+    pub(crate) core: Arc<dyn Fn() -> Arc<Core> + Send + Sync>,
+    /// Absent in a command's own process.
+    pub(crate) reload: Option<Arc<Reload>>,
+}
+
+type Reload = dyn Fn() -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync;
+
+pub(crate) fn router(live: Live, token: &str) -> Router {
     Router::new()
         .route("/v1/revocations", get(revocations::list).post(revocations::revoke))
         .route("/v1/revocations/{id}", delete(revocations::lift))
@@ -42,9 +54,12 @@ pub(crate) fn router(core: Arc<Core>, token: &str) -> Router {
         .route("/v1/tasks/{id}", get(tasks::show))
         .route("/v1/tasks/{id}/cancel", post(tasks::cancel))
         .route("/v1/receipts/heads", get(heads))
+        .route("/v1/reload", post(reload))
+        .route("/v1/backup", get(backup))
         .fallback(async || Problem::not_found("no such route"))
+        .layer(from_fn_with_state(live.clone(), catch_up))
         .layer(from_fn_with_state(sha256(token.as_bytes()), authenticate))
-        .with_state(core)
+        .with_state(live)
 }
 
 /// Compares hashes, so that the time it takes says nothing about the token.
@@ -63,12 +78,38 @@ async fn authenticate(State(token): State<[u8; 32]>, request: Request, next: Nex
     ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response()
 }
 
+/// An operator sees what another replica has just acknowledged. A revocation waits for nothing.
+async fn catch_up(State(core): State<Arc<Core>>, request: Request, next: Next) -> Response {
+    if request.method() != Method::POST
+        && request.uri().path().starts_with("/v1/revocations")
+        && let Err(error) = core.authority.revocations.catch_up().await
+    {
+        return Problem::from(error).into_response();
+    }
+    next.run(request).await
+}
+
 async fn signals(State(core): State<Arc<Core>>) -> Json<Value> {
     Json(json!({ "signals": core.signals.statuses() }))
 }
 
 async fn heads(State(core): State<Arc<Core>>) -> Answer {
     Ok(Json(json!({ "heads": core.journal.heads(&*core.authority.store).await? })))
+}
+
+async fn reload(State(live): State<Live>) -> Answer {
+    let reload =
+        live.reload.ok_or_else(|| Problem::bad("no gateway runs with this `state_dir`"))?;
+    to_the_end(async move { reload().await.map_err(Problem::bad) }).await?;
+    Ok(Json(json!({ "reloaded": true })))
+}
+
+async fn backup(State(core): State<Arc<Core>>) -> Answer {
+    if core.settings.store.is_some() {
+        return Err(Problem::bad("the store is Redis; back it up with Redis's own means"));
+    }
+    let backup = tokio::task::spawn_blocking(move || core.authority.store.backup()).await;
+    Ok(Json(backup.map_err(|error| StoreError(error.to_string()))??))
 }
 
 /// Runs a change to its end even if the operator hangs up.
@@ -86,6 +127,12 @@ fn check_name(field: &str, name: &str) -> Result<(), Problem> {
         false => {
             Err(Problem::bad(format!("give `{field}` 1 to {} bytes", Identity::MAX_NAME_BYTES)))
         }
+    }
+}
+
+impl FromRef<Live> for Arc<Core> {
+    fn from_ref(live: &Live) -> Self {
+        (live.core)()
     }
 }
 

@@ -11,6 +11,7 @@ use crate::{
     gateway::listener,
     pem,
     policy::{Authzen, Compiled, Sources},
+    store::Redis,
     upstream::{self, Vault},
 };
 
@@ -19,11 +20,12 @@ pub(super) async fn check(config: &Path, arguments: Check) -> Outcome {
     settings.tls.as_ref().map(listener::tls).transpose()?;
     let mut authorities = settings.issuers.iter().filter_map(|issuer| issuer.ca.as_ref());
     authorities.try_for_each(|file| pem::certificates(file).map(drop))?;
-    let servers = upstream::all(&settings, &Arc::new(Vault::without_users()))?;
+    let servers = upstream::all(&settings, &Arc::new(Vault::without_users()), &Default::default())?;
     if let Some(problem) = missing_programs(&settings).next().filter(|_| !arguments.offline) {
         return Err(problem.into());
     }
     Authzen::new(&settings)?;
+    settings.store.iter().try_for_each(Redis::check)?;
     let files = settings.policy.files.as_ref();
     let policy = Compiled::new(&Sources::read(files, &settings.facts())?, files)?;
     policy.warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")));
@@ -75,6 +77,12 @@ pub(super) fn cautions(settings: &Settings) -> Vec<String> {
         }));
     }
     for (name, upstream) in &settings.upstreams {
+        if settings.store.is_some() && upstream.processes.is_some() {
+            cautions.push(format!(
+                "upstream {name} is a program, which runs on one replica; the balancer must send \
+                 all of its requests to the same"
+            ));
+        }
         let mut destinations = upstream.destinations.iter();
         if destinations.any(|(tenant, place)| mixes_namesakes(settings, tenant.is_some(), place)) {
             cautions.push(format!(

@@ -127,6 +127,12 @@ pub(super) async fn invalidate(api: &Api, what: Invalidate) -> Outcome {
     Ok(())
 }
 
+pub(super) async fn reload(api: &Api) -> Outcome {
+    api.call(Method::POST, "/v1/reload", &Value::Null).await?;
+    say("Reloaded. Every lease has ended, and calls and streams go on.");
+    Ok(())
+}
+
 pub(super) async fn signals(api: &Api) -> Outcome {
     let answer = api.get("/v1/signals").await?;
     let columns = [

@@ -1,5 +1,6 @@
 //! The `leasegate` command: its arguments, and which function serves each.
 
+mod backup;
 mod check;
 mod clients;
 mod connect;
@@ -8,6 +9,7 @@ mod manage;
 mod open;
 mod operator;
 mod receipts;
+mod reload;
 mod serve;
 mod survey;
 mod terminal;
@@ -64,6 +66,20 @@ enum Command {
     /// Verify and replay the receipts
     #[command(subcommand)]
     Receipts(Receipts),
+    /// Make the running gateway read its config, policy and certificates again
+    Reload,
+    /// Write the embedded store to a file, with the gateway running or stopped
+    Backup { file: PathBuf },
+    /// Put a backup in the place of the embedded store, keeping later revocations and cancels
+    Restore(Restore),
+}
+
+#[derive(Args)]
+struct Restore {
+    file: PathBuf,
+    /// Restore even though the store that knew the later revocations is gone
+    #[arg(long)]
+    accept_lost_revocations: bool,
 }
 
 #[derive(Args)]
@@ -275,6 +291,13 @@ async fn dispatch(Cli { config, command }: Cli) -> Outcome {
         }
         Command::Invalidate(what) => {
             operator::with(managed, async |api| manage::invalidate(api, what).await).await
+        }
+        Command::Reload => operator::with(managed, manage::reload).await,
+        Command::Backup { file } => {
+            operator::with(managed, async |api| backup::backup(api, &file).await).await
+        }
+        Command::Restore(arguments) => {
+            backup::restore(&open::own_settings(managed)?, arguments).await
         }
         Command::Signals => operator::with(managed, manage::signals).await,
         Command::Receipts(Receipts::Verify) => {

@@ -2,6 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
+use arc_swap::ArcSwap;
 use async_trait::async_trait;
 
 use crate::{
@@ -13,10 +14,10 @@ use crate::{
     lease::{Answer, Authority, Parts, Policy, PolicyRevision, Question, Store},
     policy::Authzen,
     receipts::Journal,
-    secret::{Digest, Secret},
+    secret::{Digest, Others, Secret},
     signals::Receivers,
     state::StateDir,
-    store::{Embedded, OpenError},
+    store::{Embedded, OpenError, Redis, Role},
     upstream::{self, Vault},
 };
 
@@ -31,20 +32,38 @@ pub(super) fn own_settings(file: Option<&Path>) -> Result<Settings, FileError> {
 pub(super) fn secret(settings: &Settings) -> Result<Arc<Secret>, BoxError> {
     let state = StateDir(settings);
     state.create()?;
-    Ok(Arc::new(Secret::new(&state.secret()?)?))
+    let others = Others {
+        old: &settings.old_secrets,
+        trusts_old: settings.trust_old_secrets.unwrap_or(true),
+        next: settings.next_secret.as_deref(),
+    };
+    Ok(Arc::new(Secret::among(&state.secret()?, &others)?))
 }
 
-/// `None` while another process has it.
-pub(super) fn store(
+/// The state folder's own. `None` while another process has it.
+pub(super) fn embedded(
     settings: &Settings,
     secret: &Secret,
-) -> Result<Option<Arc<dyn Store>>, FileError> {
+) -> Result<Option<Embedded>, FileError> {
     let path = StateDir(settings).store();
-    match Embedded::open(&path, &secret.id()) {
-        Ok(store) => Ok(Some(Arc::new(store))),
+    match Embedded::open(&path, &secret.first_id()) {
+        Ok(store) => Ok(Some(store)),
         Err(OpenError::InUse) => Ok(None),
         Err(error) => Err(FileError::new(&path, error)),
     }
+}
+
+/// The one that the config names. With Redis, `embedded` holds this replica's copies.
+pub(super) async fn store(
+    settings: &Settings,
+    secret: &Secret,
+    embedded: Embedded,
+    role: Role,
+) -> Result<Arc<dyn Store>, BoxError> {
+    Ok(match &settings.store {
+        Some(redis) => Arc::new(Redis::open(redis, embedded, secret.first_id(), role).await?),
+        None => Arc::new(embedded),
+    })
 }
 
 pub(super) async fn core(
@@ -76,19 +95,28 @@ pub(super) async fn core(
         max_tasks: settings.limits.tasks_per_caller as u64,
     };
     let authority = Arc::new(Authority::new(parts).await?);
-    let identities = Identities::new(&settings, authority.clone())?;
+    let identities = Arc::new(Identities::new(&settings, authority.clone())?);
     let vault = Arc::new(Vault::new(&settings, authority.clone())?);
-    let upstreams = upstream::all(&settings, &vault)?;
-    let callers = Callers::new(&settings, authority.clone());
+    let upstreams = upstream::all(&settings, &vault, &Default::default())?;
+    let callers = Callers::new(&settings, authority.clone(), identities.clone());
     let fence = Arc::new(Fence {
         authority: authority.clone(),
-        upstreams,
-        vault,
+        upstreams: ArcSwap::from_pointee(upstreams.clone()),
+        vault: vault.clone(),
         callers,
         cancelling: Default::default(),
     });
     let signals = Receivers::new(&settings, &identities, &fence)?;
-    Ok(Arc::new(Core { settings, authority, identities, fence, signals, journal }))
+    Ok(Arc::new(Core {
+        settings,
+        authority,
+        identities,
+        upstreams,
+        vault,
+        fence,
+        signals,
+        journal,
+    }))
 }
 
 #[async_trait]

@@ -14,9 +14,9 @@ use crate::{
     admin,
     client::{self, BoxError, Trust},
     config::{FileError, Settings, read_text},
-    lease::Store,
     secret::Secret,
     state::StateDir,
+    store::{Embedded, Role},
 };
 
 /// How long to wait for a process that has the store and does not answer: a gateway that is
@@ -36,7 +36,7 @@ enum Way {
 }
 
 pub(super) enum Reached {
-    Store(Arc<dyn Store>),
+    Store(Embedded),
     Gateway(Api),
 }
 
@@ -53,9 +53,12 @@ pub(super) async fn with(
             // This process may have to send the cancels itself.
             let settings = file.map(Settings::load).transpose()?.unwrap_or(settings);
             let token = StateDir(&settings).admin_token()?;
+            let store = open::store(&settings, &secret, store, Role::Visitor).await?;
             let core = open::core(settings, secret, store, Arc::new(open::NoPolicy)).await?;
+            let own = core.clone();
+            let live = admin::Live { core: Arc::new(move || own.clone()), reload: None };
             let outcome =
-                command(&Api { way: Way::Here(admin::router(core.clone(), &token)), token }).await;
+                command(&Api { way: Way::Here(admin::router(live, &token)), token }).await;
             core.journal.close().await;
             outcome
         }
@@ -65,7 +68,7 @@ pub(super) async fn with(
 pub(super) async fn reach(settings: &Settings, secret: &Secret) -> Result<Reached, BoxError> {
     let (state, deadline) = (StateDir(settings), Instant::now() + BUSY_TIME);
     while Instant::now() < deadline {
-        if let Some(store) = open::store(settings, secret)? {
+        if let Some(store) = open::embedded(settings, secret)? {
             // Left by a gateway that was killed. The port may be someone else's by now.
             _ = std::fs::remove_file(state.admin_address());
             return Ok(Reached::Store(store));

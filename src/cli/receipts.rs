@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use aws_lc_rs::signature::KeyPair;
-
 use super::{
     Outcome, open,
     operator::{self, Reached},
@@ -20,12 +18,12 @@ use crate::{
 pub(super) async fn verify(settings: &Settings) -> Outcome {
     let (secret, folder) = (existing_secret(settings)?, StateDir(settings).receipts());
     let heads = match operator::reach(settings, &secret).await? {
-        Reached::Store(store) => Journal::stored_heads(&*store).await?,
+        Reached::Store(store) => Journal::stored_heads(&store).await?,
         Reached::Gateway(api) => serde_json::from_value(
             api.get("/v1/receipts/heads").await?.get("heads").cloned().unwrap_or_default(),
         )?,
     };
-    let report = receipts::verify(&folder, secret.signer.public_key().as_ref(), &heads);
+    let report = receipts::verify(&folder, &secret.public_keys, &heads);
     conclude(report.map_err(|error| FileError::new(&folder, error))?, "receipts verified")
 }
 

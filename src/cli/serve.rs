@@ -20,6 +20,7 @@ use tower::ServiceExt;
 
 use super::{
     Outcome, Serve, check, open,
+    reload::Current,
     terminal::{self, say},
 };
 use crate::{
@@ -27,12 +28,13 @@ use crate::{
     client::BoxError,
     config::{FileError, Settings},
     fence::Watchdog,
-    gateway::{self, Core, Gateway, listener, listener::Listener},
-    lease::{Identity, Store},
+    gateway::{self, Gateway, listener, listener::Listener},
+    lease::Identity,
     policy::Engine,
     receipts::Archive,
     secret::Secret,
     state::{self, StateDir},
+    store::{Embedded, Role},
 };
 
 const ADMIN_PORT: u16 = 8701;
@@ -54,6 +56,7 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
     settings.listen = arguments.listen.unwrap_or(settings.listen);
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
     // Past a limit on file size, a write then fails instead of killing the process.
     let _too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     let most_files = getrlimit(Resource::Nofile).maximum;
@@ -64,6 +67,8 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
     let policy =
         Engine::start(&settings, Archive::new(&StateDir(&settings).receipts(), secret.clone()))?;
     let store = lock_store(&settings, &secret).await?;
+    let role = Role::Replica(StateDir(&settings).replica()?);
+    let store = open::store(&settings, &secret, store, role).await?;
     let socket = bind(settings.listen, "`listen` or --listen")?;
     let admin_socket = match settings.admin.listen {
         Some(address) => bind(address, "`listen` under [admin]")?,
@@ -72,14 +77,14 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
             .or_else(|_| bind((Ipv4Addr::LOCALHOST, 0).into(), ""))?,
     };
     settings.listen = socket.local_addr()?;
-    let core = open::core(settings, secret, store, policy).await?;
+    let core = open::core(settings, secret, store, policy.clone()).await?;
     let (state, limits) = (StateDir(&core.settings), core.settings.limits);
     let gateway = Gateway::new(core.clone());
     let mut admin_address = admin_socket.local_addr()?;
     if admin_address.ip().is_unspecified() {
         admin_address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let router = admin::router(core.clone(), &state.admin_token()?);
+    let token = state.admin_token()?;
     state::write_private(&state.admin_address(), &admin_address.to_string())?;
     if ad_hoc && file.exists() {
         tracing::warn!("{} is not read, since the server is on the command line", file.display());
@@ -90,28 +95,52 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
         core.journal.watch(Box::new(terminal::decision_lines()));
     }
 
-    core.identities.follow_issuers();
-    core.signals.follow();
+    let current = Current::new(gateway.clone(), tls, (!ad_hoc).then(|| file.to_owned()), policy);
+    let (served, reloaded) = (current.clone(), current.clone());
+    let router = admin::router(
+        admin::Live {
+            core: Arc::new(move || served.gateway.load().core.clone()),
+            reload: Some(Arc::new(move || Box::pin(reloaded.clone().reload()))),
+        },
+        &token,
+    );
     let watchdog = Watchdog::new(&core.settings, core.fence.clone());
-    let chores =
-        [tokio::spawn(sweep(core.clone())), tokio::spawn(watch(core.clone(), watchdog.clone()))];
+    let (fence, watching) = (core.fence.clone(), watchdog.clone());
+    let chores = [
+        tokio::spawn(watching.run()),
+        tokio::spawn(async move { _ = tokio::join!(fence.sweep(), fence.follow_log()) }),
+    ];
     // The admin port outlasts the drain, so that a call can be revoked to the last.
-    let for_admin =
-        Listener { tls: None, limits, draining: Default::default(), work: Default::default() };
+    let for_admin = Listener {
+        tls: Default::default(),
+        limits,
+        draining: Default::default(),
+        work: Default::default(),
+    };
     tokio::spawn(for_admin.serve(admin_socket, move |request, _| {
         let answer = router.clone().oneshot(request);
         async { answer.await.unwrap_or_else(|never| match never {}) }
     }));
-    let for_clients =
-        Listener { tls, limits, draining: gateway.draining.clone(), work: gateway.work.clone() };
-    let served = gateway.clone();
+    let for_clients = Listener {
+        tls: current.tls.clone(),
+        limits,
+        draining: gateway.draining.clone(),
+        work: gateway.work.clone(),
+    };
+    let served = current.clone();
     tokio::spawn(for_clients.serve(socket, move |request, connection| {
-        gateway::handle(served.clone(), request, connection)
+        gateway::handle(served.gateway.load_full(), request, connection)
     }));
 
     let mut asked_to_stop =
         async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-    asked_to_stop().await;
+    loop {
+        tokio::select! {
+            () = asked_to_stop() => break,
+            // Without a file it can only mean that the terminal has gone.
+            _ = hangup.recv() => if ad_hoc { break } else { _ = current.clone().reload().await },
+        }
+    }
     tracing::info!("draining; a second signal stops at once");
     tokio::select! { () = gateway.drain() => {}, () = asked_to_stop() => {} }
     chores.iter().for_each(JoinHandle::abort);
@@ -121,18 +150,10 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
     Ok(())
 }
 
-async fn sweep(core: Arc<Core>) {
-    core.fence.sweep().await;
-}
-
-async fn watch(core: Arc<Core>, watchdog: Arc<Watchdog>) {
-    watchdog.run(&core.identities).await;
-}
-
-async fn lock_store(settings: &Settings, secret: &Secret) -> Result<Arc<dyn Store>, FileError> {
+async fn lock_store(settings: &Settings, secret: &Secret) -> Result<Embedded, FileError> {
     let (state, deadline) = (StateDir(settings), Instant::now() + STORE_WAIT);
     while Instant::now() < deadline {
-        if let Some(store) = open::store(settings, secret)? {
+        if let Some(store) = open::embedded(settings, secret)? {
             _ = std::fs::remove_file(state.admin_address());
             return Ok(store);
         }
@@ -162,7 +183,7 @@ async fn greet(gateway: &Gateway, admin: SocketAddr, ad_hoc: bool) -> Outcome {
     let url = |name: &str| format!("{}/{name}/mcp", gateway.site.url);
     text.extend(core.settings.upstreams.keys().map(|name| format!("  MCP    {}\n", url(name))));
     text += &format!("  Admin  http://{admin}\n");
-    let has_keys = !core.identities.keys.list().await?.is_empty();
+    let has_keys = !core.identities.keys.list().await.is_ok_and(|keys| keys.is_empty());
     let another = "leasegate keys create --principal NAME";
     if ad_hoc {
         let key = match has_keys {

@@ -50,7 +50,13 @@ impl Settings {
         for (_, value) in table.get_mut().iter_mut() {
             fill_all(value, folder).map_err(|(offset, problem)| at(Some(offset), &problem))?;
         }
-        let mut settings = Self::deserialize(Deserializer::from(table)).map_err(toml)?;
+        let store_at = table.get_ref().get("store").map(|store| store.span().start);
+        let mut settings = Self::deserialize(Deserializer::from(table.clone())).map_err(toml)?;
+        settings.written = Deserialize::deserialize(Deserializer::from(table)).map_err(toml)?;
+        if settings.store.is_some() && settings.secret.is_none() {
+            let remedy = "replicas share one `secret`; set it at the top of the file";
+            return Err(at(store_at, remedy));
+        }
         settings.rebase(folder);
         Ok(settings)
     }

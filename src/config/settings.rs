@@ -10,7 +10,10 @@ use std::{
 use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
 
-use super::{AuthKind, Destination, FactType, Issuer, Policy, Upstream, issuer, upstream, value};
+use super::{
+    AuthKind, Destination, FactType, Issuer, Policy, Share, Store, Upstream, issuer, store,
+    upstream, value,
+};
 use crate::lease::Bind;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -27,6 +30,14 @@ pub(crate) struct Settings {
     pub(crate) state_dir: PathBuf,
     #[serde(default, deserialize_with = "value::secret::<_, 32>")]
     pub(crate) secret: Option<String>,
+    /// The oldest first.
+    #[serde(default, deserialize_with = "old_secrets")]
+    pub(crate) old_secrets: Vec<String>,
+    /// Opens what a replica that already has it as its `secret` seals.
+    #[serde(default, deserialize_with = "value::secret::<_, 32>")]
+    pub(crate) next_secret: Option<String>,
+    /// Absent: true. Without it, they open only what is stored.
+    pub(crate) trust_old_secrets: Option<bool>,
     #[serde(default)]
     pub(crate) allowed_hosts: Vec<String>,
     #[serde(default, deserialize_with = "value::origins")]
@@ -34,6 +45,9 @@ pub(crate) struct Settings {
     pub(crate) tls: Option<Tls>,
     #[serde(default)]
     pub(crate) admin: Admin,
+    /// Absent: the embedded one.
+    #[serde(default, deserialize_with = "store::optional")]
+    pub(crate) store: Option<Store>,
     #[serde(default)]
     pub(crate) lease: Lease,
     #[serde(default, deserialize_with = "issuer::all")]
@@ -46,6 +60,9 @@ pub(crate) struct Settings {
     pub(crate) limits: Limits,
     #[serde(default, deserialize_with = "upstream::all")]
     pub(crate) upstreams: BTreeMap<String, Upstream>,
+    /// The file's values, by which a reload tells what has changed.
+    #[serde(skip)]
+    pub(super) written: serde_json::Value,
 }
 
 #[derive(Deserialize)]
@@ -137,6 +154,8 @@ pub(crate) struct Limits {
     pub(crate) session_time: Duration,
     #[serde(deserialize_with = "value::duration")]
     pub(crate) drain_time: Duration,
+    pub(crate) tenant: Share,
+    pub(crate) principal: Share,
 }
 
 impl Settings {
@@ -155,17 +174,43 @@ impl Settings {
             public_url: None,
             state_dir: default_state_dir(),
             secret: None,
+            old_secrets: Vec::new(),
+            next_secret: None,
+            trust_old_secrets: None,
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             tls: None,
             admin: Admin::default(),
+            store: None,
             lease: Lease::default(),
             issuers: Vec::new(),
             policy: Policy::default(),
             receipts: Receipts::default(),
             limits: Limits::default(),
             upstreams,
+            written: serde_json::Value::Null,
         }
+    }
+
+    /// A key that a reload cannot change, and that `next` has changed.
+    pub(crate) fn takes_restart(&self, next: &Self) -> Option<String> {
+        const RELOADED: [&str; 7] =
+            ["allowed_hosts", "allowed_origins", "tls", "issuers", "policy", "upstreams", "limits"];
+        let changed = |table: &str, reloaded: &[&str]| {
+            let [old, new] = [self, next].map(|settings| settings.written.pointer(table));
+            let mut keys =
+                old.into_iter().chain(new).filter_map(|t| t.as_object()).flat_map(|t| t.keys());
+            let differs = |key| old.and_then(|t| t.get(key)) != new.and_then(|t| t.get(key));
+            keys.find(|key| !reloaded.contains(&key.as_str()) && differs(*key)).cloned()
+        };
+        let limit =
+            || changed("/limits", &["tenant", "principal"]).map(|key| format!("limits.{key}"));
+        let tls = (self.tls.is_some() != next.tls.is_some()).then(|| "tls".to_owned());
+        changed("", &RELOADED).or_else(limit).or(tls)
+    }
+
+    pub(crate) fn has_same_issuers(&self, other: &Self) -> bool {
+        self.written.get("issuers") == other.written.get("issuers")
     }
 
     /// What clients call, without a final slash.
@@ -210,7 +255,11 @@ impl Settings {
         self.policy.rebase(folder);
         let authorities = self.issuers.iter_mut().flat_map(|issuer| &mut issuer.ca);
         self.upstreams.values_mut().for_each(|upstream| upstream.rebase(folder));
-        for path in tls.chain(authorities).chain([&mut self.state_dir]) {
+        for path in tls
+            .chain(authorities)
+            .chain(self.store.iter_mut().flat_map(|store| store.tls.paths()))
+            .chain([&mut self.state_dir])
+        {
             *path = folder.join(&path);
         }
     }
@@ -255,6 +304,8 @@ impl Default for Limits {
             task_ttl: 30 * DAY,
             session_time: 7 * DAY,
             drain_time: Duration::from_secs(20),
+            tenant: Share::default(),
+            principal: Share::default(),
         }
     }
 }
@@ -265,6 +316,12 @@ fn default_listen() -> SocketAddr {
 
 fn default_state_dir() -> PathBuf {
     ".leasegate".into()
+}
+
+fn old_secrets<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    struct Old(#[serde(deserialize_with = "value::secret::<_, 32>")] Option<String>);
+    Ok(Vec::<Old>::deserialize(from)?.into_iter().filter_map(|old| old.0).collect())
 }
 
 fn bind<'de, D: Deserializer<'de>>(from: D) -> Result<Bind, D::Error> {

@@ -127,6 +127,13 @@ fn an_error_names_file_line_and_remedy() {
         ("https://mcp.example.com", "mcp.example.com", 2, "begins with http://"),
         ("\"state\"", "\"state", 3, "expected `\"`"),
         ("0123456789abcdef0", "0", 4, "32 or more characters"),
+        ("secret =", "old_secrets = ['short']\nsecret =", 4, "32 or more characters"),
+        ("secret =", "store.redis = 'redis://a'\n# ", 4, "share one `secret`"),
+        ("secret =", "store.redis = 'a:6379'\nsecret =", 4, "write a URL such as"),
+        ("secret =", "store = { redis = 'redis://a', tls.ca = 'a' }\nsecret =", 4, "rediss://"),
+        ("nesting = 64", "tenant.rate = 100", 30, "such as \"100/s\""),
+        ("nesting = 64", "principal.rate = '0/s'", 30, "such as \"100/s\""),
+        ("work =", "concurrency = 0\nwork =", 39, "from 1 to"),
         ("\"45s\"", "45", 11, "with its unit"),
         ("45s", "0s", 11, "above zero"),
         ("\"tenant\", \"agent\"", "\"agent\"", 13, "must keep"),
@@ -214,7 +221,7 @@ fn an_error_names_file_line_and_remedy() {
 #[test]
 fn an_unknown_key_is_refused_on_its_line() {
     for (before, key, rest) in [
-        ("[admin]", "[store]", "\nredis = 'redis://127.0.0.1'"),
+        ("[admin]", "[cache]", "\nredis = 'redis://127.0.0.1'"),
         ("state_dir", "Listen", " = '127.0.0.1:1'"),
         ("token =", "password", " = 'x'"),
         ("bind", "unattended", " = '8h'"),

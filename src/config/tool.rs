@@ -8,7 +8,7 @@ use serde::{
 };
 use wildmatch::WildMatch;
 
-use super::value;
+use super::{Rate, shares, value};
 use crate::lease::{Effect, Work};
 
 /// The tool tables of one upstream.
@@ -45,6 +45,10 @@ pub(crate) struct ToolRule {
     pub(crate) scopes: Vec<String>,
     pub(crate) issues: Vec<Issues>,
     pub(crate) takes: Vec<Takes>,
+    /// For each tenant, like `concurrency`.
+    pub(crate) rate: Option<Rate>,
+    #[serde(deserialize_with = "shares::count")]
+    pub(crate) concurrency: Option<usize>,
 }
 
 /// Where a result holds a handle of the tool's own.
@@ -196,6 +200,8 @@ impl ToolRule {
         scopes: Vec::new(),
         issues: Vec::new(),
         takes: Vec::new(),
+        rate: None,
+        concurrency: None,
     };
 
     /// The names of the arguments that policy is shown.

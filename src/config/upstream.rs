@@ -37,9 +37,11 @@ pub(crate) struct Upstream {
     pub(crate) methods: Tools,
     /// Some table has `issues` or `takes`.
     pub(crate) binds_handles: bool,
+    /// Some table has `rate` or `concurrency`.
+    pub(crate) limits_tools: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Processes {
     pub(crate) max: usize,
     pub(crate) idle_time: Duration,
@@ -172,7 +174,10 @@ impl TryFrom<Table> for Upstream {
         let Table { public, trust_annotations, tools, methods, .. } = table;
         let binds = |rule: &ToolRule| !rule.issues.is_empty() || !rule.takes.is_empty();
         let binds_handles = tools.rules().chain(methods.rules()).any(|(_, rule)| binds(rule));
+        let limits = |rule: &ToolRule| rule.rate.is_some() || rule.concurrency.is_some();
+        let limits_tools = tools.rules().chain(methods.rules()).any(|(_, rule)| limits(rule));
         let upstream = Self {
+            limits_tools,
             destinations,
             processes,
             folder: std::env::current_dir().unwrap_or_default(),

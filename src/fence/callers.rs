@@ -1,7 +1,8 @@
-//! Keeping the stored callers of live tasks in the store, so that a restart goes on from them.
+//! Keeping stored callers in the store, for a restart and for the replica that watches their tasks.
 
 use std::{sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -10,22 +11,24 @@ use crate::{
     clock::{self, UnixMs},
     config::Settings,
     identity::Identities,
-    lease::{Attendance, Authority, Identity, Key, Shelf, StoreError},
+    lease::{Attendance, Authority, Identity, Key, Shelf, StoreError, StoredCaller},
     secret::Digest,
 };
 
-/// After a crash, an owner may count as unattended this much too early.
+/// After a crash, or on another replica, an owner may count as unattended this much too early.
 const MAX_LAG: Duration = Duration::from_secs(60);
-/// How long a caller is kept after its last task, for the cancels that are still owed.
+/// How long a caller is kept after it is of use, for the cancels that are still owed.
 const AFTERWARDS: Duration = Duration::from_secs(3600);
 const AT_ONCE: usize = 256;
 
 pub(crate) struct Callers {
+    pub(crate) identities: ArcSwap<Identities>,
     authority: Arc<Authority>,
-    /// The owners that have a live task, each with what the store has of it.
+    /// The owners that may have a live task, each with what this replica last stored of it.
     saved: DashMap<Digest, Option<Attendance>>,
     lag: Duration,
-    longest: Duration,
+    max_unattended: Duration,
+    task_ttl: Duration,
 }
 
 /// The names of its fields are a stored format.
@@ -40,12 +43,18 @@ struct SavedCaller {
     upstream: Arc<str>,
     identity: Identity,
     token: Option<Arc<str>>,
+    seen_at: UnixMs,
 }
 
 impl Callers {
-    pub(crate) fn new(settings: &Settings, authority: Arc<Authority>) -> Self {
-        let lag = MAX_LAG.min(settings.lease.max_unattended / 100);
-        Self { authority, saved: DashMap::new(), lag, longest: settings.limits.task_ttl }
+    pub(crate) fn new(
+        settings: &Settings,
+        authority: Arc<Authority>,
+        identities: Arc<Identities>,
+    ) -> Self {
+        let (max_unattended, task_ttl) = (settings.lease.max_unattended, settings.limits.task_ttl);
+        let (lag, identities) = (MAX_LAG.min(max_unattended / 100), identities.into());
+        Self { identities, authority, saved: DashMap::new(), lag, max_unattended, task_ttl }
     }
 
     /// Call it once the owner's task is watched.
@@ -53,48 +62,61 @@ impl Callers {
         self.saved.entry(owner).or_default();
     }
 
-    /// Stores the owner's caller, unless the store has it as of `lag` ago.
+    /// Stores the owner's callers, unless the store has them as of a moment ago.
     pub(crate) async fn save(&self, owner: Digest) {
-        if let Some(stored) = self.unsaved(owner, self.lag) {
-            // The next round tries again.
-            _ = self.write(owner, stored, self.longest).await;
-        }
+        self.save_if_older(owner, self.lag).await;
     }
 
     pub(super) async fn save_all(&self, exactly: bool) {
-        let lag = if exactly { Duration::ZERO } else { self.lag };
-        let mut writes = Vec::new();
-        self.saved.retain(|owner, saved| {
-            let watched = self.authority.watches.has(Key::owner(*owner));
-            writes.extend(saved.take_if(|_| !watched).map(|last| (*owner, last, AFTERWARDS)));
-            watched
+        let (authority, lag) = (&self.authority, if exactly { Duration::ZERO } else { self.lag });
+        // Any owner may have a task that another replica watches.
+        let shared = authority.store.shared().is_some();
+        if shared {
+            authority.executions.all_owners().into_iter().for_each(|owner| self.follow(owner));
+        }
+        let mut over = Vec::new();
+        self.saved.retain(|&owner, saved| match shared {
+            true => authority.executions.attendance(owner).is_some(),
+            false if authority.watches.has(Key::owner(owner)) => true,
+            false => {
+                over.extend(saved.take().map(|last| (owner, last)));
+                false
+            }
         });
+        let shorten = async |(owner, last)| _ = self.write(owner, &last, AFTERWARDS).await;
+        stream::iter(over).for_each_concurrent(AT_ONCE, shorten).await;
         let owners: Vec<_> = self.saved.iter().map(|entry| *entry.key()).collect();
-        let unsaved = |owner| Some((owner, self.unsaved(owner, lag)?, self.longest));
-        writes.extend(owners.into_iter().filter_map(unsaved));
-        let write = async |(owner, stored, time)| _ = self.write(owner, stored, time).await;
-        stream::iter(writes).for_each_concurrent(AT_ONCE, write).await;
+        stream::iter(owners).for_each_concurrent(AT_ONCE, |o| self.save_if_older(o, lag)).await;
     }
 
-    /// An owner of whom the store has nothing counts as seen now.
-    pub(super) async fn restore(
-        &self,
-        owner: Digest,
-        identities: &Identities,
-    ) -> Result<(), StoreError> {
-        let saved = self.read(owner).await?.map(|Saved { callers, seen_at }| {
-            let restore = |SavedCaller { upstream, identity, token }| {
-                (upstream, identities.restore(identity, token.as_deref()))
-            };
-            Attendance { callers: callers.into_iter().map(restore).collect(), seen_at }
+    /// Takes in what the store has of `owner`.
+    pub(super) async fn restore(&self, owner: Digest) -> Result<(), StoreError> {
+        let (saved, executions) = (self.read(owner).await?, &self.authority.executions);
+        let known = executions.attendance(owner);
+        let restore = |SavedCaller { upstream, identity, token, seen_at }| {
+            // The same credential keeps what its issuer has said of it.
+            let own = known.as_ref().and_then(|known| known.at(&upstream));
+            let own = own.filter(|own| own.identity == identity && own.token == token).cloned();
+            let caller =
+                own.unwrap_or_else(|| self.identities.load().restore(identity, token.as_deref()));
+            StoredCaller { upstream, caller, seen_at }
+        };
+        let saved = saved.map(|Saved { callers, seen_at }| Attendance {
+            callers: callers.into_iter().map(restore).collect(),
+            seen_at,
         });
-        let unknown = Attendance { callers: Vec::new(), seen_at: clock::now() };
-        self.authority.executions.restore(owner, saved.as_ref().unwrap_or(&unknown));
+        executions.merge(owner, saved.clone());
         self.saved.insert(owner, saved);
         Ok(())
     }
 
+    /// The same, if the owner's requests may have gone to another replica.
+    pub(super) async fn refresh(&self, owner: Digest) -> Result<(), StoreError> {
+        if self.authority.store.shared().is_some() { self.restore(owner).await } else { Ok(()) }
+    }
+
     pub(super) async fn token_of(&self, owner: Digest, upstream: &str) -> Option<Arc<str>> {
+        _ = self.refresh(owner).await;
         let attendance = self.authority.executions.attendance(owner);
         if let Some(caller) = attendance.as_ref().and_then(|owner| owner.at(upstream)) {
             return caller.token.clone();
@@ -103,35 +125,52 @@ impl Callers {
         saved.find(|caller| *caller.upstream == *upstream)?.token
     }
 
+    /// The next round tries again if this fails.
+    async fn save_if_older(&self, owner: Digest, lag: Duration) {
+        if self.unsaved(owner, lag).is_some()
+            && self.refresh(owner).await.is_ok()
+            && let Some(now) = self.unsaved(owner, lag)
+        {
+            let watched = self.authority.watches.has(Key::owner(owner));
+            let time = if watched { self.task_ttl } else { self.max_unattended + AFTERWARDS };
+            if self.write(owner, &now, time).await.is_ok() {
+                self.saved.alter(&owner, |_, _| Some(now));
+            }
+        }
+    }
+
     fn unsaved(&self, owner: Digest, lag: Duration) -> Option<Attendance> {
         let now = self.authority.executions.attendance(owner)?;
         let is_current = |saved: &Attendance| {
-            let has = |(name, caller): &(Arc<str>, _)| {
-                saved.at(name).is_some_and(|c| Arc::ptr_eq(c, caller))
+            let has = |own: &StoredCaller| {
+                saved.at(&own.upstream).is_some_and(|caller| {
+                    caller.identity == own.caller.identity && caller.token == own.caller.token
+                })
             };
             now.callers.iter().all(has) && now.seen_at.abs_diff(saved.seen_at) <= clock::millis(lag)
         };
         let current = self.saved.get(&owner).is_some_and(|saved| saved.iter().any(is_current));
-        (!current).then_some(now)
+        let anonymous = now.callers.iter().any(|stored| stored.caller.is_anonymous());
+        (!current && !anonymous).then_some(now)
     }
 
     async fn write(
         &self,
         owner: Digest,
-        now: Attendance,
+        now: &Attendance,
         time: Duration,
     ) -> Result<(), StoreError> {
-        let callers = now.callers.iter().map(|(upstream, caller)| SavedCaller {
-            upstream: upstream.clone(),
-            identity: caller.identity.clone(),
-            token: caller.token.clone(),
-        });
+        let callers =
+            now.callers.iter().map(|StoredCaller { upstream, caller, seen_at }| SavedCaller {
+                upstream: upstream.clone(),
+                identity: caller.identity.clone(),
+                token: caller.token.clone(),
+                seen_at: *seen_at,
+            });
         let (name, saved) =
             (owner.to_string(), Saved { callers: callers.collect(), seen_at: now.seen_at });
         let sealed = self.authority.secret.sealer.seal(name.as_bytes(), &saved)?;
-        self.authority.store.put(Shelf::Callers, &name, sealed, Some(clock::after(time))).await?;
-        self.saved.alter(&owner, |_, _| (time == self.longest).then_some(now));
-        Ok(())
+        self.authority.store.put(Shelf::Callers, &name, sealed, Some(clock::after(time))).await
     }
 
     async fn read(&self, owner: Digest) -> Result<Option<Saved>, StoreError> {

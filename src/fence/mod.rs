@@ -3,13 +3,16 @@
 
 mod callers;
 mod consents;
+mod replicas;
 mod revoke;
 mod signal;
+mod steady;
 mod sweeper;
 mod watchdog;
 
 use std::{sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
 use dashmap::DashSet;
 use uuid::Uuid;
 pub(crate) use watchdog::Watchdog;
@@ -18,10 +21,10 @@ pub(crate) use self::callers::Callers;
 use crate::{
     clock,
     lease::{
-        Authority, Caller, Cause, Change, Delivery, Event, Happening, Status, Stop, StoreError,
-        Task,
+        Authority, Caller, Cause, Change, Delivery, Event, Execution, Happening, Status, Stop,
+        StoreError, Task,
     },
-    upstream::{Failure, To, Upstreams, Vault},
+    upstream::{Failure, To, Upstream, Upstreams, Vault},
 };
 
 /// The longest pause between two tries to tell a server of a cancel.
@@ -31,7 +34,8 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Fence {
     pub(crate) authority: Arc<Authority>,
-    pub(crate) upstreams: Upstreams,
+    /// With those that a reload removed, whose tasks can still be cancelled.
+    pub(crate) upstreams: ArcSwap<Upstreams>,
     pub(crate) vault: Arc<Vault>,
     pub(crate) callers: Callers,
     /// The watched tasks that are being cancelled, so that a server is told once.
@@ -52,9 +56,12 @@ pub(crate) enum Probe {
 impl Fence {
     /// Asks the server about `task`, checks that it is still the same one, and records a final state.
     pub(crate) async fn probe(&self, task: &mut Task) -> Result<Probe, StoreError> {
-        let Some(upstream) = self.upstreams.get(&task.record.access.upstream) else {
+        let Some(upstream) = self.upstream_of(task) else {
             return Ok(Probe::Gone);
         };
+        if self.is_out_of_reach(task) {
+            return Ok(Probe::Failed(Failure::Unreachable));
+        }
         let caller = self.creator(task).await;
         let to = To { caller: &caller, route: &task.record.route };
         Ok(match upstream.status(to, &task.record.server_id).await {
@@ -72,7 +79,8 @@ impl Fence {
     pub(crate) async fn cancel(&self, task: &mut Task, cause: Cause) -> Result<bool, StoreError> {
         if task.state.status.is_final() {
             self.note(task, Happening::NothingToCancel);
-            return Ok(true);
+            // An earlier try may have failed halfway.
+            return self.authority.tasks.log_cancel(task).await.map(|()| true);
         }
         let probe = self.probe(task).await?;
         if probe == Probe::Reissued {
@@ -96,9 +104,7 @@ impl Fence {
             self.note(task, Happening::NothingToCancel);
             return saved;
         }
-        let waits = |e: &crate::lease::Execution| {
-            e.task == Some(task.id) && e.request.method != "tasks/get"
-        };
+        let waits = |call: &Execution| call.waits_for(task.id);
         for execution in self.authority.executions.of_owner(task.record.owner, waits) {
             execution.stop(Stop::Cancelled(cause));
         }
@@ -108,13 +114,13 @@ impl Fence {
 
     /// Tells the server of a cancel that is owed. `probe` is its latest word on the task.
     async fn deliver(&self, task: &mut Task, probe: Probe) -> Result<(), StoreError> {
-        let upstream = self.upstreams.get(&task.record.access.upstream);
+        let upstream = self.upstream_of(task);
         if !task.state.owes_cancel() {
             return Ok(());
         }
         let caller = self.creator(task).await;
         let to = To { caller: &caller, route: &task.record.route };
-        let agreed = match (probe, upstream) {
+        let agreed = match (probe, &upstream) {
             (Probe::Found(Status::Cancelled), _) => Some(true),
             (Probe::Found(status), Some(upstream)) if !status.is_final() => {
                 upstream.cancel_task(to, &task.record.server_id).await.ok()
@@ -144,18 +150,21 @@ impl Fence {
 
     /// Whether `task` was unfinished in a program that this gateway no longer runs.
     async fn died_with_process(&self, task: &Task) -> bool {
-        let upstream = self.upstreams.get(&task.record.access.upstream);
+        let upstream = self.upstream_of(task);
         !task.state.status.is_final()
             && upstream.is_some_and(|upstream| upstream.is_stdio())
             && self.probe(&mut task.clone()).await.is_ok_and(|probe| probe == Probe::Gone)
+    }
+
+    fn upstream_of(&self, task: &Task) -> Option<Arc<Upstream>> {
+        self.upstreams.load().get(&task.record.access.upstream).cloned()
     }
 
     /// Who started `task`, with the owner's latest token where the server's is exchanged for one.
     async fn creator(&self, task: &Task) -> Arc<Caller> {
         let (record, authority) = (&task.record, &self.authority);
         let mut caller = Caller::new(record.caller.clone(), authority.bind, &authority.secret);
-        let place =
-            self.upstreams.get(&record.access.upstream).and_then(|u| u.place(&record.caller));
+        let place = self.upstream_of(task).and_then(|u| u.place(&record.caller));
         if place.is_some_and(|place| place.credential().is_some()) {
             caller.token = self.callers.token_of(record.owner, &record.access.upstream).await;
         }

@@ -42,13 +42,21 @@ impl Fence {
         permanent: bool,
     ) -> Result<Revoked, StoreError> {
         let authority = &self.authority;
+        // Another replica may have lifted the revocation that this one would take for the same.
+        if authority.revocations.in_force().iter().any(|known| known.subject == subject) {
+            authority.revocations.catch_up().await?;
+        }
         let revocation = authority.revocations.block(subject, permanent);
         let subject = &revocation.subject;
         let keys = Vec::from_iter(Key::of_subject(subject));
         let stopped = self.stop_calls(&keys);
         let streams_closed = stopped.iter().filter(|execution| execution.standing).count();
         authority.note(Event::new(Happening::Revoked, revocation.id, None, subject.names()));
-        let saved = authority.revocations.save().await;
+        let saved = async {
+            authority.revocations.save().await?;
+            authority.revocations.replicated().await
+        };
+        let saved = saved.await;
         let tasks = self.cancel_tasks_of(subject).await;
         // A task's stored caller may match where its record does not.
         authority.watches.urge(self.watches_under(&keys));

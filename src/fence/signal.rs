@@ -1,7 +1,7 @@
 //! A signal, from the log to the work that it is about.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, atomic::Ordering::SeqCst},
 };
 
@@ -27,11 +27,8 @@ impl Fence {
         if new {
             authority.note(Event::new(what, signal.id, None, signal.about.names()));
         }
-        if new && !matches!(signal.impact, Impact::Recheck | Impact::Enable) {
-            self.stop_calls(&keys);
-            tokio::spawn(self.clone().cancel_revoked(keys.clone()));
-            let blocks = matches!(signal.impact, Impact::Disable | Impact::Purge);
-            self.vault.needs_clearing.fetch_or(blocks, SeqCst);
+        if new && signal.impact != Impact::Recheck {
+            self.enforce(&signal);
         }
         // A task of its own, so that a sender's hang-up cannot come between these two.
         let this = self.clone();
@@ -45,12 +42,25 @@ impl Fence {
         save.await.map_err(|error| StoreError(error.to_string()))?
     }
 
+    /// Stops the work on this replica whose callers `signal` has revoked.
+    pub(super) fn enforce(self: &Arc<Self>, signal: &Signal) {
+        if signal.impact != Impact::Enable {
+            self.stop_calls(&signal.keys());
+            tokio::spawn(self.clone().cancel_revoked(signal.keys()));
+        }
+        let blocks = matches!(signal.impact, Impact::Disable | Impact::Purge);
+        self.vault.needs_clearing.fetch_or(blocks, SeqCst);
+    }
+
     /// Not by way of the watchdog, whose queue and pace are for questions that need asking.
     async fn cancel_revoked(self: Arc<Self>, keys: Vec<Key>) {
         let (authority, mut tasks) = (&self.authority, HashMap::<_, Vec<_>>::new());
+        let mut refreshed = HashSet::new();
         for id in self.watches_under(&keys) {
             if let Some(watched) = authority.watches.get(id)
                 && watched.kind == WatchKind::Work
+                && let owner = watched.origin.caller.owner
+                && (!refreshed.insert(owner) || self.callers.refresh(owner).await.is_ok())
                 && authority.is_revoked(&authority.question_of(&watched).0.caller)
             {
                 watched

@@ -4,7 +4,7 @@ use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 
 use futures_util::{StreamExt, stream};
 
-use super::{Fence, Probe, revoke::AT_ONCE};
+use super::{Fence, Probe, revoke::AT_ONCE, steady::SteadyClock};
 use crate::{
     clock,
     lease::{Cause, StoreError, Task},
@@ -23,7 +23,8 @@ impl Fence {
                 _ = self.cancel_tasks_of(&revocation.subject).await;
             }
             loop {
-                let due = self.authority.tasks.due(BATCH_LENGTH).await.unwrap_or_default();
+                let mut due = self.authority.tasks.due(BATCH_LENGTH).await.unwrap_or_default();
+                due.retain(|task| self.is_mine(task));
                 let settled =
                     stream::iter(due).map(|task| self.settle(task)).buffer_unordered(AT_ONCE);
                 if settled.filter(|outcome| std::future::ready(outcome.is_ok())).count().await
@@ -35,11 +36,18 @@ impl Fence {
         };
         // Apart from the tasks, since those wait for servers.
         let chores = async {
-            loop {
-                self.upstreams.values().for_each(|upstream| upstream.reap_idle());
+            let store = &*self.authority.store;
+            let mut steady = SteadyClock::load(store).await;
+            for round in 0u64.. {
+                self.upstreams.load().values().for_each(|upstream| upstream.reap_idle());
                 _ = self.authority.revocations.save().await;
                 _ = self.authority.tasks.save().await;
-                _ = self.authority.store.purge(clock::now()).await;
+                let now = steady.now(store).await;
+                _ = store.purge(now).await;
+                // It looks at every entry.
+                if round.is_multiple_of(20) {
+                    self.authority.revocations.purge(now);
+                }
                 if self.vault.needs_clearing.swap(false, SeqCst) {
                     self.clear_consents().await;
                 }
@@ -76,7 +84,7 @@ impl Fence {
     async fn close_route(&self, task: &Task) -> Result<(), StoreError> {
         let (record, authority) = (&task.record, &self.authority);
         if record.origin.session.is_some_and(|session| authority.revocations.has_ended(session))
-            && let Some(upstream) = self.upstreams.get(&record.access.upstream)
+            && let Some(upstream) = self.upstream_of(task)
             && !authority.tasks.use_route(&upstream.name, &record.route).await?
         {
             let caller = authority.caller(record.caller.clone());

@@ -2,7 +2,7 @@
 //! lost its authority.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use dashmap::DashMap;
 use futures_util::{StreamExt, stream};
 use tokio::{
     sync::Semaphore,
@@ -22,10 +23,8 @@ use crate::{
     clock::{self, UnixMs},
     config::Settings,
     health::Health,
-    identity::Identities,
     lease::{
-        Cause, Due, History, Key, Question, Refusal, Stop, StoreError, Task, Verdict, WatchKind,
-        Watched,
+        Cause, Due, History, Key, Refusal, Stop, StoreError, Task, Verdict, WatchKind, Watched,
     },
 };
 
@@ -51,7 +50,7 @@ pub(crate) struct Watchdog {
     pause: Duration,
     deciding: Health,
     /// For each upstream, so that a slow server holds up only its own cancels.
-    cancelling: HashMap<Arc<str>, Semaphore>,
+    cancelling: DashMap<Arc<str>, Arc<Semaphore>>,
 }
 
 impl Watchdog {
@@ -59,10 +58,9 @@ impl Watchdog {
         let (max_unattended, grace) = (settings.lease.max_unattended, settings.lease.grace);
         let pause = (grace / 4).min(settings.lease.duration).min(Duration::from_secs(5));
         let pace = Duration::from_secs(1).div_f64(settings.rechecks_per_second() as f64);
-        let turns = fence.upstreams.keys().map(|name| (name.clone(), Semaphore::new(AT_ONCE)));
         let deciding = Health::new("deciding running work again".into());
         Arc::new(Self {
-            cancelling: turns.collect(),
+            cancelling: DashMap::new(),
             deciding,
             fence,
             max_unattended,
@@ -73,14 +71,21 @@ impl Watchdog {
     }
 
     /// Never returns.
-    pub(crate) async fn run(self: Arc<Self>, identities: &Identities) {
+    pub(crate) async fn run(self: Arc<Self>) {
         let loaded = AtomicBool::new(false);
         let load = async {
-            while let Err(error) = self.load(identities).await {
-                tracing::error!("the stored tasks cannot be watched yet: {error}");
-                sleep(CHORES_EVERY).await;
+            let (shared, mut known) = (self.fence.authority.store.shared(), None);
+            let health = Health::new("finding the stored tasks to watch".into());
+            loop {
+                // Tasks change hands whenever a replica comes or goes.
+                let alive = Some(shared.map(|shared| shared.alive()));
+                let is_known = shared.is_none_or(|shared| !shared.alive().is_empty());
+                if is_known && alive != known && health.note(self.load().await).is_some() {
+                    known = alive;
+                    loaded.store(true, SeqCst);
+                }
+                sleep(2 * POLL).await;
             }
-            loaded.store(true, SeqCst);
         };
         let chores = async {
             let authority = &self.fence.authority;
@@ -92,7 +97,6 @@ impl Watchdog {
                     // An owner is forgotten only once all its tasks are known.
                     let watched = |o| !loaded.load(SeqCst) || authority.watches.has(Key::owner(o));
                     authority.executions.tidy(before, watched);
-                    authority.revocations.purge(clock::now());
                 }
                 sleep(CHORES_EVERY).await;
             }
@@ -106,7 +110,7 @@ impl Watchdog {
         self.summarize(true).await;
     }
 
-    async fn load(&self, identities: &Identities) -> Result<(), StoreError> {
+    async fn load(&self) -> Result<(), StoreError> {
         let (mut after, mut owners) = (None, HashSet::new());
         loop {
             let tasks = self.fence.authority.tasks.any_after(after).await?;
@@ -114,12 +118,15 @@ impl Watchdog {
             after = Some(*last);
             for (id, task) in tasks {
                 match task {
+                    Some(task) if !self.fence.is_mine(&task) => {
+                        self.fence.authority.watches.remove_task(id)
+                    }
                     Some(task) if self.fence.died_with_process(&task).await => {
                         self.fence.authority.tasks.remove(id).await?;
                     }
                     Some(task) if task.runs_live() => {
                         if owners.insert(task.record.owner) {
-                            self.fence.callers.restore(task.record.owner, identities).await?;
+                            self.fence.callers.restore(task.record.owner).await?;
                         }
                         self.resume(task);
                     }
@@ -191,21 +198,20 @@ impl Watchdog {
                     if turn > Instant::now() + BURST + self.pace {
                         sleep_until(turn - BURST - self.pace).await;
                     }
-                    checks.spawn(self.clone().check(watched, question, attended, history));
+                    checks.spawn(self.clone().check(watched, history));
                 }
             }
         }
     }
 
-    async fn check(
-        self: Arc<Self>,
-        watched: Watched,
-        question: Arc<Question>,
-        attended: Duration,
-        mut history: History,
-    ) {
-        let (authority, unattended) = (&self.fence.authority, attended.is_zero());
-        let generation = authority.generation();
+    async fn check(self: Arc<Self>, watched: Watched, mut history: History) {
+        let (authority, generation) = (&self.fence.authority, self.fence.authority.generation());
+        // If this fails, the owner may well have been seen elsewhere.
+        let is_current = watched.kind != WatchKind::Work
+            || self.fence.callers.refresh(watched.origin.caller.owner).await.is_ok();
+        let (question, seen_at) = authority.question_of(&watched);
+        let attended = self.attended_for(seen_at.filter(|_| is_current));
+        let unattended = attended.is_zero();
         if history.is_due_a_summary() {
             authority.summarize(&mut history);
             self.drop_retired(&watched).await;
@@ -247,12 +253,14 @@ impl Watchdog {
             WatchKind::Stream | WatchKind::Wait => Stop::Refused(refusal),
         };
         watched.calls.iter().for_each(|call| _ = call.stop(stop));
-        let turns = self.cancelling.get(&watched.origin.access.upstream);
+        let turns = || Arc::new(Semaphore::new(AT_ONCE));
+        let turns = self
+            .cancelling
+            .entry(watched.origin.access.upstream.clone())
+            .or_insert_with(turns)
+            .clone();
         let cancel = async |task| {
-            let _turn = match turns {
-                Some(turns) => turns.acquire().await.ok(),
-                None => None,
-            };
+            let _turn = turns.acquire().await;
             // What fails stays watched.
             _ = self.fence.cancel_watched(task, cause).await;
         };

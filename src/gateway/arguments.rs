@@ -12,7 +12,7 @@ use crate::{
 const MAX_VALUE_BYTES: usize = 64 << 10;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Unreadable {
+pub(crate) enum Unreadable {
     Ambiguous,
     /// Missing, mistyped, too long or too many.
     Bad,
@@ -24,7 +24,7 @@ impl From<Ambiguous> for Unreadable {
     }
 }
 
-pub(super) fn resources(
+pub(crate) fn resources(
     rule: &ToolRule,
     arguments: Option<Value<'_>>,
 ) -> Result<Vec<Resource>, Unreadable> {
@@ -52,7 +52,7 @@ pub(super) fn resources(
     if resources.len() > MAX_PARENTS { Err(Unreadable::Bad) } else { Ok(resources) }
 }
 
-pub(super) fn facts(
+pub(crate) fn facts(
     rule: &ToolRule,
     arguments: Option<Value<'_>>,
 ) -> Result<BTreeMap<String, Fact>, Unreadable> {

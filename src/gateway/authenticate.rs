@@ -40,12 +40,7 @@ impl<'a> Endpoint<'a> {
             }
             None => (None, inner),
         };
-        Some(Self {
-            core,
-            upstream: core.fence.upstreams.get(name)?,
-            url: [base, path].concat(),
-            tenant,
-        })
+        Some(Self { core, upstream: core.upstreams.get(name)?, url: [base, path].concat(), tenant })
     }
 
     pub(super) async fn authenticate(&self, headers: &HeaderMap) -> Result<Arc<Caller>, Fault> {

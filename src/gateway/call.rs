@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     lease::{
-        Ask, Cause, Checkpoint, Effect, Event, Execution, Happening, Lease, Permitted, Route,
-        Running, Stop, Target, Task, WatchKind, Work,
+        Ask, Cause, Checkpoint, Effect, Event, Execution, Happening, Lease, Notice, Permitted,
+        Route, Running, Stop, Target, Task, WatchKind, Work,
     },
-    mcp::{Message, Method, Revision, Touches},
+    mcp::{MAX_ID_BYTES, Message, Method, Revision, Touches},
     upstream::{Credential, Forwarded, Outgoing, Sort, To},
 };
 
@@ -63,9 +63,7 @@ pub(super) async fn run(visit: Visit, draft: Draft, message: Option<Message>, mu
     };
     let outcome = match method.touches {
         Touches::CallCancel => {
-            call.cancel_named_call(message.as_ref());
-            outlet.accept();
-            Ok(())
+            Box::pin(call.cancel_named_call(message.as_ref())).await.map(|()| outlet.accept())
         }
         Touches::Roots => {
             outlet.accept();
@@ -147,6 +145,12 @@ impl Call {
         if sort == Sort::Listen {
             self.took_over = self.supersede() && self.task.is_none();
             self.continuable = !self.execution.standing;
+            if self.continuable && !self.took_over && !self.execution.public {
+                let (revocations, notice) =
+                    (&self.visit.authority().revocations, Notice::Resumed(self.execution.id));
+                // Unheard, the earlier reader ends at its timeout.
+                _ = Box::pin(revocations.notify(self.visit.caller.owner, notice)).await;
+            }
         }
         self.lease = permitted.lease().cloned();
         let exchange = self.visit.upstream.forward(permitted, self.to(), outgoing);
@@ -270,24 +274,25 @@ impl Call {
     }
 
     /// An owner needs no permission to cancel. The call itself tells the server.
-    fn cancel_named_call(&self, message: Option<&Message>) {
-        let Visit { caller, upstream, .. } = &self.visit;
+    async fn cancel_named_call(&self, message: Option<&Message>) -> Result<(), Fault> {
+        let (Visit { caller, upstream, .. }, authority) = (&self.visit, self.visit.authority());
         let named = message.and_then(Message::params).and_then(|params| params.get("requestId"));
-        let same_id = |id: &String| {
-            let text = || serde_json::from_str::<String>(id).ok();
-            named.is_some_and(|named| {
-                named.raw() == id || named.as_str().is_some_and(|n| text().as_deref() == Some(&n))
-            })
-        };
-        let calls = self.visit.authority().executions.of_owner(caller.owner, |call| {
+        let Some(id) = named.map(|id| id.raw()) else { return Ok(()) };
+        let calls = authority.executions.of_owner(caller.owner, |call| {
             call.origin.session == self.visit.session_id()
                 && call.request.question.access.upstream == upstream.name
-                && call.origin.request_id.as_ref().is_some_and(same_id)
+                && call.has_request_id(id)
         });
         // Outside a session, the same id may be another client's.
         if self.visit.session.is_some() || (calls.len() == 1 && !caller.is_anonymous()) {
             calls.iter().for_each(|call| _ = call.stop(Stop::Cancelled(Cause::Owner)));
         }
+        let elsewhere = calls.is_empty() && !self.execution.public && id.len() <= MAX_ID_BYTES;
+        if let Some(session) = self.visit.session_id().filter(|_| elsewhere) {
+            let notice = Notice::CancelCall { session, request_id: id.to_owned() };
+            authority.revocations.notify(caller.owner, notice).await?;
+        }
+        Ok(())
     }
 }
 
@@ -301,18 +306,15 @@ impl Visit {
         let (id, until) = self.session.ok_or(Fault::MethodNotAllowed("GET, POST"))?;
         let (authority, upstream) = (self.authority(), &self.upstream);
         // A public upstream keeps no records, so strangers cannot fill them.
-        let ended =
-            if self.is_public() { Ok(()) } else { authority.revocations.end(id, until).await };
+        let ended = if self.is_public() {
+            Ok(())
+        } else {
+            authority.revocations.end(id, self.caller.owner, until).await
+        };
         let calls = authority
             .executions
             .of_owner(self.caller.owner, |call| call.origin.session == Some(id));
-        for call in &calls {
-            call.stop(if call.standing || call.task.is_some() {
-                Stop::Closed
-            } else {
-                Stop::Cancelled(Cause::Owner)
-            });
-        }
+        calls.iter().for_each(|call| _ = call.stop(call.stop_with_session()));
         authority.note(Event::new(
             Happening::SessionEnded,
             id,

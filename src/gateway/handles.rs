@@ -122,7 +122,7 @@ impl Visit {
         scope: &[u8],
         handle: &H,
     ) -> Result<String, CryptoError> {
-        self.authority().secret.sealer.seal(&self.context::<H>(scope), &(until, handle))
+        self.authority().secret.handles.seal(&self.context::<H>(scope), &(until, handle))
     }
 
     pub(super) fn open<H: Handle>(&self, scope: &[u8], text: &str) -> Option<H> {
@@ -131,7 +131,7 @@ impl Visit {
 
     pub(super) fn open_dated<H: Handle>(&self, scope: &[u8], text: &str) -> Option<(UnixMs, H)> {
         let opened: (UnixMs, H) =
-            self.authority().secret.sealer.open(&self.context::<H>(scope), text)?;
+            self.authority().secret.handles.open(&self.context::<H>(scope), text)?;
         (opened.0 > clock::now()).then_some(opened)
     }
 

@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use http::{Request, Response};
 use hyper::{body::Incoming, service::service_fn};
@@ -43,7 +44,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(crate) struct Listener {
-    pub(crate) tls: Option<TlsAcceptor>,
+    /// Read for each connection, since a reload replaces it.
+    pub(crate) tls: Arc<ArcSwapOption<ServerConfig>>,
     pub(crate) limits: Limits,
     pub(crate) draining: CancellationToken,
     pub(crate) work: TaskTracker,
@@ -55,14 +57,14 @@ pub(crate) struct Connection {
     requests: AtomicU64,
 }
 
-pub(crate) fn tls(files: &Tls) -> Result<TlsAcceptor, FileError> {
+pub(crate) fn tls(files: &Tls) -> Result<Arc<ServerConfig>, FileError> {
     let (chain, key) = (pem::certificates(&files.cert)?, pem::key(&files.key)?);
     let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
     let mut config = config.map_err(|error| pem::unfit_key(&files.key, &error))?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config).into())
+    Ok(Arc::new(config))
 }
 
 impl Listener {
@@ -87,7 +89,7 @@ impl Listener {
             let (listener, handler) = (self.clone(), handler.clone());
             self.work.spawn(async move {
                 let _place = place;
-                match &listener.tls {
+                match listener.tls.load_full().map(TlsAcceptor::from) {
                     None => listener.converse(stream, peer.ip(), handler).await,
                     Some(tls) => {
                         if let Ok(Ok(stream)) =

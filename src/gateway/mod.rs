@@ -1,11 +1,12 @@
 //! The way of a request, from the listener to an upstream and back. `stack` lists the steps.
 
-mod arguments;
+pub(crate) mod arguments;
 mod authenticate;
 mod bind;
 mod call;
 mod canonicalize;
 mod consent;
+mod fair_use;
 mod fault;
 mod handles;
 pub(crate) mod listener;
@@ -29,7 +30,7 @@ pub(crate) use authenticate::bearer;
 pub(crate) use stack::handle;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{quota::Quota, site::Site};
+use self::{quota::Usage, site::Site};
 use crate::{
     clock::UnixMs,
     config::Settings,
@@ -38,7 +39,7 @@ use crate::{
     lease::{Authority, Caller, Stop},
     receipts::Journal,
     signals::Receivers,
-    upstream::{Place, Upstream},
+    upstream::{Place, Upstream, Upstreams, Vault},
 };
 
 pub(crate) struct Gateway {
@@ -48,15 +49,16 @@ pub(crate) struct Gateway {
     pub(crate) draining: CancellationToken,
     /// Connections and calls.
     pub(crate) work: TaskTracker,
-    streams: Quota,
-    connections: Quota,
+    usage: Arc<Usage>,
 }
 
-/// What the gateway, its admin port and the commands share.
+/// What the gateway, its admin port and the commands share. A reload makes a new one.
 pub(crate) struct Core {
     pub(crate) settings: Settings,
     pub(crate) authority: Arc<Authority>,
-    pub(crate) identities: Identities,
+    pub(crate) identities: Arc<Identities>,
+    pub(crate) upstreams: Upstreams,
+    pub(crate) vault: Arc<Vault>,
     pub(crate) fence: Arc<Fence>,
     pub(crate) signals: Receivers,
     pub(crate) journal: Arc<Journal>,
@@ -76,15 +78,20 @@ struct Visit {
 
 impl Gateway {
     pub(crate) fn new(core: Arc<Core>) -> Arc<Self> {
-        let limits = core.settings.limits;
         Arc::new(Self {
             site: Site::new(&core.settings),
             draining: CancellationToken::new(),
             work: TaskTracker::new(),
-            streams: Quota::new(limits.streams_per_caller),
-            connections: Quota::new(limits.connections_per_caller),
+            usage: Arc::default(),
             core,
         })
+    }
+
+    /// The same gateway, for the requests that come after a reload.
+    pub(crate) fn with(&self, core: Arc<Core>) -> Arc<Self> {
+        let (draining, work, usage) =
+            (self.draining.clone(), self.work.clone(), self.usage.clone());
+        Arc::new(Self { site: Site::new(&core.settings), core, draining, work, usage })
     }
 
     /// Lets calls in flight finish for `drain_time`, then ends them and every process.
@@ -109,8 +116,9 @@ impl Gateway {
             executions.of_anyone(|_| true).iter().for_each(|call| _ = call.stop(Stop::Shutdown));
             _ = tokio::time::timeout(LAST_WORDS, self.work.wait()).await;
         }
-        let upstreams = self.core.fence.upstreams.values();
-        futures_util::future::join_all(upstreams.map(|upstream| upstream.shut_down())).await;
+        let upstreams = self.core.fence.upstreams.load_full();
+        futures_util::future::join_all(upstreams.values().map(|upstream| upstream.shut_down()))
+            .await;
     }
 }
 

@@ -5,15 +5,21 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use http::StatusCode;
 
-use super::{Gateway, fault::Fault, listener::Connection};
+use super::{Gateway, fair_use::Shares, fault::Fault, listener::Connection};
 use crate::{lease::Caller, secret::Digest};
 
 /// A caller at its limit can still send this many requests that end work, such as cancels.
 const HEADROOM: usize = 16;
 
-pub(super) struct Quota {
-    limit: usize,
-    held: Arc<DashMap<Digest, usize>>,
+/// What each holder has open. It outlasts a reload, like the rest of [`Usage`].
+#[derive(Default)]
+pub(super) struct Quota(Arc<DashMap<Digest, usize>>);
+
+#[derive(Default)]
+pub(super) struct Usage {
+    streams: Quota,
+    connections: Quota,
+    pub(super) shares: Shares,
 }
 
 pub(super) struct Place {
@@ -25,10 +31,12 @@ pub(super) struct Place {
 /// What one request holds.
 pub(super) struct Admission {
     stream: Place,
+    /// Under its principal's, its tenant's and its tool's `concurrency`.
+    pub(super) shares: Vec<Place>,
     /// A connection in the headroom is counted only while its request runs.
     extra_connection: Option<Place>,
     /// Keeps the connection from counting as idle.
-    _connection: Arc<Connection>,
+    pub(super) connection: Arc<Connection>,
 }
 
 const STREAMS: Fault = Fault::Http(
@@ -41,15 +49,11 @@ const CONNECTIONS: Fault = Fault::Http(
 );
 
 impl Quota {
-    pub(super) fn new(limit: usize) -> Self {
-        Self { limit, held: Arc::default() }
-    }
-
-    fn take(&self, holder: Digest) -> Option<Place> {
-        let mut count = self.held.entry(holder).or_default();
-        (*count < self.limit + HEADROOM).then(|| {
+    pub(super) fn take(&self, holder: Digest, limit: usize, headroom: usize) -> Option<Place> {
+        let mut count = self.0.entry(holder).or_default();
+        (*count < limit + headroom).then(|| {
             *count += 1;
-            Place { holder, held: self.held.clone(), in_headroom: *count > self.limit }
+            Place { holder, held: self.0.clone(), in_headroom: *count > limit }
         })
     }
 }
@@ -66,16 +70,26 @@ impl Gateway {
             }
             false => caller.owner,
         };
-        let stream = self.streams.take(holder).ok_or(STREAMS)?;
+        let (Usage { streams, connections, .. }, limits) =
+            (&*self.usage, &self.core.settings.limits);
+        let stream = streams.take(holder, limits.streams_per_caller, HEADROOM).ok_or(STREAMS)?;
         // A balancer sends many callers down one connection. It counts for the latest.
         let (mut counted, mut extra_connection) = (connection.place.lock(), None);
         if counted.as_ref().is_none_or(|place| place.holder != holder) {
-            match self.connections.take(holder).ok_or(CONNECTIONS)? {
+            match connections
+                .take(holder, limits.connections_per_caller, HEADROOM)
+                .ok_or(CONNECTIONS)?
+            {
                 place if place.in_headroom => extra_connection = Some(place),
                 place => *counted = Some(place),
             }
         }
-        Ok(Admission { stream, extra_connection, _connection: connection.clone() })
+        Ok(Admission {
+            stream,
+            shares: Vec::new(),
+            extra_connection,
+            connection: connection.clone(),
+        })
     }
 }
 

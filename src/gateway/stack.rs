@@ -82,7 +82,7 @@ async fn route(
                 Box::pin(push::serve(core, head, body)).await
             }
             (None, None) if path == KEYS_PATH => {
-                let keys = core.fence.vault.public_keys().ok_or(NOT_FOUND)?;
+                let keys = core.vault.public_keys().ok_or(NOT_FOUND)?;
                 Ok(document(StatusCode::OK, &json!(keys)))
             }
             _ => Err(NOT_FOUND),
@@ -110,7 +110,7 @@ async fn mcp(
 ) -> Result<Response<Body>, Fault> {
     // Authenticate and count before reading a body, so that a stranger costs no memory.
     let caller = endpoint.authenticate(&head.headers).await?;
-    let admission = gateway.admit(&caller, connection)?;
+    let mut admission = gateway.admit(&caller, connection)?;
     let message = match head.method {
         Method::POST => Some(read(head, body, gateway.core.settings.limits).await?),
         _ => None,
@@ -129,6 +129,7 @@ async fn mcp(
         let mut draft = visit.canonicalize(&head.headers, message.as_ref())?;
         if !draft.method.ends_work() {
             admission.for_new_work()?;
+            gateway.take_shares(&visit, &draft, &mut admission)?;
         }
         visit.bind(&head.headers, message.as_ref(), &mut draft).await?;
         Ok::<_, Fault>(draft)
@@ -182,6 +183,9 @@ async fn readiness(gateway: &Gateway) -> Response<Body> {
         () if gateway.draining.is_cancelled() => "draining",
         () if !gateway.core.journal.is_writable() => "receipts cannot be written",
         () if gateway.core.authority.store.confirm(None).await.is_err() => "the store is down",
+        () if gateway.core.authority.revocations.catch_up().await.is_err() => {
+            "the store's revocations cannot be read"
+        }
         () => return document(StatusCode::OK, &json!({ "status": "ready" })),
     };
     document(StatusCode::SERVICE_UNAVAILABLE, &json!({ "status": problem }))

@@ -326,6 +326,7 @@ impl Call {
                 .map_or(now, |lease| lease.issued_at + clock::millis(lease.length)),
             origin: self.execution.origin.clone(),
             route: self.route.clone(),
+            replica: self.visit.authority().store.shared().map(|shared| shared.replica().into()),
             server_id: view.server_id().into(),
             pin: seen.created_at.clone(),
             // A replayed answer must not give an expired task a second life.

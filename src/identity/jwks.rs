@@ -77,6 +77,10 @@ impl KeySource {
         }
     }
 
+    pub(super) fn inherit(&self, earlier: &Self) {
+        self.current.store(earlier.current.load_full());
+    }
+
     pub(super) fn current(&self) -> Option<Arc<KeySet>> {
         self.current.load_full().filter(|set| set.fetched.elapsed() < MAX_AGE)
     }

@@ -12,6 +12,7 @@ use std::{sync::Arc, time::Duration};
 
 pub(crate) use claims::audiences;
 use dashmap::DashSet;
+use futures_util::future::join_all;
 pub(crate) use issuer::{client_for, signed_claims};
 pub(crate) use jwks::KeySource;
 pub(crate) use keys::{Key, Keys};
@@ -101,11 +102,16 @@ impl Identities {
         Ok((key, text))
     }
 
-    /// Fetches each issuer's keys now and then, so that a withdrawn key stops working.
-    pub(crate) fn follow_issuers(&self) {
-        for issuer in self.issuers.iter().cloned() {
-            tokio::spawn(async move { issuer.keys.follow().await });
+    /// Starts with the keys from before a reload, so that an issuer which is down locks nobody out.
+    pub(crate) fn inherit(&self, earlier: &Self) {
+        for (issuer, earlier) in self.issuers.iter().zip(&earlier.issuers) {
+            issuer.keys.inherit(&earlier.keys);
         }
+    }
+
+    /// Fetches each issuer's keys now and then, so that a withdrawn key stops working.
+    pub(crate) async fn follow_issuers(&self) {
+        join_all(self.issuers.iter().map(|issuer| issuer.keys.follow())).await;
     }
 
     /// `resource` is the URL that the client called, and `tenant` the one in it.

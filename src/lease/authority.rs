@@ -5,6 +5,7 @@ mod recheck;
 
 use std::{sync::Arc, time::Duration};
 
+use parking_lot::RwLock;
 pub(crate) use recheck::History;
 use uuid::Uuid;
 
@@ -26,13 +27,13 @@ pub(crate) struct Authority {
     pub(crate) secret: Arc<Secret>,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) executions: Arc<Executions>,
-    pub(crate) revocations: Revocations,
+    pub(crate) revocations: Arc<Revocations>,
     pub(crate) tasks: Tasks,
     pub(crate) watches: Arc<Watches>,
     pub(crate) bind: Bind,
     pub(crate) retry_budget: Duration,
     policy: Arc<dyn Policy>,
-    engine: Option<Arc<dyn OutsideEngine>>,
+    engine: RwLock<Option<Arc<dyn OutsideEngine>>>,
     receipts: Arc<dyn Receipts>,
     leases: Leases,
     flights: Flights,
@@ -139,15 +140,22 @@ impl Authority {
     pub(crate) async fn new(parts: Parts) -> Result<Self, StoreError> {
         let Parts { secret, store, policy, engine, receipts, bind, retry_budget, .. } = parts;
         let (watches, ttl) = (Watches::new(), parts.max_task_ttl);
+        let revocations = Arc::new(Revocations::load(store.clone(), secret.clone()).await?);
         Ok(Self {
-            revocations: Revocations::load(store.clone(), secret.clone()).await?,
-            tasks: Tasks::new(store.clone(), secret.clone(), watches.clone(), ttl, parts.max_tasks),
+            tasks: Tasks::new(
+                store.clone(),
+                secret.clone(),
+                (revocations.clone(), watches.clone()),
+                ttl,
+                parts.max_tasks,
+            ),
             leases: Leases::new(parts.lease),
             executions: Arc::default(),
             flights: Flights::default(),
             revisions: Health::new("reaching a minimum revision at the engine".into()),
             watches,
-            engine,
+            revocations,
+            engine: engine.into(),
             secret,
             store,
             policy,
@@ -155,6 +163,11 @@ impl Authority {
             bind,
             retry_budget,
         })
+    }
+
+    /// The leases that the old one gave end only with the policy's next revision.
+    pub(crate) fn replace_engine(&self, engine: Option<Arc<dyn OutsideEngine>>) {
+        *self.engine.write() = engine;
     }
 
     pub(crate) fn caller(&self, identity: Identity) -> Arc<Caller> {
@@ -167,8 +180,10 @@ impl Authority {
 
     /// The lease that would answer `question` now.
     pub(crate) fn lease(&self, question: &Question) -> Option<Lease> {
+        // First, so that it speaks for what is read next.
+        let current = self.revocations.is_current();
         let changed = self.revocations.standing_of(question).changed();
-        self.leases.valid(question, changed, self.policy.revision())
+        self.leases.valid(question, changed, self.policy.revision()).filter(|_| current)
     }
 
     pub(crate) fn is_revoked(&self, caller: &Caller) -> bool {
@@ -243,7 +258,7 @@ impl Authority {
         // A plain call that a revocation ended stays ended after the lift. A task has its record.
         let outlived = ask.task.is_none() && standing.last > execution.since;
         let task_cancelled =
-            |task: &Task| task.is_cancelled() || self.tasks.cancel_is_unsaved(task.id);
+            |task: &Task| task.is_cancelled() || self.tasks.known_cancel(task.id).is_some();
         Facts {
             checkpoint: ask.checkpoint,
             policy: Answer::None,

@@ -75,6 +75,24 @@ pub(crate) struct Subject {
     pub(crate) session: Option<String>,
 }
 
+/// Who a limit of fair use is counted for.
+#[derive(Clone, Copy)]
+pub(crate) enum Party {
+    Principal,
+    /// All callers without a tenant count as one.
+    Tenant,
+}
+
+impl Party {
+    pub(crate) fn names(self, identity: &Identity) -> [Option<&str>; 3] {
+        let tenant = identity.tenant.as_deref();
+        match self {
+            Self::Principal => [tenant, Some(&identity.issuer), Some(&identity.principal)],
+            Self::Tenant => [tenant, None, None],
+        }
+    }
+}
+
 impl Identity {
     /// The issuer of the gateway's own keys.
     pub(crate) const KEY_ISSUER: &str = "leasegate";

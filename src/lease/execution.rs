@@ -69,6 +69,27 @@ impl Execution {
         &self.request.question.caller
     }
 
+    /// Whether a cancel of `task` ends it. A request for the status is answered instead.
+    pub(crate) fn waits_for(&self, task: Uuid) -> bool {
+        self.task == Some(task) && self.request.method != "tasks/get"
+    }
+
+    /// `id` is JSON text, in which one string can be written in many ways.
+    pub(crate) fn has_request_id(&self, id: &str) -> bool {
+        let text = |id| serde_json::from_str::<String>(id).ok();
+        let own = self.origin.request_id.as_deref();
+        own.is_some_and(|own| own == id || text(own).is_some_and(|own| Some(own) == text(id)))
+    }
+
+    /// What the end of its MCP session means for it. Tasks go on.
+    pub(crate) fn stop_with_session(&self) -> Stop {
+        if self.standing || self.task.is_some() {
+            Stop::Closed
+        } else {
+            Stop::Cancelled(Cause::Owner)
+        }
+    }
+
     /// The first reason wins. Returns whether this was it.
     pub(crate) fn stop(&self, stop: Stop) -> bool {
         let first = self.stop.set(stop).is_ok();

@@ -28,7 +28,14 @@ pub(crate) struct Executions {
 #[derive(Clone)]
 pub(crate) struct Attendance {
     /// The caller of its latest request to each upstream, since it may hold a token for each.
-    pub(crate) callers: Vec<(Arc<str>, Arc<Caller>)>,
+    pub(crate) callers: Vec<StoredCaller>,
+    pub(crate) seen_at: UnixMs,
+}
+
+#[derive(Clone)]
+pub(crate) struct StoredCaller {
+    pub(crate) upstream: Arc<str>,
+    pub(crate) caller: Arc<Caller>,
     pub(crate) seen_at: UnixMs,
 }
 
@@ -54,22 +61,40 @@ impl Executions {
         let shared = Arc::new(execution);
         let (caller, upstream) = (shared.caller(), &shared.request.question.access.upstream);
         let mut owned = self.by_owner.entry(caller.owner).or_insert_with(|| Owned::new(0));
-        if !owned.attendance.at(upstream).is_some_and(|stored| Arc::ptr_eq(stored, caller)) {
-            self.store(&mut owned, upstream, caller);
+        let seen_at = clock::now();
+        let is_it = |stored: &&mut StoredCaller| {
+            stored.upstream == *upstream && Arc::ptr_eq(&stored.caller, caller)
+        };
+        match owned.attendance.callers.iter_mut().find(is_it) {
+            Some(stored) => stored.seen_at = seen_at,
+            None => self.store(
+                &mut owned,
+                StoredCaller { upstream: upstream.clone(), caller: caller.clone(), seen_at },
+            ),
         }
-        owned.attendance.seen_at = clock::now();
+        owned.attendance.seen_at = seen_at;
         owned.running.push(shared.clone());
         Running { shared, register: self.clone() }
     }
 
-    /// Takes in what the store has, but for the upstreams that the owner has called since.
-    pub(crate) fn restore(&self, owner: Digest, saved: &Attendance) {
-        let mut owned = self.by_owner.entry(owner).or_insert_with(|| Owned::new(saved.seen_at));
-        for (upstream, caller) in &saved.callers {
-            if owned.attendance.at(upstream).is_none() {
-                self.store(&mut owned, upstream, caller);
+    /// Takes in what the store has, as far as it is later. An owner of whom nothing is known
+    /// counts as seen now.
+    pub(crate) fn merge(&self, owner: Digest, saved: Option<Attendance>) {
+        let seen_at = saved.as_ref().map(|saved| saved.seen_at);
+        let first = || Owned::new(seen_at.unwrap_or_else(clock::now));
+        let mut owned = self.by_owner.entry(owner).or_insert_with(first);
+        owned.attendance.seen_at = owned.attendance.seen_at.max(seen_at.unwrap_or_default());
+        for saved in saved.into_iter().flat_map(|saved| saved.callers) {
+            let outlasts =
+                |own: &StoredCaller| own.upstream == saved.upstream && own.seen_at >= saved.seen_at;
+            if !owned.attendance.callers.iter().any(outlasts) {
+                self.store(&mut owned, saved);
             }
         }
+    }
+
+    pub(crate) fn all_owners(&self) -> Vec<Digest> {
+        self.by_owner.iter().map(|owned| *owned.key()).collect()
     }
 
     pub(crate) fn attendance(&self, owner: Digest) -> Option<Attendance> {
@@ -125,10 +150,10 @@ impl Executions {
         });
     }
 
-    fn store(&self, owned: &mut Owned, upstream: &Arc<str>, caller: &Arc<Caller>) {
-        let callers = &mut owned.attendance.callers;
-        owned.untidy |= callers.extract_if(.., |(name, _)| name == upstream).count() > 0;
-        callers.push((upstream.clone(), caller.clone()));
+    fn store(&self, owned: &mut Owned, stored: StoredCaller) {
+        let (callers, caller) = (&mut owned.attendance.callers, stored.caller.clone());
+        owned.untidy |= callers.extract_if(.., |old| old.upstream == stored.upstream).count() > 0;
+        callers.push(stored);
         let new: Vec<_> =
             Key::of_caller(&caller.identity).filter(|key| owned.keys.insert(*key)).collect();
         if !new.is_empty() {
@@ -140,11 +165,14 @@ impl Executions {
 impl Attendance {
     /// The owner's stored caller there.
     pub(crate) fn at(&self, upstream: &str) -> Option<&Arc<Caller>> {
-        self.callers.iter().find(|(name, _)| **name == *upstream).map(|(_, caller)| caller)
+        self.callers
+            .iter()
+            .find(|stored| *stored.upstream == *upstream)
+            .map(|stored| &stored.caller)
     }
 
     fn all(&self) -> impl Iterator<Item = &Arc<Caller>> + Clone {
-        self.callers.iter().map(|(_, caller)| caller)
+        self.callers.iter().map(|stored| &stored.caller)
     }
 }
 

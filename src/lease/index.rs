@@ -6,7 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
-use super::{Access, Field, Identity, Member, Resource, Subject};
+use super::{Access, Field, Identity, Member, Party, Resource, Subject};
 use crate::secret::Digest;
 
 /// A hash, valid in this process. A collision adds a candidate, which is then matched in full.
@@ -47,6 +47,10 @@ impl Key {
             Some(id) => vec![Self::resource(class, Some(id)), Self::resource(class, None)],
             None => vec![Self::class(class)],
         }
+    }
+
+    pub(super) fn of_party(party: Party, identity: &Identity) -> Self {
+        Self::new((5u8, party.names(identity)))
     }
 
     fn field(name: (Field, &str)) -> Self {

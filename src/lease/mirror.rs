@@ -5,20 +5,20 @@ use std::{
     sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
 };
 
-use dashmap::DashMap;
+use dashmap::{DashMap, DashSet};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Access, Field, Identity, Signal, Subject, signals::Signals};
-use crate::clock::UnixMs;
+use super::{Access, Cause, Field, Identity, Signal, Subject, signals::Signals};
+use crate::{clock::UnixMs, secret::Digest};
 
 /// The number of an entry that is in force here, and not yet in the store.
 pub(super) const UNSAVED: u64 = u64::MAX;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub(super) enum Entry {
+pub(crate) enum Entry {
     Block(Revocation),
     Signal(Signal),
     Lift {
@@ -28,7 +28,32 @@ pub(super) enum Entry {
     Ended {
         id: Uuid,
         until: UnixMs,
+        #[serde(default)]
+        owner: Option<Digest>,
     },
+    /// A cancel, as a shared store logs it: replicas hear of it, and can restore it if it is lost.
+    Cancelled {
+        id: Uuid,
+        owner: Digest,
+        cause: Cause,
+        until: UnixMs,
+    },
+    /// For the replica that has a call of `owner`, which is only of use at once.
+    Notice {
+        id: Uuid,
+        owner: Digest,
+        what: Notice,
+        until: UnixMs,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Notice {
+    /// The client cancelled the call with this id, as JSON text.
+    CancelCall { session: Uuid, request_id: String },
+    /// The client resumed this execution's stream at another replica.
+    Resumed(Uuid),
 }
 
 /// Refuses every credential of its subject until it is lifted.
@@ -66,6 +91,9 @@ pub(super) struct Mirror {
     blocks: [DashMap<String, Vec<Block>>; Field::ALL.len()],
     in_force: Mutex<BTreeMap<Uuid, Revocation>>,
     ended: DashMap<Uuid, UnixMs>,
+    cancelled: DashMap<Uuid, (Cause, UnixMs)>,
+    /// A restored log can bring a lift before its block.
+    lifted: DashSet<Uuid>,
     pub(super) signals: Signals,
 }
 
@@ -115,32 +143,50 @@ impl Mirror {
         self.number.fetch_max(number, SeqCst);
     }
 
-    /// Applying an entry again changes nothing but an unsaved number.
-    pub(super) fn apply(&self, number: u64, entry: Entry) {
+    /// Applying an entry again changes nothing but an unsaved number. Returns whether it is new.
+    pub(super) fn apply(&self, number: u64, entry: &Entry) -> bool {
         match entry {
-            Entry::Block(revocation) => {
+            Entry::Block(revocation @ Revocation { id, subject, .. }) => {
                 self.any_block.store(true, SeqCst);
-                let Revocation { id, ref subject, .. } = revocation;
+                let (id, lifted, mut new) = (*id, self.lifted.contains(id), false);
                 self.edit(subject, |blocks| match blocks.iter_mut().find(|block| block.id == id) {
                     Some(known) => known.number = known.number.min(number),
                     None => {
-                        blocks.push(Block { id, subject: subject.clone(), number, lifted: false });
-                        self.in_force.lock().insert(id, revocation.clone());
+                        blocks.push(Block { id, subject: subject.clone(), number, lifted });
+                        self.in_force.lock().extend((!lifted).then(|| (id, revocation.clone())));
+                        new = true;
                     }
                 });
+                new
             }
-            Entry::Signal(signal) => self.signals.apply(number, signal),
-            Entry::Lift { id } => {
+            Entry::Signal(signal) => {
+                let new = self.signals.is_saved(signal.id).is_none();
+                self.signals.apply(number, signal.clone());
+                self.lifted.get(&signal.id).inspect(|_| self.signals.lift(signal.id));
+                new
+            }
+            &Entry::Lift { id } => {
+                let new = self.lifted.insert(id);
                 self.signals.lift(id);
-                let Some(revocation) = self.in_force.lock().remove(&id) else { return };
-                self.edit(&revocation.subject, |blocks| {
-                    blocks.iter_mut().filter(|b| b.id == id).for_each(|block| block.lifted = true);
-                });
+                let revocation = self.in_force.lock().remove(&id);
+                if let Some(Revocation { subject, .. }) = revocation {
+                    self.edit(&subject, |blocks| {
+                        blocks.iter_mut().filter(|b| b.id == id).for_each(|b| b.lifted = true);
+                    });
+                }
+                new
             }
-            Entry::Ended { id, until } => {
-                self.ended.insert(id, until);
+            &(Entry::Ended { id, until, .. } | Entry::Notice { id, until, .. }) => {
+                self.ended.insert(id, until).is_none()
+            }
+            &Entry::Cancelled { id, cause, until, .. } => {
+                self.cancelled.insert(id, (cause, until)).is_none()
             }
         }
+    }
+
+    pub(super) fn cancelled(&self, task: Uuid) -> Option<Cause> {
+        self.cancelled.get(&task).map(|cancel| cancel.0)
     }
 
     pub(super) fn standing(&self, identity: &Identity, access: Option<&Access>) -> Standing {
@@ -174,6 +220,7 @@ impl Mirror {
 
     pub(super) fn purge(&self, now: UnixMs) {
         self.ended.retain(|_, until| *until > now);
+        self.cancelled.retain(|_, (_, until)| *until > now);
         self.signals.purge(now);
     }
 
@@ -227,11 +274,11 @@ mod tests {
                 }
                 let id = Uuid::from_u128(number.into());
                 let block = Entry::Block(Revocation { id, subject, created_at: 0, permanent: false });
-                mirror.apply(UNSAVED, block.clone());
-                mirror.apply(number, block.clone());
+                mirror.apply(UNSAVED, &block);
+                mirror.apply(number, &block);
                 if lifted {
-                    mirror.apply(number, Entry::Lift { id });
-                    mirror.apply(number, block);
+                    mirror.apply(number, &Entry::Lift { id });
+                    mirror.apply(number, &block);
                 }
             }
             let standing = mirror.standing(&identity, None);

@@ -17,22 +17,24 @@ mod receipt;
 mod revocations;
 mod signal;
 mod signals;
+#[cfg(test)]
+mod simulation;
 mod task;
 mod tasks;
 mod verdict;
 mod watches;
 
 pub(crate) use authority::{Ask, Authority, History, Parts, Permitted, Refusal};
-pub(crate) use caller::{Bind, Caller, Field, Identity, Subject};
+pub(crate) use caller::{Bind, Caller, Field, Identity, Party, Subject};
 pub(crate) use execution::{Execution, Origin, Stop};
-pub(crate) use executions::{Attendance, Running};
+pub(crate) use executions::{Attendance, Running, StoredCaller};
 pub(crate) use index::Key;
 pub(crate) use introspected::{Introspect, Introspected, Said, Testimony};
 pub(crate) use leases::Lease;
-pub(crate) use mirror::Revocation;
+pub(crate) use mirror::{Entry, Notice, Revocation};
 pub(crate) use ports::{
-    Basis, Confirmation, OutsideEngine, Policy, PolicyRevision, Receipts, Shelf, Store, StoreError,
-    StoredTask, Unwritten,
+    Basis, Confirmation, OutsideEngine, Policy, PolicyRevision, Receipts, SharedStore, Shelf,
+    Store, StoreError, StoredTask, Unwritten,
 };
 pub(crate) use question::{
     Access, CanonicalRequest, Effect, Fact, Flaw, MAX_PARENTS, Question, Resource, Target, Terms,

@@ -1,6 +1,6 @@
 //! What the contract needs from outside: a store, a policy engine and a place for receipts.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,8 @@ pub(crate) trait Store: Send + Sync {
     /// Adds an entry to the revocation log, to be kept until `expires_at` or for good.
     async fn append(&self, entry: String, expires_at: Option<UnixMs>) -> Result<(), StoreError>;
 
-    /// The entries above `number` in order, and the highest number given out.
+    /// The entries above `number` in order, and the highest number given out. After lost entries
+    /// were restored, it gives them all.
     async fn log_after(&self, number: u64) -> Result<(Vec<(u64, String)>, u64), StoreError>;
 
     /// Records a task unless its id is known, and retires any other task with its `server_key`.
@@ -65,6 +66,35 @@ pub(crate) trait Store: Send + Sync {
 
     /// Removes the log entries and shelved values that have expired.
     async fn purge(&self, now: UnixMs) -> Result<(), StoreError>;
+
+    /// All that it holds, as of one moment. This blocks.
+    fn backup(&self) -> Result<serde_json::Value, StoreError> {
+        Err(StoreError("it makes no backups".into()))
+    }
+
+    /// `None` if no other gateway uses it.
+    fn shared(&self) -> Option<&dyn SharedStore> {
+        None
+    }
+}
+
+/// What replicas need of the store that they share.
+#[async_trait]
+pub(crate) trait SharedStore: Send + Sync {
+    /// Returns when the log may have grown. That news can be lost.
+    async fn changed(&self);
+
+    /// Returns once all that this replica has written would survive a failover.
+    async fn replicated(&self) -> Result<(), StoreError>;
+
+    /// The name of this replica, which lasts across its restarts.
+    fn replica(&self) -> &str;
+
+    /// The names of the replicas that run, sorted. Empty until that is known.
+    fn alive(&self) -> Arc<Vec<String>>;
+
+    /// Whether no replica has claimed `name` within `time`. It now has.
+    async fn claim(&self, name: Digest, time: Duration) -> Result<bool, StoreError>;
 }
 
 pub(crate) struct Confirmation {
@@ -100,6 +130,8 @@ pub(crate) enum Shelf {
     Consents,
     /// The stored caller of each owner that has a live task.
     Callers,
+    /// What one replica notes for its own next start.
+    Notes,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -166,6 +198,7 @@ impl Shelf {
             Self::Handles => "handles",
             Self::Consents => "consents",
             Self::Callers => "callers",
+            Self::Notes => "notes",
         }
     }
 }

@@ -1,18 +1,28 @@
 //! Writing the revocation log, and keeping its mirror in step with the store.
 
-use std::sync::Arc;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
 use uuid::Uuid;
 
 use super::{
-    Identity, Question, Revocation, Signal, Store, StoreError, Subject,
+    Cause, Identity, Notice, Question, Revocation, Signal, Store, StoreError, Subject,
     mirror::{Entry, Mirror, Standing, UNSAVED},
 };
 use crate::{
     clock::{self, UnixMs},
-    secret::Secret,
+    secret::{Digest, Secret},
 };
 
 /// Any caller can end sessions, so the memory that this takes has a limit.
@@ -21,6 +31,12 @@ const MAX_ENDED: usize = 1_000_000;
 /// As does that of each issuer's signals. Its logouts leave room for its blocks.
 const MAX_SIGNALS: usize = 1_000_000;
 const ROOM_FOR_BLOCKS: usize = 100_000;
+
+/// A replica that has not caught up with a shared store for this long trusts no lease.
+const TRUST_TIME: Duration = Duration::from_millis(900);
+/// How often it does, since a notification can be lost.
+const POLL: Duration = Duration::from_millis(200);
+const NOTICE_TIME: Duration = Duration::from_secs(60);
 
 const CONTEXT: &[u8] = b"log";
 
@@ -34,6 +50,13 @@ pub(crate) struct Revocations {
     unsaved_signals: DashMap<Uuid, Signal>,
     /// One reader at a time, so that entries are applied in order.
     reading: tokio::sync::Mutex<()>,
+    /// Until when the mirror counts as current, in milliseconds from `began`.
+    current_until: AtomicU64,
+    began: Instant,
+    /// What other replicas have logged, and this one is yet to act on.
+    news: Mutex<Vec<Entry>>,
+    has_news: Notify,
+    has_read: AtomicBool,
 }
 
 impl Revocations {
@@ -41,10 +64,50 @@ impl Revocations {
         store: Arc<dyn Store>,
         secret: Arc<Secret>,
     ) -> Result<Self, StoreError> {
-        let (mirror, unsaved, unsaved_signals, reading) = Default::default();
-        let revocations = Self { store, secret, mirror, unsaved, unsaved_signals, reading };
-        revocations.catch_up().await?;
-        Ok(revocations)
+        let current_until = if store.shared().is_some() { 0 } else { u64::MAX };
+        let revocations = Self {
+            store,
+            secret,
+            mirror: Mirror::default(),
+            unsaved: Mutex::default(),
+            unsaved_signals: DashMap::new(),
+            reading: Default::default(),
+            current_until: current_until.into(),
+            began: Instant::now(),
+            news: Mutex::default(),
+            has_news: Notify::new(),
+            has_read: false.into(),
+        };
+        match revocations.catch_up().await {
+            // Public upstreams work meanwhile, and nothing else until it has caught up.
+            Err(error) if revocations.store.shared().is_none() => Err(error),
+            _ => Ok(revocations),
+        }
+    }
+
+    /// Keeps the mirror current with a shared store, and then never returns.
+    pub(crate) async fn follow(&self) {
+        while let Some(shared) = self.store.shared() {
+            let asked = self.began.elapsed();
+            if let Ok(confirmed) = self.store.confirm(None).await
+                && self.reach(confirmed.log_number).await.is_ok()
+            {
+                self.current_until.store(clock::millis(asked + TRUST_TIME), SeqCst);
+            }
+            _ = timeout(POLL, shared.changed()).await;
+        }
+    }
+
+    /// Whether every entry that is more than a second old is in the mirror.
+    pub(crate) fn is_current(&self) -> bool {
+        let until = self.current_until.load(SeqCst);
+        until == u64::MAX || clock::millis(self.began.elapsed()) < until
+    }
+
+    /// Waits for entries of other replicas, which are in force here already.
+    pub(crate) async fn news(&self) -> Vec<Entry> {
+        self.has_news.notified().await;
+        std::mem::take(&mut self.news.lock())
     }
 
     pub(crate) fn number(&self) -> u64 {
@@ -95,7 +158,7 @@ impl Revocations {
             saved.inspect_err(|_| _ = self.unsaved_signals.insert(signal.id, signal.clone()))?;
         }
         self.unsaved_signals.remove(&signal.id);
-        Ok(())
+        self.replicated().await
     }
 
     pub(crate) fn in_force(&self) -> Vec<Revocation> {
@@ -114,7 +177,7 @@ impl Revocations {
         self.mirror.in_force(same).pop().unwrap_or_else(|| {
             let revocation =
                 Revocation { id: clock::new_id(), subject, created_at: clock::now(), permanent };
-            self.mirror.apply(UNSAVED, Entry::Block(revocation.clone()));
+            self.mirror.apply(UNSAVED, &Entry::Block(revocation.clone()));
             unsaved.push(revocation.clone());
             revocation
         })
@@ -134,6 +197,14 @@ impl Revocations {
         Ok(())
     }
 
+    /// What may be acknowledged only after this, though another replica logged it.
+    pub(crate) async fn replicated(&self) -> Result<(), StoreError> {
+        match self.store.shared() {
+            Some(shared) => shared.replicated().await,
+            None => Ok(()),
+        }
+    }
+
     /// Lets the subject in again. What the revocation cancelled stays cancelled.
     pub(crate) async fn lift(&self, id: Uuid) -> Result<(), StoreError> {
         self.save().await?;
@@ -141,28 +212,91 @@ impl Revocations {
     }
 
     /// Ends a session or an execution whose handles would otherwise work `until` then.
-    pub(crate) async fn end(&self, id: Uuid, until: UnixMs) -> Result<(), StoreError> {
-        if self.mirror.ended_count() >= MAX_ENDED {
-            return Err(StoreError(format!("{MAX_ENDED} ended sessions are on record already")));
+    pub(crate) async fn end(
+        &self,
+        id: Uuid,
+        owner: Digest,
+        until: UnixMs,
+    ) -> Result<(), StoreError> {
+        self.add_passing(Entry::Ended { id, until, owner: Some(owner) }, until).await?;
+        self.replicated().await
+    }
+
+    /// Tells the other replicas, if there are any.
+    pub(crate) async fn notify(&self, owner: Digest, what: Notice) -> Result<(), StoreError> {
+        let (id, until) = (clock::new_id(), clock::after(NOTICE_TIME));
+        match self.store.shared() {
+            Some(_) => self.add_passing(Entry::Notice { id, owner, what, until }, until).await,
+            None => Ok(()),
         }
-        let entry = Entry::Ended { id, until };
-        self.mirror.apply(UNSAVED, entry.clone());
-        self.append(&entry, Some(until)).await
+    }
+
+    /// A store of one gateway's own needs no more than the task's state.
+    pub(super) async fn log_cancel(
+        &self,
+        id: Uuid,
+        owner: Digest,
+        cause: Cause,
+        until: UnixMs,
+    ) -> Result<(), StoreError> {
+        if self.store.shared().is_some() {
+            let entry = Entry::Cancelled { id, owner, cause, until };
+            self.mirror.apply(UNSAVED, &entry);
+            self.append(&entry, Some(until)).await?;
+        }
+        self.replicated().await
+    }
+
+    pub(super) fn cancelled(&self, task: Uuid) -> Option<Cause> {
+        self.mirror.cancelled(task)
     }
 
     pub(crate) fn purge(&self, now: UnixMs) {
         self.mirror.purge(now);
     }
 
-    pub(super) async fn catch_up(&self) -> Result<(), StoreError> {
+    /// Catches up, if the store's log is known to go on to `number`.
+    pub(crate) async fn reach(&self, number: u64) -> Result<(), StoreError> {
+        if number > self.number() {
+            let _reading = self.reading.lock().await;
+            // Those who waited together read once.
+            if number > self.number() {
+                self.read().await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn catch_up(&self) -> Result<(), StoreError> {
         let _reading = self.reading.lock().await;
+        self.read().await
+    }
+
+    async fn read(&self) -> Result<(), StoreError> {
+        // Before the first reading, nothing was let through that could need stopping.
+        let has_read = self.has_read.load(SeqCst);
         let (entries, highest) = self.store.log_after(self.number()).await?;
         for (number, sealed) in entries {
             let entry = self.secret.sealer.open(CONTEXT, &sealed);
-            self.mirror.apply(number, entry.ok_or_else(|| StoreError::unreadable("revocation"))?);
+            let entry = entry.ok_or_else(|| StoreError::unreadable("revocation"))?;
+            if self.mirror.apply(number, &entry) && has_read && !matches!(entry, Entry::Lift { .. })
+            {
+                self.news.lock().push(entry);
+                self.has_news.notify_one();
+            }
         }
         self.mirror.advance(highest);
+        self.has_read.store(true, SeqCst);
         Ok(())
+    }
+
+    /// For what any caller can cause.
+    async fn add_passing(&self, entry: Entry, until: UnixMs) -> Result<(), StoreError> {
+        if self.mirror.ended_count() >= MAX_ENDED {
+            return Err(StoreError(format!("{MAX_ENDED} ended sessions are on record already")));
+        }
+        self.mirror.apply(UNSAVED, &entry);
+        self.append(&entry, Some(until)).await
     }
 
     async fn append(&self, entry: &Entry, expires_at: Option<UnixMs>) -> Result<(), StoreError> {

@@ -32,6 +32,9 @@ pub(crate) struct TaskRecord {
     pub(crate) lease_valid_until: UnixMs,
     pub(crate) origin: Origin,
     pub(crate) route: Route,
+    /// Of several, the one that it began on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) replica: Option<String>,
     pub(crate) server_id: String,
     /// The server's `createdAt`. Under another one, the same id is another task.
     pub(crate) pin: Option<String>,

@@ -7,18 +7,21 @@ use uuid::Uuid;
 
 use super::{
     Cause, Change, Field, Observed, Route, Store, StoreError, StoredTask, Task, TaskRecord,
-    TaskState, Watches,
+    TaskState, Watches, revocations::Revocations,
 };
 use crate::{
     clock::{self, UnixMs},
     secret::{Digest, Hasher, Secret},
 };
 
+/// How long after its TTL a task may still be on record.
+const AFTERLIFE: Duration = Duration::from_secs(2 * 3600);
 const PAGE_LENGTH: usize = 1024;
 
 pub(crate) struct Tasks {
     store: Arc<dyn Store>,
     secret: Arc<Secret>,
+    revocations: Arc<Revocations>,
     /// Hears of each task that ends.
     watches: Arc<Watches>,
     max_ttl: Duration,
@@ -42,13 +45,14 @@ impl Tasks {
     pub(super) fn new(
         store: Arc<dyn Store>,
         secret: Arc<Secret>,
-        watches: Arc<Watches>,
+        (revocations, watches): (Arc<Revocations>, Arc<Watches>),
         max_ttl: Duration,
         max_per_owner: u64,
     ) -> Self {
         Self {
             store,
             secret,
+            revocations,
             watches,
             max_ttl,
             max_per_owner,
@@ -201,7 +205,11 @@ impl Tasks {
     /// Raises the epoch, unless the task is final. If the store fails, it still holds here.
     pub(crate) async fn cancel(&self, task: &mut Task, cause: Cause) -> Result<(), StoreError> {
         let change = Change::Cancel { cause, at: clock::now() };
-        let saved = self.change(task, change.clone()).await;
+        let saved = async {
+            self.change(task, change.clone()).await?;
+            self.log_cancel(task).await
+        };
+        let saved = saved.await;
         if saved.is_err() {
             self.unsaved.insert(task.id, cause);
             task.state.apply(change);
@@ -210,10 +218,20 @@ impl Tasks {
         saved
     }
 
+    /// A cancel may be acknowledged only after this. It is safe to repeat.
+    pub(crate) async fn log_cancel(&self, task: &Task) -> Result<(), StoreError> {
+        let Some(cancel) = task.state.cancel else { return Ok(()) };
+        let until = task.state.expires_at.saturating_add(clock::millis(AFTERLIFE));
+        self.revocations.log_cancel(task.id, task.record.owner, cancel.cause, until).await
+    }
+
     pub(crate) async fn save(&self) -> Result<(), StoreError> {
         let unsaved: Vec<_> = self.unsaved.iter().map(|e| (*e.key(), *e.value())).collect();
         for (id, cause) in unsaved {
-            self.store.change_task(id, Change::Cancel { cause, at: clock::now() }).await?;
+            if let Some(mut task) = self.get_any(id).await? {
+                self.change(&mut task, Change::Cancel { cause, at: clock::now() }).await?;
+                self.log_cancel(&task).await?;
+            }
             self.unsaved.remove(&id);
         }
         Ok(())
@@ -241,6 +259,10 @@ impl Tasks {
     }
 
     pub(crate) async fn change(&self, task: &mut Task, change: Change) -> Result<(), StoreError> {
+        // The store may have lost the cancel that the log has.
+        if let Some(cause) = self.revocations.cancelled(task.id) {
+            self.store.change_task(task.id, Change::Cancel { cause, at: clock::now() }).await?;
+        }
         match self.store.change_task(task.id, change.clone()).await? {
             Some(state) => task.state = state,
             // The record is gone, which the next decision finds.
@@ -256,8 +278,9 @@ impl Tasks {
         self.store.remove_task(id).await.inspect(|()| self.watches.remove_task(id))
     }
 
-    pub(super) fn cancel_is_unsaved(&self, id: Uuid) -> bool {
-        self.unsaved.contains_key(&id)
+    /// A cancel that the task's state in the store may not have.
+    pub(super) fn known_cancel(&self, id: Uuid) -> Option<Cause> {
+        self.unsaved.get(&id).map(|cause| *cause).or_else(|| self.revocations.cancelled(id))
     }
 
     fn expiry(&self, record: &TaskRecord, observed: &Observed) -> UnixMs {
@@ -268,8 +291,8 @@ impl Tasks {
     fn open(&self, stored: StoredTask) -> Result<Task, StoreError> {
         let StoredTask { id, mut state, record, .. } = stored;
         let record = self.secret.sealer.open(id.as_bytes(), &record);
-        if let Some(cause) = self.unsaved.get(&id) {
-            state.apply(Change::Cancel { cause: *cause, at: clock::now() });
+        if let Some(cause) = self.known_cancel(id) {
+            state.apply(Change::Cancel { cause, at: clock::now() });
         }
         Ok(Task { id, state, record: record.ok_or_else(|| StoreError::unreadable("task"))? })
     }

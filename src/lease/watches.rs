@@ -11,7 +11,7 @@ use tokio::{sync::Notify, time::Instant};
 use uuid::Uuid;
 
 use super::{
-    Execution, History, Question,
+    Execution, History, Identity, Party, Question,
     index::{Index, Key},
 };
 use crate::secret::Digest;
@@ -68,6 +68,8 @@ struct State {
     queue: BTreeSet<(Due, WatchId)>,
     index: Index<WatchId>,
     by_task: HashMap<Uuid, WatchId>,
+    /// How many tasks each party has.
+    task_counts: HashMap<Key, usize>,
     taken: u32,
     /// Of watches that are over, with repeats still to be put on record.
     ended: Vec<History>,
@@ -93,6 +95,9 @@ impl Watches {
         let mut state = self.state.lock();
         if let Entry::Vacant(place) = state.by_task.entry(task) {
             place.insert(id);
+            parties(&origin)
+                .into_iter()
+                .for_each(|key| *state.task_counts.entry(key).or_default() += 1);
             state.join(id, WatchKind::Work, origin, due, |watched| watched.tasks.push(task));
         }
         self.changed.notify_one();
@@ -109,8 +114,18 @@ impl Watches {
     pub(crate) fn remove_task(&self, task: Uuid) {
         let mut state = self.state.lock();
         if let Some(id) = state.by_task.remove(&task) {
+            let origin = state.watches.get(&id).map(|watch| parties(&watch.watched.origin));
+            for key in origin.into_iter().flatten() {
+                let left = state.task_counts.remove(&key).unwrap_or_default().saturating_sub(1);
+                state.task_counts.extend((left > 0).then_some((key, left)));
+            }
             state.leave(id, |watched| watched.tasks.retain(|other| *other != task));
         }
+    }
+
+    pub(crate) fn tasks_of(&self, party: Party, identity: &Identity) -> usize {
+        let key = Key::of_party(party, identity);
+        self.state.lock().task_counts.get(&key).copied().unwrap_or_default()
     }
 
     pub(crate) fn find(&self, keys: &[Key]) -> Vec<WatchId> {
@@ -253,4 +268,8 @@ fn id_of(origin: &Question, kind: WatchKind) -> WatchId {
 fn keys(origin: &Question) -> impl Iterator<Item = Key> {
     let caller = Key::of_caller(&origin.caller.identity).chain([Key::owner(origin.caller.owner)]);
     caller.chain(Key::of_access(&origin.access))
+}
+
+fn parties(origin: &Question) -> [Key; 2] {
+    [Party::Principal, Party::Tenant].map(|party| Key::of_party(party, &origin.caller.identity))
 }

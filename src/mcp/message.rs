@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{Ambiguous, Json, JsonError, Value};
 
 /// The longest request id or progress token, as JSON text.
-const MAX_ID_BYTES: usize = 4096;
+pub(crate) const MAX_ID_BYTES: usize = 4096;
 
 /// One JSON-RPC message that can be read in only one way.
 pub(crate) struct Message {

@@ -11,7 +11,7 @@ mod task;
 
 pub(crate) use edit::{Edits, quote};
 pub(crate) use json::{Ambiguous, Json, JsonError, Value};
-pub(crate) use message::{Kind, Malformed, Message};
+pub(crate) use message::{Kind, MAX_ID_BYTES, Malformed, Message};
 pub(crate) use methods::{Listing, Method, Revision, Touches};
 pub(crate) use task::{TaskView, task_metadata};
 

@@ -9,9 +9,11 @@ use std::{
 
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
+use parking_lot::Mutex;
 
 use super::{Compiled, Sources, sources::Stamp};
 use crate::{
+    client::BoxError,
     config::{FactType, FileError, PolicyFiles, Settings},
     lease::{Answer, Policy, PolicyRevision, Question},
     receipts::Archive,
@@ -26,13 +28,16 @@ const FEW_PARENTS: usize = 32;
 
 pub(crate) struct Engine {
     current: ArcSwap<InForce>,
-    loader: Loader,
+    /// Held through a reload, so that generations rise in order.
+    loader: Mutex<Loader>,
 }
 
 struct Loader {
     files: Option<PolicyFiles>,
     facts: BTreeMap<String, FactType>,
-    archive: Archive,
+    archive: Arc<Archive>,
+    /// How the files looked when they were last read.
+    loaded: Option<Stamp>,
 }
 
 struct InForce {
@@ -42,25 +47,36 @@ struct InForce {
 
 impl Engine {
     /// Loads the policy and follows its files for as long as the engine lives.
-    pub(crate) fn start(settings: &Settings, archive: Archive) -> Result<Arc<Self>, FileError> {
-        let loader =
-            Loader { files: settings.policy.files.clone(), facts: settings.facts(), archive };
-        let watched = loader.files.clone().map(|files| (Sources::stamp(&files), files));
-        let engine = Arc::new(Self { current: ArcSwap::from_pointee(loader.load(0)?), loader });
-        if let Some((stamp, files)) = watched {
-            let (engine, dir) = (Arc::downgrade(&engine), files.dir.clone());
-            let thread = thread::Builder::new().name("policy".into());
-            thread
-                .spawn(move || follow(&engine, &files, stamp))
-                .map_err(|e| FileError::new(&dir, e))?;
-        }
+    pub(crate) fn start(settings: &Settings, archive: Archive) -> Result<Arc<Self>, BoxError> {
+        let loader = Loader::new(settings, Arc::new(archive));
+        let current = ArcSwap::from_pointee(loader.load(0)?);
+        let engine = Arc::new(Self { current, loader: loader.into() });
+        let followed = Arc::downgrade(&engine);
+        thread::Builder::new().name("policy".into()).spawn(move || follow(&followed))?;
         Ok(engine)
     }
 
-    pub(super) fn reload(&self, unchanged: impl Fn() -> bool) {
-        let loaded = self.loader.load(self.revision().generation + 1);
-        match loaded {
-            _ if !unchanged() => {}
+    /// Takes the policy that `settings` name. Unless that fails, `first` runs just before it comes
+    /// into force, and every lease ends.
+    pub(crate) fn replace(
+        &self,
+        settings: &Settings,
+        first: impl FnOnce(),
+    ) -> Result<(), FileError> {
+        let mut loader = self.loader.lock();
+        let next = Loader::new(settings, loader.archive.clone());
+        let in_force = next.load(self.revision().generation + 1)?;
+        first();
+        self.current.store(Arc::new(in_force));
+        *loader = next;
+        Ok(())
+    }
+
+    pub(super) fn reload(&self, unchanged: impl Fn(Option<Stamp>) -> bool) {
+        let mut loader = self.loader.lock();
+        loader.loaded = loader.stamp();
+        match loader.load(self.revision().generation + 1) {
+            _ if !unchanged(loader.stamp()) => loader.loaded = None,
             Ok(next) => {
                 let count = next.compiled.len();
                 self.current.store(Arc::new(next));
@@ -72,6 +88,15 @@ impl Engine {
 }
 
 impl Loader {
+    fn new(settings: &Settings, archive: Arc<Archive>) -> Self {
+        let files = settings.policy.files.clone();
+        Self { loaded: files.as_ref().map(Sources::stamp), files, facts: settings.facts(), archive }
+    }
+
+    fn stamp(&self) -> Option<Stamp> {
+        self.files.as_ref().map(Sources::stamp)
+    }
+
     fn load(&self, generation: u64) -> Result<InForce, FileError> {
         let sources = Sources::read(self.files.as_ref(), &self.facts)?;
         let compiled = Compiled::new(&sources, self.files.as_ref())?;
@@ -84,15 +109,17 @@ impl Loader {
     }
 }
 
-fn follow(engine: &Weak<Engine>, files: &PolicyFiles, mut loaded: Stamp) {
-    let mut previous = loaded.clone();
+fn follow(engine: &Weak<Engine>) {
+    let mut previous = None;
     loop {
         thread::sleep(POLL);
         let Some(engine) = engine.upgrade() else { return };
-        let stamp = Sources::stamp(files);
+        let (stamp, loaded) = {
+            let loader = engine.loader.lock();
+            (loader.stamp(), loader.loaded.clone())
+        };
         if stamp != loaded && stamp == previous {
-            engine.reload(|| Sources::stamp(files) == stamp);
-            loaded = stamp.clone();
+            engine.reload(|now| now == stamp);
         }
         previous = stamp;
     }

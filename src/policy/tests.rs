@@ -292,7 +292,7 @@ async fn a_good_edit_raises_the_generation_and_a_bad_one_keeps_the_old_set() {
 
     // Nothing signals that a bad edit was seen, so this reload is made by hand.
     folder.write("b.cedar", "forbid (principal, action, resource)");
-    engine.reload(|| true);
+    engine.reload(|_| true);
     assert_eq!(engine.ask(&question, false).await, (Answer::Allow, first));
 
     for (name, text, expected) in [

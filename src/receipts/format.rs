@@ -23,7 +23,7 @@ pub(super) struct Line<'a> {
     #[serde(flatten)]
     pub(super) body: Body<'a>,
     pub(super) replica: Cow<'a, str>,
-    /// Names the secret behind the keyed hashes and the signature.
+    /// Names the secret behind the signature.
     pub(super) key: Cow<'a, str>,
     /// SHA-256 of the line before, without its line feed.
     #[serde(with = "hex")]

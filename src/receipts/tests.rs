@@ -6,7 +6,6 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use aws_lc_rs::signature::KeyPair;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
@@ -77,11 +76,11 @@ fn the_public_key_verifies_alone_and_no_other_does() {
     let mut rig = Rig::new();
     rig.run(1);
     let published = hex::decode(rig.lines("segment")[0]["public_key"].as_str().unwrap()).unwrap();
-    let report = verify(rig.path(), &published, &HashMap::new()).unwrap();
+    let report = verify(rig.path(), &[published], &HashMap::new()).unwrap();
     assert_eq!(report.problems, [""; 0]);
     assert_says(&report.notes, "a cut tail would not show");
     let other = Secret::new("other").unwrap();
-    let report = verify(rig.path(), other.signer.public_key().as_ref(), &HashMap::new()).unwrap();
+    let report = verify(rig.path(), &other.public_keys, &HashMap::new()).unwrap();
     assert_says(&report.problems, "signature");
 }
 
@@ -403,7 +402,7 @@ impl Rig {
 
     fn verify(&self) -> Report {
         let heads = self.head.iter().map(|head| (REPLICA.to_owned(), *head)).collect();
-        verify(self.path(), self.secret.signer.public_key().as_ref(), &heads).unwrap()
+        verify(self.path(), &self.secret.public_keys, &heads).unwrap()
     }
 
     fn replay(&self) -> Report {

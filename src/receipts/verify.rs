@@ -26,7 +26,7 @@ pub(crate) struct Report {
 /// Verifies every chain in `folder`. `heads` must have been read before the files are.
 pub(crate) fn verify(
     folder: &Path,
-    public_key: &[u8],
+    public_keys: &[Vec<u8>],
     heads: &HashMap<String, Head>,
 ) -> io::Result<Report> {
     let mut chains = Segment::list(folder)?;
@@ -38,7 +38,7 @@ pub(crate) fn verify(
         let head = heads.get(replica).copied();
         let mut walk = Walk {
             report: &mut report,
-            public_key,
+            public_keys,
             head,
             last: None,
             start: 1,
@@ -79,7 +79,7 @@ impl Report {
 
 struct Walk<'a> {
     report: &'a mut Report,
-    public_key: &'a [u8],
+    public_keys: &'a [Vec<u8>],
     head: Option<Head>,
     /// The number and hash of the line before.
     last: Option<(u64, [u8; 32])>,
@@ -123,10 +123,15 @@ impl Walk<'_> {
             Body::Segment { .. } | Body::Summary { .. } => {}
             &Body::Checkpoint { first, closed, ref signature } => {
                 let signature = hex::decode(signature).unwrap_or_default();
-                let key = UnparsedPublicKey::new(&ED25519, self.public_key);
-                match key.verify(line.signed(first, closed).as_bytes(), &signature) {
-                    Ok(()) => (self.first, self.signed) = (self.first.max(first), line.seq),
-                    Err(_) => problem(&"this checkpoint's signature is not the gateway's"),
+                let signed = line.signed(first, closed);
+                let verifies = |key| {
+                    UnparsedPublicKey::new(&ED25519, key)
+                        .verify(signed.as_bytes(), &signature)
+                        .is_ok()
+                };
+                match self.public_keys.iter().any(verifies) {
+                    true => (self.first, self.signed) = (self.first.max(first), line.seq),
+                    false => problem(&"this checkpoint's signature is not the gateway's"),
                 }
                 return closed;
             }

@@ -18,7 +18,7 @@ const PREFIX: &str = "https://schemas.openid.net/secevent/";
 const MAX_AHEAD: Duration = Duration::from_secs(300);
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Meaning<'a> {
+pub(crate) enum Meaning<'a> {
     Signal { impact: Impact, members: Vec<Vec<Name>>, at: UnixMs },
     Verification { state: Option<&'a str> },
     StreamUpdated { status: &'a str },
@@ -27,7 +27,7 @@ pub(super) enum Meaning<'a> {
 }
 
 /// The meaning of the member `kind` of a token's `events`.
-pub(super) fn read<'a>(
+pub(crate) fn read<'a>(
     token: &Value,
     (kind, event): (&str, &'a Value),
     subjects: &Subjects<'_>,

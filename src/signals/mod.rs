@@ -1,15 +1,16 @@
 //! Security events coming in: the receiver of the OpenID Shared Signals Framework 1.0.
 
-mod event;
+pub(crate) mod event;
 mod poll;
 mod receiver;
 mod stream;
-mod subject;
+pub(crate) mod subject;
 mod transmitter;
 
 use std::sync::Arc;
 
 use dashmap::DashMap;
+use futures_util::future::join_all;
 use jsonwebtoken::dangerous::insecure_decode;
 use serde_json::{Value, json};
 
@@ -62,11 +63,8 @@ impl Receivers {
     }
 
     /// Fetches the transmitters' keys, and sets up, polls and verifies their streams.
-    pub(crate) fn follow(&self) {
-        for receiver in self.all.iter().filter(|receiver| receiver.is_first) {
-            receiver.follow_keys();
-            tokio::spawn(receiver.clone().follow_stream());
-        }
+    pub(crate) async fn follow(&self) {
+        join_all(self.all.iter().cloned().map(Receiver::follow)).await;
     }
 
     pub(crate) fn statuses(&self) -> Vec<Value> {

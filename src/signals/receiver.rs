@@ -1,13 +1,11 @@
 //! One transmitter's events for one issuer's callers: checked, read, and put in force.
 
-use std::{
-    sync::{Arc, Once},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use jsonwebtoken::dangerous::insecure_decode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{
@@ -43,7 +41,7 @@ pub(super) struct Receiver {
     /// The last problem that was logged.
     logged: Mutex<(UnixMs, String)>,
     carried: Carried,
-    following: Once,
+    has_sent: CancellationToken,
     audiences: Vec<String>,
     subject_issuers: Vec<String>,
     fixed_tenants: Option<Vec<String>>,
@@ -101,7 +99,7 @@ impl Receiver {
                 fence: fence.clone(),
                 status: Mutex::default(),
                 logged: Mutex::default(),
-                following: Once::new(),
+                has_sent: CancellationToken::new(),
                 audiences: audiences.clone(),
                 subject_issuers: subject_issuers.clone(),
                 fixed_tenants: fixed.then(|| tenants.clone().cloned().collect()),
@@ -110,15 +108,19 @@ impl Receiver {
         transmitters.iter().enumerate().map(receiver).collect()
     }
 
-    pub(super) fn follow_keys(self: &Arc<Self>) {
-        let this = self.clone();
-        self.following.call_once(|| _ = tokio::spawn(async move { this.keys.follow().await }));
+    /// Never returns. A transmitter that is only accepted too is left alone until it sends.
+    pub(super) async fn follow(self: Arc<Self>) {
+        if !self.is_first {
+            self.has_sent.cancelled().await;
+            return self.keys.follow().await;
+        }
+        tokio::join!(self.keys.follow(), self.clone().follow_stream());
     }
 
     /// What can be read of a token is put in force, even if another event in it cannot.
     pub(super) async fn receive(self: &Arc<Self>, token: &str) -> Result<(), Refused> {
         let token = self.verify(token).await?;
-        self.follow_keys();
+        self.has_sent.cancel();
         let events = token.get("events").and_then(Value::as_object).filter(|e| !e.is_empty());
         let (Some(id), Some(events)) = (token.get("jti").and_then(Value::as_str), events) else {
             self.report("a token without `jti` or `events`");
@@ -153,7 +155,7 @@ impl Receiver {
     /// `None` for a second transmitter that has never sent anything.
     pub(super) fn describe(&self) -> Option<Value> {
         let status = self.status.lock();
-        (self.is_first || self.following.is_completed()).then(|| {
+        (self.is_first || self.has_sent.is_cancelled()).then(|| {
             json!({
                 "issuer": self.issuer.url,
                 "transmitter": self.transmitter.name,

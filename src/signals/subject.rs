@@ -29,14 +29,14 @@ const MEMBERS: [(&str, Member); 7] = [
     ("tenant", Member::Tenant),
 ];
 
-pub(super) struct Subjects<'a> {
+pub(crate) struct Subjects<'a> {
     /// What a subject may call the issuer whose callers it names.
-    pub(super) issuers: &'a [String],
+    pub(crate) issuers: &'a [String],
     /// The members that the transmitter forbids leaving out.
-    pub(super) critical: &'a [String],
+    pub(crate) critical: &'a [String],
     /// Every tenant that the config names, if this issuer's callers have theirs from there. The
     /// transmitter may have a name of its own for it.
-    pub(super) fixed_tenants: Option<&'a [String]>,
+    pub(crate) fixed_tenants: Option<&'a [String]>,
 }
 
 pub(super) fn member_named(name: &str) -> Option<Member> {

@@ -1,7 +1,7 @@
 //! The embedded store: one redb file, read directly and written by one batching thread.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
@@ -11,11 +11,15 @@ use std::{
 };
 
 use async_trait::async_trait;
+use parking_lot::RwLock;
 use redb::{Database, DatabaseError, ReadTransaction, ReadableDatabase, WriteTransaction};
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
-use super::tables::{self, Failure};
+use super::{
+    Backup, Logged,
+    tables::{self, Failure},
+};
 use crate::{
     clock::UnixMs,
     lease::{Change, Confirmation, Shelf, Store, StoreError, StoredTask, TaskState},
@@ -27,6 +31,9 @@ const QUEUE_LENGTH: usize = 1024;
 /// A disk that hangs is a disk that failed.
 const WRITE_TIME: Duration = Duration::from_secs(5);
 const CACHE_BYTES: usize = 32 << 20;
+/// After a failed write, how often the file is opened anew, and how much it must then take.
+const MEND_EVERY: Duration = Duration::from_millis(250);
+const PROBE_BYTES: usize = 1 << 20;
 
 pub(crate) struct Embedded {
     shared: Arc<Shared>,
@@ -44,7 +51,9 @@ pub(crate) enum OpenError {
 }
 
 struct Shared {
-    database: Database,
+    path: PathBuf,
+    /// Absent while it cannot be opened again.
+    database: RwLock<Option<Database>>,
     log_number: AtomicU64,
     /// The last write failed, so the store cannot vouch for its state.
     failing: AtomicBool,
@@ -60,14 +69,15 @@ struct Joined(Option<thread::JoinHandle<()>>);
 impl Embedded {
     /// Opens or creates the store. `key_id` names the secret that seals its values.
     pub(crate) fn open(path: &Path, key_id: &str) -> Result<Self, OpenError> {
-        let database = Database::builder().set_cache_size(CACHE_BYTES).create(path);
-        let database = database.map_err(|error| match error {
+        let database = builder().create(path).map_err(|error| match error {
             DatabaseError::DatabaseAlreadyOpen => OpenError::InUse,
             other => OpenError::Other(other.to_string()),
         })?;
         let other = |error: &dyn ToString| OpenError::Other(error.to_string());
         let log_number = tables::prepare(&database, key_id).map_err(|error| other(&error))?.into();
-        let shared = Arc::new(Shared { database, log_number, failing: AtomicBool::new(false) });
+        let (path, database) = (path.to_owned(), Some(database).into());
+        let shared =
+            Arc::new(Shared { path, database, log_number, failing: AtomicBool::new(false) });
         let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
         let writer = thread::Builder::new().name("store".into()).spawn({
             let shared = shared.clone();
@@ -76,12 +86,39 @@ impl Embedded {
         Ok(Self { shared, jobs, _writer: Joined(Some(writer.map_err(|error| other(&error))?)) })
     }
 
+    /// Whether this is the store that `backup` was taken from, and so knows what came after.
+    pub(crate) fn went_on_from(&self, backup: &Backup) -> Result<bool, StoreError> {
+        self.read(|t| backup.is_origin_of(t))
+    }
+
+    /// Blocks, and nothing else may write meanwhile. Returns how many later entries it kept.
+    pub(crate) fn restore(self, backup: Backup) -> Result<usize, StoreError> {
+        let now = self.read(Backup::take)?;
+        self.shared
+            .commit(|t| backup.put_back(t, now))
+            .map_err(|error| StoreError(error.to_string()))
+    }
+
+    /// The whole log.
+    pub(super) fn logged(&self) -> Result<Vec<Logged>, StoreError> {
+        self.read(tables::logged)
+    }
+
+    /// Adds entries of another store's log.
+    pub(super) async fn keep(&self, entries: Vec<Logged>) -> Result<(), StoreError> {
+        self.write(move |t| tables::keep(t, &entries)).await
+    }
+
+    pub(super) fn log_number(&self) -> u64 {
+        self.shared.log_number.load(SeqCst)
+    }
+
     fn read<T>(
         &self,
         read: impl FnOnce(&ReadTransaction) -> Result<T, Failure>,
     ) -> Result<T, StoreError> {
-        let transaction = self.shared.database.begin_read().map_err(Failure::from);
-        transaction.and_then(|t| read(&t)).map_err(|error| StoreError(error.to_string()))
+        let outcome = self.shared.with(|database| read(&database.begin_read()?));
+        outcome.map_err(|error| StoreError(error.to_string()))
     }
 
     pub(super) async fn write<T: Send + 'static>(
@@ -106,27 +143,68 @@ impl Shared {
     fn write_batches(&self, mut queue: mpsc::Receiver<Job>) {
         let mut batch = Vec::new();
         while queue.blocking_recv_many(&mut batch, QUEUE_LENGTH) > 0 {
-            let outcome = self.commit(std::mem::take(&mut batch));
-            let was_failing = self.failing.swap(outcome.is_err(), SeqCst);
-            match outcome {
-                Ok(replies) => replies.into_iter().for_each(|reply| reply()),
-                Err(error) if !was_failing => tracing::error!(
-                    "the store cannot be written, so protected traffic is refused until its disk \
-                     is mended and the gateway restarted: {error}"
-                ),
-                Err(_) => {}
+            let outcome: Result<Vec<_>, _> =
+                self.commit(|t| batch.drain(..).map(|job| job(t)).collect());
+            batch.clear();
+            self.failing.store(outcome.is_err(), SeqCst);
+            let error = match outcome {
+                Ok(replies) => {
+                    replies.into_iter().for_each(|reply| reply());
+                    continue;
+                }
+                Err(error) => error,
+            };
+            tracing::error!(
+                "the store cannot be written, so protected traffic is refused: {error}"
+            );
+            loop {
+                thread::sleep(MEND_EVERY);
+                if queue.is_closed() {
+                    return;
+                }
+                if self.mend().is_ok() {
+                    break;
+                }
+                while queue.try_recv().is_ok() {}
             }
+            self.failing.store(false, SeqCst);
+            tracing::info!("the store can be written again");
         }
     }
 
-    fn commit(&self, batch: Vec<Job>) -> Result<Vec<Reply>, Failure> {
-        let transaction = self.database.begin_write()?;
-        let replies = batch.into_iter().map(|job| job(&transaction)).collect::<Result<_, _>>()?;
-        let log_number = tables::log_number(&transaction)?;
-        transaction.commit()?;
-        self.log_number.store(log_number, SeqCst);
-        Ok(replies)
+    /// After an I/O error, redb takes no write until its file is opened anew.
+    fn mend(&self) -> Result<(), Failure> {
+        let closed = self.database.write().take();
+        drop(closed);
+        let opened = builder().open(&self.path)?;
+        *self.database.write() = Some(opened);
+        let shelf = Shelf::Notes.as_str();
+        self.commit(|t| tables::put(t, shelf, "probe", &" ".repeat(PROBE_BYTES), None))?;
+        self.commit(|t| tables::delete(t, shelf, "probe"))
     }
+
+    fn commit<T>(
+        &self,
+        change: impl FnOnce(&WriteTransaction) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        self.with(|database| {
+            let transaction = database.begin_write()?;
+            let (value, log_number) = (change(&transaction)?, tables::log_number(&transaction)?);
+            transaction.commit()?;
+            self.log_number.store(log_number, SeqCst);
+            Ok(value)
+        })
+    }
+
+    fn with<T>(&self, run: impl FnOnce(&Database) -> Result<T, Failure>) -> Result<T, Failure> {
+        run(self.database.read().as_ref().ok_or("its file cannot be opened")?)
+    }
+}
+
+fn builder() -> redb::Builder {
+    let mut builder = Database::builder();
+    builder.set_cache_size(CACHE_BYTES);
+    builder
 }
 
 impl Drop for Joined {
@@ -218,5 +296,9 @@ impl Store for Embedded {
             self.write(move |t| tables::purge(t, now)).await?;
         }
         Ok(())
+    }
+
+    fn backup(&self) -> Result<serde_json::Value, StoreError> {
+        self.read(|t| Ok(serde_json::to_value(Backup::take(t)?)?))
     }
 }

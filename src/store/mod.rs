@@ -1,9 +1,26 @@
 //! Implementations of [`crate::lease::Store`].
 
+mod backup;
 mod embedded;
+mod redis;
 mod tables;
 
-pub(crate) use embedded::{Embedded, OpenError};
+pub(crate) use self::{
+    backup::Backup,
+    embedded::{Embedded, OpenError},
+    redis::{Redis, Role},
+};
+
+const OTHER_SECRET: &str =
+    "it was written under another `secret`; configure that one again, or first in `old_secrets`";
+
+/// An entry of the revocation log, as stores pass it to each other.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+struct Logged {
+    number: u64,
+    expires_at: Option<crate::clock::UnixMs>,
+    entry: String,
+}
 
 #[cfg(test)]
 mod tests;

@@ -1,12 +1,15 @@
 //! The layout of the embedded store, and each operation on it within one transaction.
 
+use std::collections::HashMap;
+
 use redb::{Database, ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
 use uuid::Uuid;
 
+use super::Logged;
 use crate::{
     clock::UnixMs,
     lease::{Change, StoredTask, TaskState},
-    secret::Digest,
+    secret::{Digest, random_token},
 };
 
 pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -14,7 +17,7 @@ pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
 /// The version of this layout and of the values in it.
 const FORMAT: &str = "1";
 
-/// `format` and `key_id`.
+/// `format`, `key_id`, and the `store_id` by which a backup knows its store.
 const META: TableDefinition<&str, &str> = TableDefinition::new("meta");
 /// The highest number given out in the log, which outlives its entry.
 const LOG_NUMBER: TableDefinition<(), u64> = TableDefinition::new("log_number");
@@ -30,6 +33,14 @@ const SHELVES: TableDefinition<(&str, &str), (UnixMs, &str)> = TableDefinition::
 const SHELF_EXPIRY: TableDefinition<(UnixMs, &str, &str), ()> =
     TableDefinition::new("shelf_expiry");
 
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(super) struct Shelved {
+    pub(super) shelf: String,
+    pub(super) key: String,
+    pub(super) expires_at: Option<UnixMs>,
+    pub(super) value: String,
+}
+
 /// Creates what is missing, checks format and secret, and returns the log's number.
 pub(super) fn prepare(database: &Database, key_id: &str) -> Result<u64, Failure> {
     let t = database.begin_write()?;
@@ -44,8 +55,9 @@ pub(super) fn prepare(database: &Database, key_id: &str) -> Result<u64, Failure>
         return Err(format!("it has format {format}; use the newer leasegate that wrote it").into());
     }
     if claim("key_id", key_id)? != key_id {
-        return Err("it was written under another `secret`; configure that one again".into());
+        return Err(super::OTHER_SECRET.into());
     }
+    claim("store_id", &random_token())?;
     t.open_table(LOG)?;
     t.open_table(LOG_EXPIRY)?;
     t.open_table(TASKS)?;
@@ -57,6 +69,24 @@ pub(super) fn prepare(database: &Database, key_id: &str) -> Result<u64, Failure>
     let number = log_number(&t)?;
     t.commit()?;
     Ok(number)
+}
+
+pub(super) fn meta(t: &ReadTransaction, key: &str) -> Result<String, Failure> {
+    Ok(t.open_table(META)?.get(key)?.map(|value| value.value().to_owned()).unwrap_or_default())
+}
+
+/// Empties the store, whose log then goes on from `log_number`.
+pub(super) fn clear(t: &WriteTransaction, store_id: &str, log_number: u64) -> Result<(), Failure> {
+    t.open_table(META)?.insert("store_id", store_id)?;
+    t.open_table(LOG_NUMBER)?.insert((), log_number)?;
+    t.open_table(LOG)?.retain(|_, _| false)?;
+    t.open_table(LOG_EXPIRY)?.retain(|_, _| false)?;
+    t.open_table(TASKS)?.retain(|_, _| false)?;
+    t.open_table(TASK_TAGS)?.retain(|_, _| false)?;
+    t.open_table(TASKS_DUE)?.retain(|_, _| false)?;
+    t.open_table(TASK_COUNTS)?.retain(|_, _| false)?;
+    t.open_table(SHELVES)?.retain(|_, _| false)?;
+    Ok(t.open_table(SHELF_EXPIRY)?.retain(|_, _| false)?)
 }
 
 pub(super) fn log_number(t: &WriteTransaction) -> Result<u64, Failure> {
@@ -87,6 +117,30 @@ pub(super) fn log_after(
         entries.push((number.value(), entry.value().to_owned()));
     }
     Ok((entries, t.open_table(LOG_NUMBER)?.get(())?.map_or(0, |number| number.value())))
+}
+
+/// Adds entries under the numbers that another store gave them.
+pub(super) fn keep(t: &WriteTransaction, entries: &[Logged]) -> Result<(), Failure> {
+    let highest = entries.iter().map(|logged| logged.number).fold(log_number(t)?, u64::max);
+    t.open_table(LOG_NUMBER)?.insert((), highest)?;
+    let (mut log, mut expiry) = (t.open_table(LOG)?, t.open_table(LOG_EXPIRY)?);
+    for Logged { number, expires_at, entry } in entries {
+        log.insert(number, entry.as_str())?;
+        if let Some(expires_at) = expires_at {
+            expiry.insert((*expires_at, *number), ())?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn logged(t: &ReadTransaction) -> Result<Vec<Logged>, Failure> {
+    let mut expiries = HashMap::new();
+    for row in t.open_table(LOG_EXPIRY)?.range(..=(UnixMs::MAX, u64::MAX))? {
+        let (expires_at, number) = row?.0.value();
+        expiries.insert(number, expires_at);
+    }
+    let logged = |(number, entry)| Logged { number, expires_at: expiries.remove(&number), entry };
+    Ok(log_after(t, 0)?.0.into_iter().map(logged).collect())
 }
 
 pub(super) fn insert_task(
@@ -205,6 +259,22 @@ pub(super) fn all(t: &ReadTransaction, shelf: &str) -> Result<Vec<(String, Strin
             break;
         }
         found.push((key.value().1.to_owned(), value.value().1.to_owned()));
+    }
+    Ok(found)
+}
+
+pub(super) fn shelved(t: &ReadTransaction) -> Result<Vec<Shelved>, Failure> {
+    let mut found = Vec::new();
+    for row in t.open_table(SHELVES)?.range(("", "")..)? {
+        let (name, stored) = row?;
+        let ((shelf, key), (expiry, value)) = (name.value(), stored.value());
+        let expires_at = Some(expiry).filter(|expiry| *expiry != UnixMs::MAX);
+        found.push(Shelved {
+            shelf: shelf.into(),
+            key: key.into(),
+            expires_at,
+            value: value.into(),
+        });
     }
     Ok(found)
 }

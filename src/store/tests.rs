@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tempfile::tempdir;
 use uuid::Uuid;
 
-use super::{Embedded, OpenError};
+use super::{Embedded, OpenError, Redis, Role};
 use crate::{
     lease::{Cause, Change, Delivery, Shelf, Status, Store, StoredTask, TaskState},
     secret::Digest,
@@ -26,6 +26,12 @@ macro_rules! suite {
                 super::$case(&super::open(folder.path(), "key").unwrap()).await;
             }
         )*}
+        mod redis {$(
+            #[tokio::test]
+            async fn $case() {
+                super::$case(&super::OnRedis::start().await.store).await;
+            }
+        )*}
     };
 }
 
@@ -42,16 +48,18 @@ suite!(
 );
 
 async fn the_log_is_numbered_in_order(store: &dyn Store) {
-    assert_eq!(store.log_after(0).await.unwrap(), (vec![], 0));
+    let (entries, base) = store.log_after(0).await.unwrap();
+    assert_eq!(entries, []);
     for (number, entry) in [(1, "a"), (2, "b")] {
         store.append(entry.into(), None).await.unwrap();
-        assert_eq!(store.confirm(None).await.unwrap().log_number, number);
+        assert_eq!(store.confirm(None).await.unwrap().log_number, base + number);
     }
-    assert_eq!(store.log_after(1).await.unwrap(), (vec![(2, "b".into())], 2));
-    join_all((0..50).map(|n| store.append(n.to_string(), None))).await;
-    let (entries, highest) = store.log_after(2).await.unwrap();
-    assert!(entries.iter().map(|(number, _)| *number).eq(3..=52));
-    assert_eq!(highest, 52);
+    assert_eq!(store.log_after(base + 1).await.unwrap(), (vec![(base + 2, "b".into())], base + 2));
+    // More than one of Redis's pages.
+    join_all((0..600).map(|n| store.append(n.to_string(), None))).await;
+    let (entries, highest) = store.log_after(base + 2).await.unwrap();
+    assert!(entries.iter().map(|(number, _)| number - base).eq(3..=602));
+    assert_eq!(highest, base + 602);
 }
 
 async fn a_repeated_insert_keeps_the_first_state(store: &dyn Store) {
@@ -146,6 +154,7 @@ async fn shelves_are_separate(store: &dyn Store) {
 }
 
 async fn purge_removes_only_what_expired(store: &dyn Store) {
+    let base = store.confirm(None).await.unwrap().log_number;
     store.put(Shelf::Seen, "kept", String::new(), Some(10)).await.unwrap();
     for (key, expires_at) in [("kept", None), ("later", Some(30)), ("past", Some(10))] {
         store.append(key.into(), expires_at).await.unwrap();
@@ -157,7 +166,7 @@ async fn purge_removes_only_what_expired(store: &dyn Store) {
         store.purge(now).await.unwrap();
         let (entries, highest) = store.log_after(0).await.unwrap();
         assert_eq!(entries.iter().map(|(_, entry)| entry).collect::<Vec<_>>(), left);
-        assert_eq!(highest, 3, "a number is never given out again");
+        assert_eq!(highest, base + 3, "a number is never given out again");
         let mut shelved = store.all(Shelf::Seen).await.unwrap();
         shelved.sort();
         assert_eq!(shelved.iter().map(|(key, _)| key).collect::<Vec<_>>(), left);
@@ -217,6 +226,35 @@ fn a_store_in_use_under_another_secret_or_of_a_newer_format_is_refused() {
     write.commit().unwrap();
     drop(database);
     assert!(refusal("key").unwrap().contains("newer leasegate"));
+}
+
+struct OnRedis {
+    store: Redis,
+    _server: tokio::process::Child,
+    _folder: tempfile::TempDir,
+}
+
+impl OnRedis {
+    async fn start() -> Self {
+        let folder = tempdir().unwrap();
+        let socket = folder.path().join("socket");
+        let server = tokio::process::Command::new(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/.tools/bin/redis-server"
+        ))
+        .args(["--port", "0", "--save", "", "--logfile", "log", "--unixsocket"])
+        .arg(&socket)
+        .current_dir(&folder)
+        .kill_on_drop(true)
+        .spawn();
+        let server = server.expect("redis-server is missing; run scripts/setup");
+        let settings = toml::from_str(&format!("redis = 'unix://{}'", socket.display())).unwrap();
+        let (copy, role) = (open(folder.path(), "key").unwrap(), Role::Replica("one".into()));
+        let store = Redis::open(&settings, copy, "key".into(), role).await.unwrap();
+        let serves = async { while store.confirm(None).await.is_err() {} };
+        tokio::time::timeout(std::time::Duration::from_secs(60), serves).await.unwrap();
+        Self { store, _server: server, _folder: folder }
+    }
 }
 
 fn open(folder: &Path, key_id: &str) -> Result<Embedded, OpenError> {

@@ -74,11 +74,18 @@ pub(crate) enum Sort {
     Close,
 }
 
-pub(crate) fn all(settings: &Settings, vault: &Arc<Vault>) -> Result<Upstreams, FileError> {
+/// A program keeps the processes that it has in `earlier`.
+pub(crate) fn all(
+    settings: &Settings,
+    vault: &Arc<Vault>,
+    earlier: &Upstreams,
+) -> Result<Upstreams, FileError> {
     let upstream = |(name, upstream): (&String, &config::Upstream)| {
         let (name, limits): (Arc<str>, _) = (name.as_str().into(), settings.limits);
         let places = Places::new(&name, upstream, limits, vault)?;
-        let pool = upstream.processes.map(|processes| stdio::Pool::new(&name, processes, limits));
+        let kept = earlier.get(&name).and_then(|earlier| earlier.pool.clone());
+        let new = |processes| kept.unwrap_or_else(|| stdio::Pool::new(&name, processes, limits));
+        let pool = upstream.processes.map(new);
         Ok((name.clone(), Arc::new(Upstream { name, settings: upstream.clone(), places, pool })))
     };
     settings.upstreams.iter().map(upstream).collect()

@@ -33,7 +33,7 @@ pub(super) enum Link {
 }
 
 /// The folders that a server is told to work in, as URIs.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Roots(Vec<Url>);
 
 pub(super) struct Places {

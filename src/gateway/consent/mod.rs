@@ -137,8 +137,7 @@ impl Browser<'_> {
     }
 
     fn credential(&self, ticket: &Ticket) -> Result<Arc<Credential>, Problem> {
-        let place =
-            self.core.fence.upstreams.get(&ticket.upstream).and_then(|u| u.place(&ticket.user));
+        let place = self.core.upstreams.get(&ticket.upstream).and_then(|u| u.place(&ticket.user));
         let credential = place.and_then(|place| place.credential().cloned());
         credential.filter(|credential| credential.needs_consent()).ok_or(Problem::Stale)
     }

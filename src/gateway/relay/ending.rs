@@ -117,7 +117,7 @@ impl Relay<'_> {
             _ = visit
                 .authority()
                 .revocations
-                .end(self.call.execution.id, visit.handles_expire())
+                .end(self.call.execution.id, visit.caller.owner, visit.handles_expire())
                 .await;
         }
         if self.call.execution.may_become_task

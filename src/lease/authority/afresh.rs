@@ -108,16 +108,15 @@ impl Authority {
             }
         }
         let ask = &reworded.as_ref().map_or(*ask, |question| ask.about(question));
-        let Answers { policy, engine, mut lease } = match ask.may_lease() && self.engine.is_some() {
+        let together = ask.may_lease() && self.engine.read().is_some();
+        let Answers { policy, engine, mut lease } = match together {
             true => self.ask_together(ask).await,
             false => self.ask_policy(ask).await,
         };
         // The store comes last, so nothing acknowledged while policy was thinking is missed.
         let Confirmation { log_number, task } =
             self.store.confirm(ask.task.map(|t| t.id)).await.ok()?;
-        if log_number > self.revocations.number() {
-            self.revocations.catch_up().await.ok()?;
-        }
+        self.revocations.reach(log_number).await.ok()?;
         let standing = self.revocations.standing_of(ask.question);
         let behind = engine.is_some() && lease.basis.data_revision < standing.min_revision;
         if standing.min_revision.is_some() && engine.is_some_and(|said| said != Answer::None) {
@@ -170,8 +169,8 @@ impl Authority {
             self.leases.draft(question, self.revocations.number(), self.policy.revision());
         let (policy, revision) = self.policy.ask(question, disclose).await;
         let policy = if revision == lease.revision { policy } else { Answer::None };
-        let mut engine = None;
-        if let Some(outside) = self.engine.as_ref().filter(|_| policy == Answer::Allow)
+        let (outside, mut engine) = (self.engine.read().clone(), None);
+        if let Some(outside) = outside.filter(|_| policy == Answer::Allow)
             && let Some((answer, basis)) = outside.ask(question, disclose).await
         {
             (engine, lease.basis) = (Some(answer), basis);

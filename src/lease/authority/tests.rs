@@ -359,6 +359,7 @@ impl Gate {
             lease_valid_until: 0,
             origin: Origin::default(),
             route: Default::default(),
+            replica: None,
             server_id: "1".into(),
             pin: None,
             created_at: clock::now(),

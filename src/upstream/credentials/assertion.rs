@@ -17,20 +17,26 @@ pub(super) struct Signer {
     /// The gateway's URL.
     issuer: String,
     key: EncodingKey,
-    public: Jwk,
+    /// That of `key` first.
+    public: Vec<Jwk>,
 }
 
 impl Signer {
     pub(super) fn new(secret: &Secret, issuer: String) -> Result<Self, BoxError> {
-        let key = EncodingKey::from_ec_der(&secret.assertion_key()?);
-        let mut public = Jwk::from_encoding_key(&key, Algorithm::ES256)?;
-        public.common.key_id = Some(public.thumbprint(ThumbprintHash::SHA256)?);
-        public.common.public_key_use = Some(PublicKeyUse::Signature);
-        Ok(Self { issuer, key, public })
+        let keys = secret.assertion_keys()?;
+        let publish = |key: &Vec<u8>| {
+            let mut public =
+                Jwk::from_encoding_key(&EncodingKey::from_ec_der(key), Algorithm::ES256)?;
+            public.common.key_id = Some(public.thumbprint(ThumbprintHash::SHA256)?);
+            public.common.public_key_use = Some(PublicKeyUse::Signature);
+            Ok::<_, BoxError>(public)
+        };
+        let key = EncodingKey::from_ec_der(keys.first().ok_or("there is no secret")?);
+        Ok(Self { issuer, key, public: keys.iter().map(publish).collect::<Result<_, _>>()? })
     }
 
     pub(super) fn public_keys(&self) -> JwkSet {
-        JwkSet { keys: vec![self.public.clone()] }
+        JwkSet { keys: self.public.clone() }
     }
 }
 
@@ -57,7 +63,7 @@ impl Credential {
             claims.retain(|_, value| !value.is_null());
         }
         let mut header = Header::new(Algorithm::ES256);
-        header.kid.clone_from(&signer.public.common.key_id);
+        header.kid = signer.public.first().and_then(|key| key.common.key_id.clone());
         let token = jsonwebtoken::encode(&header, &claims, &signer.key);
         let token = token.map_err(|error| self.unavailable(error))?;
         // Its slot is this caller's alone.

@@ -1,6 +1,6 @@
 //! Each user's own OAuth consent: asking for it, and keeping its token fresh.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 
 use url::Url;
 
@@ -91,7 +91,13 @@ impl Credential {
         if !own && self.vault.blocked_since(&consent.holder, consent.since) {
             return Err(Failure::NeedsConsent);
         }
-        if consent.renew_at <= clock::now() || rejected.as_ref() == Some(&consent.access) {
+        let is_stale =
+            |c: &Consent| c.renew_at <= clock::now() || rejected.as_ref() == Some(&c.access);
+        while is_stale(&consent) && !self.vault.claim_refresh(&consent).await? {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            consent = self.vault.load(self.id).await?.ok_or(Failure::NeedsConsent)?;
+        }
+        if is_stale(&consent) {
             if !self.refresh(&mut consent).await.map_err(|error| self.unavailable(error))? {
                 self.vault.delete(&consent).await?;
                 return Err(Failure::NeedsConsent);

@@ -23,6 +23,8 @@ use crate::{
 };
 
 const MAX_SLOTS: u64 = 100_000;
+/// Longer than an issuer is waited for.
+const REFRESH_TIME: Duration = Duration::from_secs(12);
 const IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) struct Vault {
@@ -33,7 +35,7 @@ pub(crate) struct Vault {
     /// Whoever holds a slot's lock is the only one to renew, store or delete its token.
     slots: Cache<Digest, Arc<Mutex<Slot>>>,
     /// A revoked user's consent may still be stored.
-    pub(crate) needs_clearing: AtomicBool,
+    pub(crate) needs_clearing: Arc<AtomicBool>,
 }
 
 /// One user's tokens for one upstream. The names of its fields are a stored format.
@@ -66,6 +68,15 @@ impl Vault {
         })
     }
 
+    /// Shares the tokens of the vault from before a reload.
+    pub(crate) fn after(self, earlier: &Self) -> Self {
+        Self {
+            slots: earlier.slots.clone(),
+            needs_clearing: earlier.needs_clearing.clone(),
+            ..self
+        }
+    }
+
     pub(crate) fn without_users() -> Self {
         let slots = Cache::builder().max_capacity(MAX_SLOTS).time_to_idle(IDLE_TIME);
         let slots = slots.eviction_policy(EvictionPolicy::lru()).build();
@@ -74,7 +85,7 @@ impl Vault {
             signer: None,
             issuers: Vec::new(),
             slots,
-            needs_clearing: true.into(),
+            needs_clearing: Arc::new(true.into()),
         }
     }
 
@@ -121,6 +132,14 @@ impl Vault {
         let name = self.name(credential)?;
         let sealed = self.authority()?.store.get(Shelf::Consents, &name).await?;
         sealed.map(|sealed| self.open(&name, &sealed)).transpose()
+    }
+
+    /// A refresh token may be good for one use, so one replica refreshes while the others wait.
+    pub(super) async fn claim_refresh(&self, consent: &Consent) -> Result<bool, Failure> {
+        let Authority { store, secret, .. } = self.authority()?;
+        let Some(shared) = store.shared() else { return Ok(true) };
+        let name = secret.digest("refresh", &[consent.id.as_bytes(), consent.access.as_bytes()]);
+        Ok(shared.claim(name, REFRESH_TIME).await?)
     }
 
     pub(super) async fn save(&self, consent: &Consent) -> Result<(), Failure> {

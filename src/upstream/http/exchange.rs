@@ -20,7 +20,8 @@ type Delivery = BoxFuture<'static, Result<Response<Body>, Failure>>;
 
 pub(crate) struct Exchange {
     state: State,
-    limits: Limits,
+    message_size: usize,
+    nesting: usize,
     in_session: bool,
     listens: bool,
 }
@@ -43,13 +44,14 @@ impl Exchange {
     pub(super) fn new(
         response: Delivery,
         turns: Option<mpsc::Receiver<Turn>>,
-        limits: Limits,
+        limits: &Limits,
         in_session: bool,
         listens: bool,
     ) -> Self {
         Self {
             state: State::Sending { response, turns, begun: false },
-            limits,
+            message_size: limits.message_size,
+            nesting: limits.nesting,
             in_session,
             listens,
         }
@@ -70,7 +72,7 @@ impl Exchange {
             }
             State::Json { body, text, status } => {
                 while let Some(chunk) = read(body).await? {
-                    if text.len() + chunk.len() > self.limits.message_size {
+                    if text.len() + chunk.len() > self.message_size {
                         return Err(Failure::TooLarge);
                     }
                     text.extend_from_slice(&chunk);
@@ -79,7 +81,7 @@ impl Exchange {
                 self.state = State::Done;
                 self.whole(text, status)
             }
-            State::Events(events) => events.next(self.limits.nesting).await,
+            State::Events(events) => events.next(self.nesting).await,
             State::Done => Ok(Incoming::End),
         }
     }
@@ -107,12 +109,12 @@ impl Exchange {
         let streams =
             status == StatusCode::OK && headers::has_type(&head.headers, headers::EVENT_STREAM);
         self.state = if streams {
-            let limit = NonZeroUsize::new(self.limits.message_size).unwrap_or(NonZeroUsize::MIN);
+            let limit = NonZeroUsize::new(self.message_size).unwrap_or(NonZeroUsize::MIN);
             let decoder = SseDecoder::with_limit(limit);
             State::Events(Box::new(Events { body, chunk: Bytes::new(), decoder, position: None }))
         } else {
             let length = usize::try_from(http_body::Body::size_hint(&body).lower()).ok();
-            let length = length.filter(|length| *length <= self.limits.message_size);
+            let length = length.filter(|length| *length <= self.message_size);
             State::Json { text: Vec::with_capacity(length.ok_or(Failure::TooLarge)?), body, status }
         };
         let session = head.headers.get(headers::SESSION).filter(|_| !self.in_session);
@@ -124,7 +126,7 @@ impl Exchange {
         if status.is_success() && text.trim_ascii().is_empty() {
             return Ok(Incoming::End);
         }
-        match Message::parse(text, self.limits.nesting) {
+        match Message::parse(text, self.nesting) {
             Ok(message) if self.in_session && forgot_session(&message, status) => {
                 Err(Failure::Gone)
             }

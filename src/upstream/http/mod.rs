@@ -77,7 +77,7 @@ impl Server {
         let bearer = Bearer { caller: to.caller.clone(), own };
         let (turn, turns) = (acts && self.credential.is_some()).then(|| mpsc::channel(1)).unzip();
         let response = Box::pin(self.clone().deliver(request, bearer, turn));
-        Exchange::new(response, turns, self.limits, in_session, sort == Sort::Listen)
+        Exchange::new(response, turns, &self.limits, in_session, sort == Sort::Listen)
     }
 
     /// A message is sent again only after an answer which says that the server did not take it.

@@ -44,6 +44,7 @@ const INHERITED: &[&str] = &[
 ];
 
 /// How to start the program for one place.
+#[derive(PartialEq)]
 pub(in crate::upstream) struct Launch {
     pub(in crate::upstream) name: String,
     pub(in crate::upstream) arguments: Vec<String>,

@@ -134,6 +134,8 @@ impl Pool {
     fn of_owner(&self, to: To<'_>, launch: &Arc<Launch>) -> Arc<Session> {
         let mut id = self.stateless.entry(to.caller.owner).or_default();
         let known = self.sessions.get(&id).map(|session| session.clone());
+        // A reload may have changed the command. Earlier tasks still find their process.
+        let known = known.filter(|session| session.launch == *launch);
         let session = known.unwrap_or_else(|| self.open(to, launch, true));
         *id = session.id;
         session

@@ -17,6 +17,12 @@ pub struct Gateway {
     pub admin: String,
     /// Variables that it is started with.
     pub env: Vec<(&'static str, String)>,
+    own_redis: Option<Redis>,
+}
+
+thread_local! {
+    /// Each gateway that this test starts gets a Redis of its own.
+    pub static ON_REDIS: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
 pub struct Ran {
@@ -33,6 +39,7 @@ impl Gateway {
             base: String::new(),
             admin: String::new(),
             env: Vec::new(),
+            own_redis: None,
         }
     }
 
@@ -59,6 +66,10 @@ impl Gateway {
     }
 
     pub async fn serve(&mut self, arguments: &[&str]) {
+        if ON_REDIS.get() && self.own_redis.is_none() {
+            let store = self.own_redis.insert(Redis::start("").await).store();
+            self.write("leasegate.toml", &(store + &self.read("leasegate.toml")));
+        }
         let listen =
             if arguments.contains(&"--listen") { &[][..] } else { &["--listen", "127.0.0.1:0"] };
         let [out, err] = ["out", "log"].map(|name| fs::File::create(self.path(name)).unwrap());
@@ -237,7 +248,8 @@ impl Gateway {
     }
 
     pub fn store_text(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.path(".leasegate/store.redb")).unwrap()).into_owned()
+        let shared = self.own_redis.as_ref().map(Redis::text).unwrap_or_default();
+        shared + &String::from_utf8_lossy(&fs::read(self.path(".leasegate/store.redb")).unwrap())
     }
 
     pub fn receipts(&self) -> Vec<Value> {

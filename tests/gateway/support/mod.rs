@@ -2,16 +2,20 @@
 
 mod client;
 mod engine;
+mod fleet;
 mod gateway;
 mod mock;
 mod peer;
+mod redis;
 mod rig;
 mod signals;
 
 use std::time::{Duration, Instant};
 
+pub use self::redis::*;
 pub use client::*;
 pub use engine::*;
+pub use fleet::*;
 pub use gateway::*;
 pub use mock::*;
 pub use peer::*;

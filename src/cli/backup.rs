@@ -1,0 +1,52 @@
+//! `leasegate backup` and `restore`.
+
+use std::{fs, path::Path};
+
+use super::{Outcome, Restore, open, operator::Api, terminal::say};
+use crate::{
+    clock,
+    config::{FileError, Settings},
+    state::{self, StateDir},
+    store::Backup,
+};
+
+pub(super) async fn backup(api: &Api, file: &Path) -> Outcome {
+    let backup = api.get("/v1/backup").await?.to_string();
+    let written = std::path::absolute(file).and_then(|file| state::write_private(&file, &backup));
+    written.map_err(|error| FileError::new(file, error))?;
+    say(format_args!(
+        "Wrote {}. It opens only with the secret, which is not in it.",
+        file.display()
+    ));
+    Ok(())
+}
+
+pub(super) async fn restore(settings: &Settings, arguments: Restore) -> Outcome {
+    let fault = |problem: &dyn std::fmt::Display| FileError::new(&arguments.file, problem);
+    if settings.store.is_some() {
+        return Err("the store is Redis; restore it with Redis's own means".into());
+    }
+    let bytes = fs::read(&arguments.file).map_err(|error| fault(&error))?;
+    let secret = open::secret(settings)?;
+    let backup = Backup::read(&bytes, &secret.first_id()).map_err(|problem| fault(&problem))?;
+    let running =
+        || FileError::new(&StateDir(settings).store(), "a gateway has it open; stop that first");
+    let store = open::embedded(settings, &secret)?.ok_or_else(running)?;
+    let taken = clock::rfc3339(backup.taken_at);
+    let knows_later = store.went_on_from(&backup)?;
+    if !knows_later && !arguments.accept_lost_revocations {
+        return Err(fault(&format_args!(
+            "the store that it was taken from is not in `state_dir`, so what was revoked or \
+             cancelled after {taken} is unknown; add --accept-lost-revocations, and revoke those again"
+        ))
+        .into());
+    }
+    let kept = store.restore(backup)?;
+    say(format_args!(
+        "Restored the store of {taken}, with {kept} later entries of the revocation log."
+    ));
+    if !knows_later {
+        say("Revoke again whatever else was revoked since then.");
+    }
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Taking a changed config file while calls and streams go on.
+
+use std::{path::PathBuf, sync::Arc};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Outcome, check};
+use crate::{
+    config::{FileError, Issuer, Settings},
+    gateway::{Core, Gateway, listener},
+    identity::Identities,
+    lease::{Execution, Identity, Stop},
+    policy::{Authzen, Engine},
+    signals::Receivers,
+    upstream::{self, Vault},
+};
+
+/// What a running gateway serves new requests with. One that has begun keeps what it began with.
+pub(super) struct Current {
+    pub(super) gateway: ArcSwap<Gateway>,
+    pub(super) tls: Arc<ArcSwapOption<ServerConfig>>,
+    /// Absent if the server is on the command line.
+    file: Option<PathBuf>,
+    policy: Arc<Engine>,
+    /// Held through a reload.
+    following: Mutex<AbortOnDropHandle<()>>,
+}
+
+impl Current {
+    pub(super) fn new(
+        gateway: Arc<Gateway>,
+        tls: Option<Arc<ServerConfig>>,
+        file: Option<PathBuf>,
+        policy: Arc<Engine>,
+    ) -> Arc<Self> {
+        let following = follow(gateway.core.clone()).into();
+        Arc::new(Self {
+            gateway: gateway.into(),
+            tls: Arc::new(tls.into()),
+            file,
+            policy,
+            following,
+        })
+    }
+
+    /// All of the file is taken, or none of it.
+    pub(super) async fn reload(self: Arc<Self>) -> Outcome {
+        let outcome = tokio::task::spawn_blocking(move || self.replace()).await?;
+        match &outcome {
+            Ok(()) => tracing::info!("config reloaded; every lease has ended"),
+            Err(error) => tracing::error!("config not reloaded, so the old one stays: {error}"),
+        }
+        outcome
+    }
+
+    fn replace(&self) -> Outcome {
+        let (mut following, gateway) = (self.following.lock(), self.gateway.load_full());
+        let file = self.file.as_deref().ok_or("the gateway was started without a config file")?;
+        let (mut settings, old) = (Settings::load(file)?, &gateway.core);
+        let (Core { authority, fence, .. }, known) = (&**old, old.fence.upstreams.load_full());
+        let reshaped = settings.upstreams.iter().find_map(|(name, upstream)| {
+            let changed = known.get(name.as_str())?.settings.processes != upstream.processes;
+            changed.then(|| format!("how upstreams.{name} runs its program"))
+        });
+        if let Some(key) =
+            old.settings.takes_restart(&settings).map(|key| format!("`{key}`")).or(reshaped)
+        {
+            return Err(
+                FileError::new(file, format!("{key} has changed, which takes a restart")).into()
+            );
+        }
+        settings.listen = old.settings.listen;
+        let tls = settings.tls.as_ref().map(listener::tls).transpose()?;
+        let identities = Arc::new(Identities::new(&settings, authority.clone())?);
+        if settings.has_same_issuers(&old.settings) {
+            identities.inherit(&old.identities);
+        }
+        let vault = Arc::new(Vault::new(&settings, authority.clone())?.after(&old.vault));
+        let upstreams = upstream::all(&settings, &vault, &known)?;
+        let (signals, engine) =
+            (Receivers::new(&settings, &identities, fence)?, Authzen::new(&settings)?);
+        let (authority, fence, journal) = (authority.clone(), fence.clone(), old.journal.clone());
+        let core = Arc::new(Core {
+            settings,
+            authority,
+            identities,
+            upstreams,
+            vault,
+            fence,
+            signals,
+            journal,
+        });
+
+        self.policy.replace(&core.settings, || {
+            core.authority.replace_engine(engine.map(|engine| engine as _));
+            let mut all = (*known).clone();
+            all.extend(core.upstreams.clone());
+            core.fence.upstreams.store(all.into());
+            core.fence.callers.identities.store(core.identities.clone());
+        })?;
+        self.gateway.store(gateway.with(core.clone()));
+        self.tls.store(tls);
+        *following = follow(core.clone());
+        for call in core.authority.executions.of_anyone(|call| !is_served(&core, call)) {
+            call.stop(Stop::Closed);
+        }
+        let cautioned = check::cautions(&old.settings);
+        for caution in check::cautions(&core.settings).iter().filter(|c| !cautioned.contains(c)) {
+            tracing::warn!("{caution}");
+        }
+        Ok(())
+    }
+}
+
+fn follow(core: Arc<Core>) -> AbortOnDropHandle<()> {
+    let both =
+        async move { _ = tokio::join!(core.identities.follow_issuers(), core.signals.follow()) };
+    AbortOnDropHandle::new(tokio::spawn(both))
+}
+
+/// Whether the config still has the call's upstream, its place there and its issuer.
+fn is_served(core: &Core, call: &Execution) -> bool {
+    let (caller, name) = (call.caller(), &call.request.question.access.upstream);
+    let issuer = &caller.identity.issuer;
+    let is_known = caller.is_anonymous()
+        || issuer == Identity::KEY_ISSUER
+        || Issuer::named(&core.settings.issuers, issuer).is_some();
+    let serves = core.upstreams.get(name).is_some_and(|upstream| {
+        upstream.place(&caller.identity).is_some() && (upstream.settings.public || !call.public)
+    });
+    is_known && serves
+}

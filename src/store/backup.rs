@@ -1,0 +1,88 @@
+//! A copy of the embedded store as JSON, and putting one back.
+
+use std::collections::{HashMap, HashSet};
+
+use redb::{ReadTransaction, WriteTransaction};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Logged,
+    tables::{self, Failure, Shelved},
+};
+use crate::{
+    clock::{self, UnixMs},
+    lease::{Shelf, StoredTask},
+};
+
+const FORMAT: u64 = 1;
+
+/// The names of its fields are a stored format. Its values are as sealed as in the store.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Backup {
+    leasegate_backup: u64,
+    pub(crate) taken_at: UnixMs,
+    key_id: String,
+    store_id: String,
+    log_number: u64,
+    log: Vec<Logged>,
+    tasks: Vec<StoredTask>,
+    shelves: Vec<Shelved>,
+}
+
+impl Backup {
+    pub(crate) fn read(bytes: &[u8], key_id: &str) -> Result<Self, &'static str> {
+        #[derive(Deserialize)]
+        struct Head {
+            leasegate_backup: u64,
+        }
+        let damaged = "it is not a whole backup; `leasegate backup` writes one";
+        if serde_json::from_slice::<Head>(bytes).or(Err(damaged))?.leasegate_backup != FORMAT {
+            return Err("it has a newer format; use the leasegate that wrote it");
+        }
+        let backup = Some(serde_json::from_slice::<Self>(bytes).or(Err(damaged))?);
+        backup.filter(|backup| backup.key_id == key_id).ok_or(super::OTHER_SECRET)
+    }
+
+    pub(super) fn take(t: &ReadTransaction) -> Result<Self, Failure> {
+        Ok(Self {
+            leasegate_backup: FORMAT,
+            taken_at: clock::now(),
+            key_id: tables::meta(t, "key_id")?,
+            store_id: tables::meta(t, "store_id")?,
+            log_number: tables::log_after(t, u64::MAX)?.1,
+            log: tables::logged(t)?,
+            tasks: tables::tasks(t, None, None, usize::MAX)?,
+            shelves: tables::shelved(t)?,
+        })
+    }
+
+    pub(super) fn is_origin_of(&self, t: &ReadTransaction) -> Result<bool, Failure> {
+        let same = tables::meta(t, "store_id")? == self.store_id;
+        Ok(same && tables::log_after(t, u64::MAX)?.1 >= self.log_number)
+    }
+
+    /// Replaces what is stored `now`, apart from all that took authority away since. Returns how
+    /// many entries of the log that is.
+    pub(super) fn put_back(self, t: &WriteTransaction, now: Self) -> Result<usize, Failure> {
+        tables::clear(t, &self.store_id, self.log_number.max(now.log_number))?;
+        tables::keep(t, &self.log)?;
+        let known: HashSet<_> = self.log.iter().map(|logged| &logged.entry).collect();
+        let later: Vec<_> =
+            now.log.iter().filter(|logged| !known.contains(&logged.entry)).collect();
+        later.iter().try_for_each(|logged| tables::append(t, &logged.entry, logged.expires_at))?;
+
+        let mut states: HashMap<_, _> = now.tasks.into_iter().map(|t| (t.id, t.state)).collect();
+        for mut task in self.tasks {
+            let later = states.remove(&task.id).filter(|_| !task.state.status.is_final());
+            task.state = later.unwrap_or(task.state);
+            tables::insert_task(t, task)?;
+        }
+        // The receipts are not restored, so their heads stay.
+        let stays = |value: &Shelved| value.shelf == Shelf::Heads.as_str();
+        let shelves = self.shelves.into_iter().chain(now.shelves.into_iter().filter(stays));
+        for Shelved { shelf, key, expires_at, value } in shelves {
+            tables::put(t, &shelf, &key, &value, expires_at)?;
+        }
+        Ok(later.len())
+    }
+}

@@ -1,0 +1,415 @@
+//! Keeping a link to Redis that can be trusted: connected to the master, of a known generation, with
+//! what it may have lost put back, and heard from within the last second.
+
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc, LazyLock, Once,
+        atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use futures_util::StreamExt;
+use redis::{
+    Client, ErrorKind, FromRedisValue, InfoDict, RedisError, RedisResult, Script, ToRedisArgs,
+    aio::MultiplexedConnection,
+};
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    PAGE_LENGTH,
+    connect::{ANSWER_TIME, Connector, Master, connect},
+    name, optional,
+};
+use crate::{
+    client::BoxError,
+    clock::{self, UnixMs},
+    config,
+    health::Health,
+    lease::{Shelf, Store, StoreError},
+    secret::random_token,
+    store::{Embedded, Logged},
+};
+
+/// The version of the layout, and of the values in it.
+const FORMAT: &str = "1";
+const KEYS: [&str; 11] = [
+    "meta",
+    "log",
+    "log_expiry",
+    "tasks",
+    "states",
+    "tags",
+    "due",
+    "values",
+    "names",
+    "expiry",
+    "replicas",
+];
+
+const BEAT: Duration = Duration::from_millis(200);
+/// How long one good beat vouches for the link.
+const TRUST_TIME: Duration = Duration::from_secs(1);
+/// A replica that was not heard for this long has its tasks taken over.
+const GONE_AFTER: Duration = Duration::from_secs(4);
+/// A new generation serves no sooner, so that every replica has left the old one.
+const SETTLE_TIME: Duration = Duration::from_millis(1500);
+/// It waits this long for the replicas of the old one to put their copies back.
+const RESTORE_TIME: Duration = Duration::from_secs(5);
+/// How long an operation waits for a link that does not serve.
+const PATIENCE: Duration = Duration::from_millis(400);
+/// How long Redis's replicas are waited for.
+const WAIT_TIME: Duration = Duration::from_secs(1);
+/// Past this, tokens and records would expire at the wrong time.
+const MAX_SKEW: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(crate) enum Role {
+    /// A gateway, by the name of its replica.
+    Replica(String),
+    /// A command, to which no tasks must fall.
+    Visitor,
+}
+
+pub(super) struct Keeper {
+    pub(super) copy: Embedded,
+    pub(super) role: Role,
+    pub(super) alive: ArcSwap<Vec<String>>,
+    pub(super) changed: Notify,
+    connector: Connector,
+    keys: Arc<[String]>,
+    key_id: String,
+    wait_for: Option<usize>,
+    link: ArcSwapOption<Link>,
+    state: watch::Sender<State>,
+    /// The highest number that the log has had, as far as this replica knows.
+    seen: AtomicU64,
+    health: Health,
+    cautioned: Once,
+}
+
+#[derive(Clone)]
+enum State {
+    Joining,
+    Serving {
+        until: Instant,
+    },
+    Down(String),
+    /// Down, and waiting cannot help.
+    Misconfigured(String),
+}
+
+/// The connections to one master, within one generation.
+pub(super) struct Link {
+    calls: MultiplexedConnection,
+    /// `WAIT` holds up whatever follows it on a connection.
+    waits: MultiplexedConnection,
+    keys: Arc<[String]>,
+    generation: String,
+    wait_for: AtomicUsize,
+}
+
+impl Role {
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::Replica(name) => name,
+            Self::Visitor => "",
+        }
+    }
+}
+
+impl Link {
+    pub(super) async fn call<T: FromRedisValue>(
+        &self,
+        name: &str,
+        arguments: impl ToRedisArgs,
+    ) -> RedisResult<T> {
+        self.call_on(&mut self.calls.clone(), name, arguments).await
+    }
+
+    /// Replicas apply writes in order, so one that has a new write has every earlier one.
+    pub(super) async fn replicated(&self) -> Result<(), StoreError> {
+        let (mut waits, wanted) = (self.waits.clone(), self.wait_for.load(SeqCst));
+        self.call_on::<()>(&mut waits, "touch", "").await?;
+        if wanted == 0 {
+            return Ok(());
+        }
+        let mut wait = redis::cmd("WAIT");
+        let have: usize =
+            wait.arg(wanted).arg(clock::millis(WAIT_TIME)).query_async(&mut waits).await?;
+        match have >= wanted {
+            true => Ok(()),
+            false => Err(StoreError(format!("{have} of Redis's {wanted} replicas have it"))),
+        }
+    }
+
+    async fn call_on<T: FromRedisValue>(
+        &self,
+        connection: &mut MultiplexedConnection,
+        name: &str,
+        arguments: impl ToRedisArgs,
+    ) -> RedisResult<T> {
+        static OPERATIONS: LazyLock<Script> =
+            LazyLock::new(|| Script::new(include_str!("operations.lua")));
+        let mut call = OPERATIONS.key(&*self.keys);
+        call.arg(name).arg(&self.generation).arg(arguments).invoke_async(connection).await
+    }
+}
+
+impl Keeper {
+    pub(super) fn new(
+        settings: &config::Store,
+        copy: Embedded,
+        key_id: String,
+        role: Role,
+    ) -> Result<Self, BoxError> {
+        Ok(Self {
+            seen: copy.log_number().into(),
+            copy,
+            role,
+            alive: ArcSwap::default(),
+            changed: Notify::new(),
+            connector: Connector::new(settings)?,
+            // The braces put every key in one slot of a cluster.
+            keys: KEYS.iter().map(|key| format!("{{{}}}:{key}", settings.prefix)).collect(),
+            key_id,
+            wait_for: settings.wait_for,
+            link: ArcSwapOption::empty(),
+            state: watch::Sender::new(State::Joining),
+            health: Health::new("Redis".into()),
+            cautioned: Once::new(),
+        })
+    }
+
+    /// Never returns.
+    pub(super) async fn run(self: Arc<Self>) {
+        loop {
+            let Err(error) = self.hold().await;
+            self.link.store(None);
+            self.fail(error);
+            sleep(BEAT).await;
+        }
+    }
+
+    pub(super) async fn first_outcome(&self) -> Result<(), BoxError> {
+        let mut states = self.state.subscribe();
+        match (&*states.wait_for(|state| !matches!(state, State::Joining)).await?, &self.role) {
+            (State::Misconfigured(why), _) | (State::Down(why), Role::Visitor) => {
+                Err(format!("Redis: {why}").into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn serving(&self) -> Result<Arc<Link>, StoreError> {
+        let serves =
+            |state: &State| matches!(state, State::Serving { until } if *until > Instant::now());
+        if !serves(&self.state.borrow()) {
+            let mut states = self.state.subscribe();
+            if timeout(PATIENCE, states.wait_for(serves)).await.is_err() {
+                return Err(StoreError(match &*self.state.borrow() {
+                    State::Down(why) | State::Misconfigured(why) => why.clone(),
+                    State::Joining => "Redis's data is being restored".into(),
+                    State::Serving { .. } => "Redis does not answer".into(),
+                }));
+            }
+        }
+        self.connected()
+    }
+
+    pub(super) fn connected(&self) -> Result<Arc<Link>, StoreError> {
+        self.link.load_full().ok_or_else(|| StoreError("Redis is not connected".into()))
+    }
+
+    pub(super) fn saw(&self, number: u64) {
+        self.seen.fetch_max(number, SeqCst);
+    }
+
+    /// A revocation takes effect without waiting for this replica's disk.
+    pub(super) fn copy_soon(self: &Arc<Self>, entries: Vec<Logged>) {
+        if !entries.is_empty() {
+            let this = self.clone();
+            tokio::spawn(async move { this.copy.keep(entries).await });
+        }
+    }
+
+    async fn hold(&self) -> Result<Infallible, BoxError> {
+        let master = self.connector.master().await?;
+        let client = self.connector.client_of(master.as_ref())?;
+        let (calls, waits) = tokio::try_join!(connect(&client), connect(&client))?;
+        let (keys, generation) = (self.keys.clone(), String::new());
+        let mut link = Link { calls, waits, keys, generation, wait_for: 0.into() };
+        let server = self.inspect(&link).await?;
+        let arguments = (FORMAT, &self.key_id, &server, self.seen.load(SeqCst), random_token());
+        link.generation = link.call("join", arguments).await?;
+        self.restore(&link).await?;
+        let link = Arc::new(link);
+        self.link.store(Some(link.clone()));
+        tokio::select! {
+            ended = self.beat(&link, &server) => ended,
+            ended = self.watch_sentinels(master) => ended,
+            never = self.listen(&client) => never,
+        }
+    }
+
+    /// Returns what tells this server, and its data, from any other.
+    async fn inspect(&self, link: &Link) -> Result<String, BoxError> {
+        let info: InfoDict = redis::cmd("INFO").query_async(&mut link.calls.clone()).await?;
+        let text = |key: &str| info.get::<String>(key).unwrap_or_default();
+        if text("role") != "master" {
+            return Err("it is a replica; name its master, or the `sentinels`".into());
+        }
+        // One that is still loading the data would keep every acknowledgement waiting.
+        let replicas = (0..info.get("connected_slaves").unwrap_or(0usize))
+            .map(|at| text(&format!("slave{at}")));
+        let online = replicas.filter(|replica| replica.contains("state=online")).count();
+        link.wait_for.store(self.wait_for.unwrap_or(online), SeqCst);
+        let evicts = text("maxmemory_policy").starts_with("allkeys");
+        let fails_over = self.connector.has_sentinels();
+        self.cautioned.call_once(|| {
+            for (applies, caution) in [
+                (evicts, "may evict any key; set `maxmemory-policy noeviction`"),
+                (
+                    text("aof_enabled") != "1",
+                    "forgets tasks when it restarts; set `appendonly yes`",
+                ),
+                (
+                    fails_over && !info.contains_key(&"min_slaves_good_slaves"),
+                    "takes writes while cut off from its replicas; set `min-replicas-to-write 1`",
+                ),
+            ] {
+                applies.then(|| tracing::warn!("Redis {caution}"));
+            }
+        });
+        Ok(format!(
+            "{} {}",
+            text("run_id"),
+            if evicts { text("evicted_keys") } else { String::new() }
+        ))
+    }
+
+    /// Puts this replica's copies back, once for each generation.
+    async fn restore(&self, link: &Link) -> Result<(), BoxError> {
+        let earlier = self.copy.get(Shelf::Notes, "generation").await?;
+        if earlier.as_ref() == Some(&link.generation) {
+            return Ok(());
+        }
+        self.state.send_replace(State::Joining);
+        // After the copies that are still on their way to the disk, if it takes them.
+        _ = self.copy.keep(Vec::new()).await;
+        let mut restored = 0;
+        for entries in self.copy.logged()?.chunks(PAGE_LENGTH) {
+            let entries: Vec<_> =
+                entries.iter().map(|l| (l.number, optional(l.expires_at), &l.entry)).collect();
+            restored += link.call::<u64>("restore", entries).await?;
+        }
+        // A key never changes, and ends only by an entry of the log.
+        for keys in self.copy.all(Shelf::Keys).await?.chunks(PAGE_LENGTH) {
+            let put = keys
+                .iter()
+                .map(|(key, value)| link.call::<()>("put", (name(Shelf::Keys, key), value, "")));
+            futures_util::future::try_join_all(put).await?;
+        }
+        if earlier.is_some() {
+            tracing::warn!(
+                "Redis restarted, failed over or lost its data; {restored} entries of the revocation log were put back"
+            );
+        }
+        _ = self.copy.put(Shelf::Notes, "generation", link.generation.clone(), None).await;
+        Ok(())
+    }
+
+    async fn beat(&self, link: &Link, server: &str) -> Result<Infallible, BoxError> {
+        let (joined, earlier, mut settled) = (Instant::now(), self.alive.load_full(), false);
+        loop {
+            let (sent, seen) = (Instant::now(), self.seen.load(SeqCst));
+            let arguments = (self.role.name(), clock::millis(GONE_AFTER));
+            let (inspected, beat) = tokio::join!(self.inspect(link), link.call("beat", arguments));
+            if inspected? != server {
+                return Err("it has evicted keys".into());
+            }
+            match beat {
+                Ok::<(UnixMs, i64, u64, Vec<String>), _>((_, _, number, _)) if number < seen => {
+                    return Err("its log has become shorter".into());
+                }
+                Ok((time, age, _, mut alive)) => {
+                    let age = joined.elapsed().max(Duration::from_millis(age.max(0) as u64));
+                    let all_back = earlier.iter().all(|name| alive.contains(name));
+                    settled |= age >= if all_back { SETTLE_TIME } else { RESTORE_TIME };
+                    let skew = Duration::from_millis(clock::now().abs_diff(time));
+                    if skew > MAX_SKEW {
+                        self.fail(
+                            format!("its clock and this gateway's are {} s apart", skew.as_secs())
+                                .into(),
+                        );
+                    } else if settled {
+                        alive.sort();
+                        self.alive.store(alive.into());
+                        self.health.note(Ok::<_, &str>(()));
+                        self.state.send_replace(State::Serving { until: sent + TRUST_TIME });
+                    }
+                }
+                // Out of memory, disk or replicas. The data is still there.
+                Err(error) if refuses_writes(&error) => self.fail(error.into()),
+                Err(error) => return Err(error.into()),
+            }
+            sleep(BEAT).await;
+        }
+    }
+
+    /// Sentinels that are down have promoted nobody.
+    async fn watch_sentinels(&self, own: Option<Master>) -> Result<Infallible, BoxError> {
+        let Some(own) = own else { return std::future::pending().await };
+        loop {
+            sleep(BEAT).await;
+            if let Ok(Some(named)) = self.connector.master().await
+                && named.epoch >= own.epoch
+                && named.address != own.address
+            {
+                return Err("the sentinels have named another master".into());
+            }
+        }
+    }
+
+    /// Only makes replicas quicker, so its failure ends nothing.
+    async fn listen<T>(&self, client: &Client) -> T {
+        loop {
+            if let Ok(Ok(mut news)) = timeout(ANSWER_TIME, client.get_async_pubsub()).await
+                && let Ok(Ok(())) = timeout(ANSWER_TIME, news.subscribe(self.keys.get(1))).await
+            {
+                news.into_on_message().for_each(async |_| self.changed.notify_one()).await;
+            }
+            sleep(TRUST_TIME).await;
+        }
+    }
+
+    fn fail(&self, error: BoxError) {
+        let redis = error.downcast_ref::<RedisError>();
+        let state = match redis.map(|error| (error.kind(), error.code().unwrap_or_default())) {
+            Some((_, "FORMAT")) => State::Misconfigured(
+                "its data has a newer format; use the leasegate that wrote it".into(),
+            ),
+            Some((_, "SECRET")) => State::Misconfigured(
+                "its data was written under another `secret`; configure that, or another `prefix`"
+                    .into(),
+            ),
+            Some((ErrorKind::AuthenticationFailed, _) | (_, "NOAUTH" | "WRONGPASS")) => {
+                State::Misconfigured("it refuses the gateway's `password`".into())
+            }
+            _ => State::Down(error.to_string()),
+        };
+        if let State::Down(why) | State::Misconfigured(why) = &state {
+            self.health.note(Err::<(), _>(why));
+        }
+        self.state.send_replace(state);
+    }
+}
+
+fn refuses_writes(error: &RedisError) -> bool {
+    ["OOM", "MISCONF", "NOREPLICAS"].iter().any(|code| error.to_string().contains(code))
+}

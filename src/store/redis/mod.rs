@@ -1,0 +1,273 @@
+//! The store that replicas share. `operations.lua` has its layout.
+//!
+//! Each replica also keeps the revocation log and the keys in its embedded store, and puts them
+//! back when Redis may have lost them.
+
+mod connect;
+mod link;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use redis::{FromRedisValue, ToRedisArgs};
+use serde_json::{Map, Value, json};
+use tokio_util::task::AbortOnDropHandle;
+use uuid::Uuid;
+
+use self::link::Keeper;
+pub(crate) use self::link::Role;
+use super::{Embedded, Logged};
+use crate::{
+    client::BoxError,
+    clock::UnixMs,
+    config,
+    lease::{Change, Confirmation, SharedStore, Shelf, Store, StoreError, StoredTask, TaskState},
+    secret::Digest,
+};
+
+/// Redis runs one script at a time, so none does much.
+const PAGE_LENGTH: usize = 500;
+
+pub(crate) struct Redis {
+    keeper: Arc<Keeper>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Redis {
+    /// Returns once Redis serves, or is found to be down. Fails if waiting cannot help. `key_id`
+    /// names the secret behind the keyed hashes.
+    pub(crate) async fn open(
+        settings: &config::Store,
+        copy: Embedded,
+        key_id: String,
+        role: Role,
+    ) -> Result<Self, BoxError> {
+        let keeper = Arc::new(Keeper::new(settings, copy, key_id, role)?);
+        let task = AbortOnDropHandle::new(tokio::spawn(keeper.clone().run()));
+        keeper.first_outcome().await?;
+        Ok(Self { keeper, _task: task })
+    }
+
+    pub(crate) fn check(settings: &config::Store) -> Result<(), BoxError> {
+        connect::Connector::new(settings).map(drop)
+    }
+
+    async fn call<T: FromRedisValue>(
+        &self,
+        name: &str,
+        arguments: impl ToRedisArgs + Send,
+    ) -> Result<T, StoreError> {
+        Ok(self.keeper.serving().await?.call(name, arguments).await?)
+    }
+
+    async fn read_tasks(
+        &self,
+        name: &str,
+        arguments: impl ToRedisArgs + Send,
+    ) -> Result<Vec<StoredTask>, StoreError> {
+        let read = |(fixed, state): (String, String)| {
+            let (mut task, state): (Map<_, Value>, Value) = (parse(&fixed)?, parse(&state)?);
+            task.insert("state".to_owned(), state);
+            serde_json::from_value(task.into()).or(Err(StoreError::unreadable("task")))
+        };
+        self.call::<Vec<_>>(name, arguments).await?.into_iter().map(read).collect()
+    }
+
+    /// These are one replica's own, like its receipts.
+    fn local(&self, shelf: Shelf) -> Option<&Embedded> {
+        matches!(shelf, Shelf::Heads | Shelf::Notes).then_some(&self.keeper.copy)
+    }
+}
+
+#[async_trait]
+impl Store for Redis {
+    async fn confirm(&self, task: Option<Uuid>) -> Result<Confirmation, StoreError> {
+        let (log_number, state): (_, Option<String>) = self.call("confirm", optional(task)).await?;
+        Ok(Confirmation { log_number, task: state.as_deref().map(parse).transpose()? })
+    }
+
+    async fn append(&self, entry: String, expires_at: Option<UnixMs>) -> Result<(), StoreError> {
+        let number = self.call("append", (&entry, optional(expires_at))).await?;
+        self.keeper.saw(number);
+        self.keeper.copy.keep(vec![Logged { number, expires_at, entry }]).await
+    }
+
+    async fn log_after(&self, number: u64) -> Result<(Vec<(u64, String)>, u64), StoreError> {
+        // One link for all pages, so that they are of one generation.
+        let (link, mut entries, mut highest) =
+            (self.keeper.serving().await?, Vec::<Logged>::new(), None);
+        loop {
+            let after = entries.last().map_or(number, |last| last.number);
+            let (reached, page): (u64, Vec<(u64, Option<UnixMs>, String)>) =
+                link.call("log_after", (after, PAGE_LENGTH, optional(highest))).await?;
+            let (highest, more) = (*highest.get_or_insert(reached), page.len() >= PAGE_LENGTH);
+            entries.extend(page.into_iter().map(|(number, expires_at, entry)| Logged {
+                number,
+                expires_at,
+                entry,
+            }));
+            if !more {
+                self.keeper.saw(reached);
+                self.keeper.copy_soon(entries.clone());
+                return Ok((entries.into_iter().map(|l| (l.number, l.entry)).collect(), highest));
+            }
+        }
+    }
+
+    async fn insert_task(&self, task: StoredTask) -> Result<(TaskState, u64), StoreError> {
+        let StoredTask { id, state, record, owner, server_key, tags } = task;
+        let fixed = json!({ "id": id, "record": record, "owner": owner, "server_key": server_key, "tags": tags });
+        let arguments =
+            (id.to_string(), fixed.to_string(), json!(state).to_string(), state.due_at());
+        let (state, count): (String, _) = self.call("insert_task", arguments).await?;
+        Ok((parse(&state)?, count))
+    }
+
+    async fn task(&self, id: Uuid) -> Result<Option<StoredTask>, StoreError> {
+        Ok(self.read_tasks("task", id.to_string()).await?.pop())
+    }
+
+    /// A state changes a few times in its life, so a swap that loses a race soon wins one.
+    async fn change_task(&self, id: Uuid, change: Change) -> Result<Option<TaskState>, StoreError> {
+        let (_, mut stored): (u64, Option<String>) = self.call("confirm", id.to_string()).await?;
+        while let Some(old) = stored {
+            let mut state: TaskState = parse(&old)?;
+            state.apply(change.clone());
+            let new = json!(state).to_string();
+            if new == old {
+                return Ok(Some(state));
+            }
+            stored = self.call("swap_state", (id.to_string(), old, &new, state.due_at())).await?;
+        }
+        Ok(None)
+    }
+
+    async fn remove_task(&self, id: Uuid) -> Result<(), StoreError> {
+        self.call("remove_task", id.to_string()).await
+    }
+
+    async fn tasks(
+        &self,
+        tag: Option<Digest>,
+        after: Option<Uuid>,
+        limit: usize,
+    ) -> Result<Vec<StoredTask>, StoreError> {
+        self.read_tasks("tasks", (optional(tag), optional(after), limit)).await
+    }
+
+    async fn count_tasks(&self, owner: Digest) -> Result<u64, StoreError> {
+        self.call("count_tasks", owner.to_string()).await
+    }
+
+    async fn due_tasks(&self, now: UnixMs, limit: usize) -> Result<Vec<StoredTask>, StoreError> {
+        self.read_tasks("due_tasks", (now, limit)).await
+    }
+
+    async fn put(
+        &self,
+        shelf: Shelf,
+        key: &str,
+        value: String,
+        expires_at: Option<UnixMs>,
+    ) -> Result<(), StoreError> {
+        if self.local(shelf).is_none() {
+            self.call::<()>("put", (name(shelf, key), &value, optional(expires_at))).await?;
+        }
+        if self.local(shelf).is_some() || matches!(shelf, Shelf::Keys) {
+            self.keeper.copy.put(shelf, key, value, expires_at).await?;
+        }
+        Ok(())
+    }
+
+    async fn get(&self, shelf: Shelf, key: &str) -> Result<Option<String>, StoreError> {
+        if let Some(local) = self.local(shelf) {
+            return local.get(shelf, key).await;
+        }
+        let (value, copy): (Option<String>, _) =
+            (self.call("get", name(shelf, key)).await?, &self.keeper.copy);
+        if let (Shelf::Keys, Some(value)) = (shelf, &value)
+            && copy.get(shelf, key).await.is_ok_and(|own| own.is_none())
+        {
+            // Redis has it, whatever becomes of the copy.
+            _ = copy.put(shelf, key, value.clone(), None).await;
+        }
+        Ok(value)
+    }
+
+    async fn delete(&self, shelf: Shelf, key: &str) -> Result<(), StoreError> {
+        match self.local(shelf) {
+            Some(local) => local.delete(shelf, key).await,
+            None => self.call("delete", name(shelf, key)).await,
+        }
+    }
+
+    async fn all(&self, shelf: Shelf) -> Result<Vec<(String, String)>, StoreError> {
+        if let Some(local) = self.local(shelf) {
+            return local.all(shelf).await;
+        }
+        let mut found: Vec<(String, String)> = Vec::new();
+        loop {
+            let after = optional(found.last().map(|(key, _)| key));
+            let page: Vec<_> = self.call("shelf", (shelf.as_str(), after, PAGE_LENGTH)).await?;
+            let more = page.len() == PAGE_LENGTH;
+            found.extend(page);
+            if !more {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Also while Redis is out of memory, which this may end.
+    async fn purge(&self, now: UnixMs) -> Result<(), StoreError> {
+        self.keeper.copy.purge(now).await?;
+        let link = self.keeper.connected()?;
+        while link.call("purge", (now, PAGE_LENGTH)).await? {}
+        Ok(())
+    }
+
+    fn shared(&self) -> Option<&dyn SharedStore> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl SharedStore for Redis {
+    async fn changed(&self) {
+        self.keeper.changed.notified().await;
+    }
+
+    async fn replicated(&self) -> Result<(), StoreError> {
+        self.keeper.serving().await?.replicated().await
+    }
+
+    fn replica(&self) -> &str {
+        self.keeper.role.name()
+    }
+
+    fn alive(&self) -> Arc<Vec<String>> {
+        self.keeper.alive.load_full()
+    }
+
+    async fn claim(&self, name: Digest, time: Duration) -> Result<bool, StoreError> {
+        self.call("claim", (format!("claims:{name}"), crate::clock::millis(time))).await
+    }
+}
+
+impl From<redis::RedisError> for StoreError {
+    fn from(error: redis::RedisError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+fn name(shelf: Shelf, key: &str) -> String {
+    format!("{}:{key}", shelf.as_str())
+}
+
+/// An argument keeps its place when it is absent.
+fn optional(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn parse<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, StoreError> {
+    serde_json::from_str(text).or(Err(StoreError::unreadable("task")))
+}

@@ -1,0 +1,216 @@
+-- Every operation on the store, each atomic and safe to repeat. ARGV has its name, the generation
+-- that the gateway believes in, and its arguments. No key has an expiry of Redis's own.
+
+-- meta     hash: format, key_id, generation, server, began, number, restored
+-- log      entries by their numbers;  log_expiry  the same by when they may go
+-- tasks    hash of what never changes;  states  hash of what does
+-- tags     "TAG:ID", with the empty tag for all;  due  ids by when the sweeper must look
+-- values   hash by "SHELF:KEY";  names  those names in order;  expiry  by when they may go
+-- replicas names by when each was last heard
+local meta, log, log_expiry, tasks, states, tags, due, values, names, expiry, replicas = unpack(KEYS)
+local call = redis.call
+local operations = {}
+
+-- Lua would write a large number with an exponent.
+local function whole(number)
+  return string.format('%.0f', number)
+end
+
+local function now()
+  local time = call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+local function number()
+  return tonumber(call('HGET', meta, 'number')) or 0
+end
+
+local function next_number()
+  local own = call('HINCRBY', meta, 'number', 1)
+  redis.pcall('PUBLISH', log, '')
+  return own
+end
+
+local function tagged(tag, after, limit)
+  return call('ZRANGEBYLEX', tags, '(' .. tag .. ':' .. after, '(' .. tag .. ';', 'LIMIT', 0, limit)
+end
+
+local function count(tag)
+  return call('ZLEXCOUNT', tags, '(' .. tag .. ':', '(' .. tag .. ';')
+end
+
+local function tag_entries(fixed, id)
+  local task = cjson.decode(fixed)
+  local entries = { ':' .. id, task.owner .. ':' .. id, task.server_key .. ':' .. id }
+  for _, tag in ipairs(task.tags) do table.insert(entries, tag .. ':' .. id) end
+  return entries
+end
+
+local function read_tasks(ids)
+  local found = {}
+  for index, id in ipairs(ids) do
+    id = id:match('[^:]*$')
+    found[index] = { call('HGET', tasks, id), call('HGET', states, id) }
+  end
+  return found
+end
+
+local function set_expiry(key, member, expires_at)
+  if expires_at == '' then call('ZREM', key, member) else call('ZADD', key, expires_at, member) end
+end
+
+-- Another server, or a log shorter than a gateway has seen, may have lost writes. That begins a new
+-- generation, whose numbers start above all earlier ones.
+function operations.join(format, key_id, server, seen, fresh)
+  local own = call('HMGET', meta, 'format', 'key_id', 'server', 'generation')
+  if own[1] and own[1] ~= format then return redis.error_reply('FORMAT ' .. own[1]) end
+  if own[2] and own[2] ~= key_id then return redis.error_reply('SECRET ' .. own[2]) end
+  if own[3] == server and number() >= tonumber(seen) then return own[4] end
+  local first = whole(math.max(number(), tonumber(seen), now() * 1000) + 1)
+  call('HSET', meta, 'format', format, 'key_id', key_id, 'server', server, 'generation', fresh,
+    'began', whole(now()), 'number', first)
+  call('DEL', replicas)
+  return fresh
+end
+
+-- A write, so that a server which takes none is not taken for healthy.
+function operations.beat(replica, gone_after)
+  call('HINCRBY', meta, 'writes', 1)
+  local time = now()
+  if replica ~= '' then call('ZADD', replicas, whole(time), replica) end
+  call('ZREMRANGEBYSCORE', replicas, '-inf', whole(time - gone_after))
+  call('ZREMRANGEBYSCORE', replicas, whole(time + gone_after), '+inf')
+  return { time, time - call('HGET', meta, 'began'), number(), call('ZRANGE', replicas, 0, -1) }
+end
+
+function operations.touch()
+  call('HINCRBY', meta, 'writes', 1)
+end
+
+function operations.confirm(id)
+  return { number(), call('HGET', states, id) }
+end
+
+function operations.append(entry, expires_at)
+  local known = call('ZSCORE', log, entry)
+  if known then return tonumber(known) end
+  local own = next_number()
+  call('ZADD', log, whole(own), entry)
+  set_expiry(log_expiry, entry, expires_at)
+  return own
+end
+
+-- Takes number, expiry and entry, again and again. Whoever read past them must read anew.
+function operations.restore(...)
+  local given, added = { ... }, 0
+  for at = 1, #given, 3 do
+    if call('ZADD', log, 'NX', given[at], given[at + 2]) == 1 then
+      set_expiry(log_expiry, given[at + 2], given[at + 1])
+      added = added + 1
+    end
+  end
+  if added > 0 then call('HSET', meta, 'restored', whole(next_number())) end
+  return added
+end
+
+function operations.log_after(after, limit, continued)
+  if continued == '' and tonumber(after) < (tonumber(call('HGET', meta, 'restored')) or 0) then after = 0 end
+  -- Logs from before they were shared may have the same numbers, and those stay in one page.
+  local edge = call('ZRANGEBYSCORE', log, '(' .. after, '+inf', 'WITHSCORES', 'LIMIT', limit - 1, 1)[2]
+  local page, entries = call('ZRANGEBYSCORE', log, '(' .. after, edge or '+inf', 'WITHSCORES'), {}
+  for at = 1, #page, 2 do
+    table.insert(entries, { tonumber(page[at + 1]), tonumber(call('ZSCORE', log_expiry, page[at])) or false, page[at] })
+  end
+  return { number(), entries }
+end
+
+function operations.remove_task(id)
+  local fixed = call('HGET', tasks, id)
+  if not fixed then return end
+  call('ZREM', tags, unpack(tag_entries(fixed, id)))
+  call('ZREM', due, id)
+  call('HDEL', tasks, id)
+  call('HDEL', states, id)
+end
+
+function operations.insert_task(id, fixed, state, due_at)
+  local task = cjson.decode(fixed)
+  if call('HSETNX', tasks, id, fixed) == 1 then
+    for _, old in ipairs(tagged(task.server_key, '', -1)) do operations.remove_task(old:match('[^:]*$')) end
+    for _, entry in ipairs(tag_entries(fixed, id)) do call('ZADD', tags, 0, entry) end
+    call('HSET', states, id, state)
+    call('ZADD', due, due_at, id)
+  end
+  return { call('HGET', states, id), count(task.owner) }
+end
+
+-- Returns the state as it now is, which is `new` only if it was `old`.
+function operations.swap_state(id, old, new, due_at)
+  local state = call('HGET', states, id)
+  if state ~= old then return state end
+  call('HSET', states, id, new)
+  call('ZADD', due, due_at, id)
+  return new
+end
+
+function operations.task(id)
+  return call('HEXISTS', tasks, id) == 1 and read_tasks({ id }) or {}
+end
+
+function operations.tasks(tag, after, limit)
+  return read_tasks(tagged(tag, after, limit))
+end
+
+function operations.due_tasks(time, limit)
+  return read_tasks(call('ZRANGEBYSCORE', due, '-inf', time, 'LIMIT', 0, limit))
+end
+
+operations.count_tasks = count
+
+function operations.put(name, value, expires_at)
+  call('HSET', values, name, value)
+  call('ZADD', names, 0, name)
+  set_expiry(expiry, name, expires_at)
+end
+
+function operations.get(name)
+  return call('HGET', values, name)
+end
+
+function operations.delete(name)
+  call('ZREM', names, name)
+  call('ZREM', expiry, name)
+  call('HDEL', values, name)
+end
+
+function operations.shelf(shelf, after, limit)
+  local found = {}
+  for index, name in ipairs(call('ZRANGEBYLEX', names, '(' .. shelf .. ':' .. after, '(' .. shelf .. ';', 'LIMIT', 0, limit)) do
+    found[index] = { name:sub(#shelf + 2), call('HGET', values, name) }
+  end
+  return found
+end
+
+function operations.claim(name, time)
+  if (tonumber(call('ZSCORE', expiry, name)) or 0) > now() then return 0 end
+  operations.put(name, '', whole(now() + time))
+  return 1
+end
+
+-- By the earlier of two clocks. Returns whether more may be left.
+function operations.purge(time, limit)
+  local before = '(' .. whole(math.min(tonumber(time), now()))
+  local entries = call('ZRANGEBYSCORE', log_expiry, '-inf', before, 'LIMIT', 0, limit)
+  for _, entry in ipairs(entries) do
+    call('ZREM', log, entry)
+    call('ZREM', log_expiry, entry)
+  end
+  local expired = call('ZRANGEBYSCORE', expiry, '-inf', before, 'LIMIT', 0, limit)
+  for _, name in ipairs(expired) do operations.delete(name) end
+  return math.max(#entries, #expired) == tonumber(limit) and 1 or 0
+end
+
+if ARGV[1] ~= 'join' and call('HGET', meta, 'generation') ~= ARGV[2] then
+  return redis.error_reply('GENERATION its data was lost or replaced')
+end
+return operations[ARGV[1]](unpack(ARGV, 3))

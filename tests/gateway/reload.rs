@@ -1,0 +1,111 @@
+//! A new config or certificate is taken while calls and streams go on.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn calls_tasks_and_processes_outlast_a_reload_and_new_requests_follow_it() {
+    for era in ERAS {
+        let log = Received::new();
+        let gateway =
+            Gateway::start(&(stdio_upstream(&program(era.server(), &["stdio"]), &log) + TOOLS))
+                .await;
+        let (alice, gate) = (gateway.client(era, "alice").await, gateway.gate("gate"));
+        let (task, held) = (alice.report(&gate).await, alice.hold(&gate).await);
+        let process = async || alice.call("environment", json!({})).await.text();
+        let before = process().await;
+        assert_eq!(alice.echo().await.text(), "hello");
+
+        gateway.edit_config(r#"echo = { effect = "read" }"#, "");
+        gateway.signal(Signal::HUP);
+        wait("it is reloaded", async || gateway.read("log").contains("config reloaded")).await;
+        let sent = log.count("tools/call");
+        assert!(alice.echo().await.body.get("error").is_some());
+        assert_eq!(log.count("tools/call"), sent);
+        assert_eq!(process().await, before);
+        gateway.open("gate");
+        held.finish().await.result();
+        assert_eq!(alice.fetch(&task).await.text(), "report on plan");
+
+        gateway.edit_config("env = {", "env = { TOKEN = 'rotated',");
+        gateway.ok(&["reload"]).await;
+        assert!(
+            Client::connect(era, &alice.url, &alice.token)
+                .await
+                .call("environment", json!({}))
+                .await
+                .mentions("rotated")
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_taken_whole_changes_nothing() {
+    let Rig { server: _server, mut gateway, alice } = Rig::new(Era::New).await;
+    let good = gateway.read("leasegate.toml");
+    for (top, words) in [
+        ("nonsense", "leasegate.toml:1"),
+        ("lease.duration = '1s'", "`lease` has changed, which takes a restart"),
+        ("limits.nesting = 9", "`limits.nesting` has changed"),
+        ("issuers = [{ url = 'https://127.0.0.1:1', ca = 'missing.pem' }]", "missing.pem"),
+        ("policy.entities = 'missing.json'", "missing.json"),
+    ] {
+        gateway.write("leasegate.toml", &format!("{top}\n{}", good.replace("echo =", "other =")));
+        let (status, answer) = gateway.api("POST", "/v1/reload", json!({})).await;
+        assert!(status == 400 && answer.to_string().contains(words), "{answer}");
+        assert_eq!(alice.echo().await.text(), "hello");
+    }
+    gateway.write("leasegate.toml", &good);
+    gateway.stop(Signal::TERM).await;
+    assert!(gateway.run(&["reload"]).await.err.contains("no gateway runs"));
+}
+
+#[tokio::test]
+async fn an_issuer_that_is_down_keeps_its_users_and_one_that_is_removed_loses_them() {
+    let (mut issuer, server) = tokio::join!(Peer::issuer(&[]), Peer::server(Era::New));
+    let table = format!("[[issuers]]\nurl = '{}'\naudience = '{AUDIENCE}'", issuer.base());
+    let gateway = Gateway::before(&server.url(), &table).await;
+    let token = issuer.token(AUDIENCE, 3600, json!({ "sub": "alice" })).await;
+    let (alice, bob) = (
+        Client::new(Era::New, &gateway.url("docs"), &token),
+        gateway.client(Era::New, "bob").await,
+    );
+    let (stream, held) = (alice.listen().await, bob.hold(&gateway.gate("gate")).await);
+    issuer.child.kill().await.unwrap();
+    gateway.ok(&["reload"]).await;
+    assert_eq!(alice.echo().await.text(), "hello");
+
+    gateway.edit_config(&table, "");
+    gateway.ok(&["reload"]).await;
+    stream.finish().await;
+    assert_eq!(alice.echo().await.status, 401);
+    gateway.open("gate");
+    held.finish().await.result();
+}
+
+#[tokio::test]
+async fn a_new_certificate_serves_new_connections_and_open_ones_go_on() {
+    let server = Peer::server(Era::New).await;
+    let mut gateway = Gateway::configured(&format!(
+        "tls = {{ cert = 'cert', key = 'key' }}\nupstreams.docs.url = '{}'",
+        server.url()
+    ));
+    let renew = |gateway: &Gateway| {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        gateway.write("cert", &made.cert.pem());
+        gateway.write("key", &made.signing_key.serialize_pem());
+        let trusted = reqwest::Certificate::from_der(made.cert.der()).unwrap();
+        http_builder().tls_certs_only([trusted]).build().unwrap()
+    };
+    let http = renew(&gateway);
+    gateway.serve(&[]).await;
+    let alice = Client { http, ..gateway.client(Era::New, "alice").await };
+    let held = alice.hold(&gateway.gate("gate")).await;
+    let renewed = Client { http: renew(&gateway), ..alice };
+    assert!(renewed.request(reqwest::Method::GET).send().await.is_err());
+    gateway.ok(&["reload"]).await;
+    assert_eq!(renewed.echo().await.text(), "hello");
+    gateway.open("gate");
+    held.finish().await.result();
+}
