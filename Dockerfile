@@ -1,6 +1,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
+COPY policies policies
 COPY src src
 RUN cargo build --release --locked && strip target/release/leasegate && install -d -m 700 /out/state
 

@@ -30,7 +30,10 @@ services:
   balancer:
     image: nginx:stable-alpine
     restart: unless-stopped
-    depends_on: [gateway-1, gateway-2]
+    # nginx looks their addresses up once.
+    depends_on:
+      gateway-1: { condition: service_started, restart: true }
+      gateway-2: { condition: service_started, restart: true }
     networks: [front]
     ports: ["127.0.0.1:8700:8700"]
     environment:

@@ -20,6 +20,8 @@ use crate::{
 
 /// Below the depth at which serde_json gives up.
 const NESTING: usize = 100;
+/// Huge numbers and halves of surrogate pairs are JSON. They pass as content, and are never read.
+const BEYOND_SERDE: [&str; 3] = ["out of range", "surrogate", "end of hex escape"];
 
 /// A request that is accepted has one reading, which another parser shares and an edit keeps.
 pub fn request(bytes: &[u8]) {
@@ -33,7 +35,7 @@ pub fn request(bytes: &[u8]) {
     let given = message.params().and_then(|params| params.get("arguments"));
     _ = (arguments::resources(&RULE, given), arguments::facts(&RULE, given));
     let mut theirs: Tree = match serde_json::from_str(message.root().raw()) {
-        Err(error) if error.to_string().contains("out of range") => return,
+        Err(error) if BEYOND_SERDE.iter().any(|words| error.to_string().contains(words)) => return,
         read => read.unwrap(),
     };
     assert_eq!(tree(message.root()), theirs);
@@ -106,9 +108,8 @@ fn decode(bytes: &[u8], chunk_length: usize) -> Vec<String> {
 
 #[test]
 fn every_seed_and_finding_passes() {
-    let targets: [(_, fn(&[u8])); 3] =
-        [("request", request), ("event_stream", event_stream), ("subjects", subjects)];
-    for (name, target) in targets {
+    let targets = [request, event_stream, subjects];
+    for (name, target) in ["request", "event_stream", "subjects"].into_iter().zip(targets) {
         let files = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR")));
         let run = files.unwrap().map(|file| target(&std::fs::read(file.unwrap().path()).unwrap()));
         assert!(run.count() > 0);

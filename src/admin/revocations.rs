@@ -54,7 +54,7 @@ pub(super) async fn enforce(
         let revoked = core.fence.revoke(subject, permanent).await.map_err(|error| {
             Problem(
                 StatusCode::SERVICE_UNAVAILABLE,
-                format!("in force until a restart, but not stored: {error}"),
+                format!("in force at this gateway, but a restart or a failover could undo it; repeat it until it succeeds: {error}"),
             )
         })?;
         let mut answer = describe(&revoked.revocation);

@@ -11,6 +11,9 @@ use crate::{
 };
 
 pub(super) async fn backup(api: &Api, file: &Path) -> Outcome {
+    if fs::read(file).is_ok_and(|bytes| !bytes.is_empty() && Backup::format_of(&bytes).is_none()) {
+        return Err(FileError::new(file, "it exists and is not a backup; name another file").into());
+    }
     let backup = api.get("/v1/backup").await?.to_string();
     let written = std::path::absolute(file).and_then(|file| state::write_private(&file, &backup));
     written.map_err(|error| FileError::new(file, error))?;

@@ -42,6 +42,9 @@ pub(super) async fn check(config: &Path, arguments: Check) -> Outcome {
     if settings.policy.authzen.is_some() {
         say("An outside engine must allow too. Neither it nor any issuer was contacted.");
     }
+    if settings.store.is_some() {
+        say("Redis was not contacted.");
+    }
     if arguments.offline { Ok(()) } else { survey::report(&settings, &servers, &arguments).await }
 }
 
@@ -50,6 +53,15 @@ pub(super) fn cautions(settings: &Settings) -> Vec<String> {
     let mut cautions: Vec<_> = missing_programs(settings).collect();
     if settings.policy.files.is_none() && settings.policy.authzen.is_none() {
         cautions.push("no policy is configured, so any authenticated caller is allowed".to_owned());
+    }
+    let password = settings.store.iter().flat_map(|store| &store.password);
+    let secrets =
+        [&settings.secret, &settings.next_secret, &settings.admin.token].into_iter().flatten();
+    let is_name =
+        |name: &str| name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+    if secrets.chain(password).any(|text| text.strip_prefix('$').is_some_and(is_name)) {
+        cautions
+            .push("a secret is the text `$NAME` itself; write `${NAME}` for a variable".to_owned());
     }
     let mut engine = settings.policy.authzen.iter().flat_map(|engine| engine.urls());
     if engine.any(|url| url.scheme() == "http" && !is_loopback(url)) {

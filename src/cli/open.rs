@@ -102,6 +102,7 @@ pub(super) async fn core(
     let fence = Arc::new(Fence {
         authority: authority.clone(),
         upstreams: ArcSwap::from_pointee(upstreams.clone()),
+        former: Default::default(),
         vault: vault.clone(),
         callers,
         cancelling: Default::default(),
@@ -116,6 +117,7 @@ pub(super) async fn core(
         fence,
         signals,
         journal,
+        latest: Default::default(),
     }))
 }
 

@@ -9,13 +9,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Outcome, check};
 use crate::{
-    config::{FileError, Issuer, Settings},
+    config::{FileError, Settings},
     gateway::{Core, Gateway, listener},
     identity::Identities,
-    lease::{Execution, Identity, Stop},
+    lease::Stop,
     policy::{Authzen, Engine},
     signals::Receivers,
-    upstream::{self, Vault},
+    upstream::{self, Upstream, Vault},
 };
 
 /// What a running gateway serves new requests with. One that has begun keeps what it began with.
@@ -74,12 +74,18 @@ impl Current {
         }
         settings.listen = old.settings.listen;
         let tls = settings.tls.as_ref().map(listener::tls).transpose()?;
-        let identities = Arc::new(Identities::new(&settings, authority.clone())?);
+        let identities =
+            Arc::new(Identities::new(&settings, authority.clone())?.after(&old.identities));
         if settings.has_same_issuers(&old.settings) {
             identities.inherit(&old.identities);
         }
         let vault = Arc::new(Vault::new(&settings, authority.clone())?.after(&old.vault));
         let upstreams = upstream::all(&settings, &vault, &known)?;
+        for (name, upstream) in
+            upstreams.iter().filter(|(name, _)| settings.has_same_server(&old.settings, name))
+        {
+            known.get(name).inspect(|earlier| upstream.inherit_catalogs(earlier));
+        }
         let (signals, engine) =
             (Receivers::new(&settings, &identities, fence)?, Authzen::new(&settings)?);
         let (authority, fence, journal) = (authority.clone(), fence.clone(), old.journal.clone());
@@ -92,19 +98,31 @@ impl Current {
             fence,
             signals,
             journal,
+            latest: old.latest.clone(),
         });
 
         self.policy.replace(&core.settings, || {
             core.authority.replace_engine(engine.map(|engine| engine as _));
+            core.identities.take_over();
+            let shrunk = |was: &&Arc<Upstream>| {
+                core.upstreams.get(&was.name).is_some_and(|now| {
+                    was.settings
+                        .destinations
+                        .keys()
+                        .any(|tenant| !now.settings.destinations.contains_key(tenant))
+                })
+            };
+            core.fence.former.lock().extend(known.values().filter(shrunk).cloned());
             let mut all = (*known).clone();
             all.extend(core.upstreams.clone());
             core.fence.upstreams.store(all.into());
             core.fence.callers.identities.store(core.identities.clone());
         })?;
+        core.latest.store(Arc::downgrade(&core).into());
         self.gateway.store(gateway.with(core.clone()));
         self.tls.store(tls);
         *following = follow(core.clone());
-        for call in core.authority.executions.of_anyone(|call| !is_served(&core, call)) {
+        for call in core.authority.executions.of_anyone(|call| !core.serves(call)) {
             call.stop(Stop::Closed);
         }
         let cautioned = check::cautions(&old.settings);
@@ -119,17 +137,4 @@ fn follow(core: Arc<Core>) -> AbortOnDropHandle<()> {
     let both =
         async move { _ = tokio::join!(core.identities.follow_issuers(), core.signals.follow()) };
     AbortOnDropHandle::new(tokio::spawn(both))
-}
-
-/// Whether the config still has the call's upstream, its place there and its issuer.
-fn is_served(core: &Core, call: &Execution) -> bool {
-    let (caller, name) = (call.caller(), &call.request.question.access.upstream);
-    let issuer = &caller.identity.issuer;
-    let is_known = caller.is_anonymous()
-        || issuer == Identity::KEY_ISSUER
-        || Issuer::named(&core.settings.issuers, issuer).is_some();
-    let serves = core.upstreams.get(name).is_some_and(|upstream| {
-        upstream.place(&caller.identity).is_some() && (upstream.settings.public || !call.public)
-    });
-    is_known && serves
 }

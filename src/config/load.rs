@@ -26,9 +26,14 @@ impl Settings {
         Self::parse(&read_config(file)?, file)
     }
 
-    /// Without upstreams, issuers and policy, whose secrets an operator's shell may not have.
+    /// Without what a command does not need: an operator's shell may lack its secrets, and a typo
+    /// in it must not hold up a revocation.
     pub(crate) fn load_own(file: &Path) -> Result<Self, FileError> {
-        Self::parse_without(&["upstreams", "issuers", "policy"], &read_config(file)?, file)
+        Self::parse_without(
+            &["upstreams", "issuers", "policy", "lease", "limits", "receipts", "tls"],
+            &read_config(file)?,
+            file,
+        )
     }
 
     pub(crate) fn parse(text: &str, file: &Path) -> Result<Self, FileError> {

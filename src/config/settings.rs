@@ -209,6 +209,15 @@ impl Settings {
         changed("", &RELOADED).or_else(limit).or(tls)
     }
 
+    /// Whether the upstream `name` leads where it does in `other`.
+    pub(crate) fn has_same_server(&self, other: &Self, name: &str) -> bool {
+        ["url", "command", "tenants"].iter().all(|key| {
+            let [own, theirs] =
+                [self, other].map(|all| all.written.pointer(&format!("/upstreams/{name}/{key}")));
+            own == theirs
+        })
+    }
+
     pub(crate) fn has_same_issuers(&self, other: &Self) -> bool {
         self.written.get("issuers") == other.written.get("issuers")
     }

@@ -44,6 +44,7 @@ pub(crate) struct Upstream {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Processes {
     pub(crate) max: usize,
+    pub(crate) max_per_tenant: Option<usize>,
     pub(crate) idle_time: Duration,
     pub(crate) show_stderr: bool,
     /// A new process cannot take over a session.
@@ -63,6 +64,7 @@ struct Table {
     roots: Option<Vec<Root>>,
     tenants: Option<BTreeMap<String, Keys>>,
     max_processes: Option<ProcessCount>,
+    max_processes_per_tenant: Option<ProcessCount>,
     idle_time: Option<Time>,
     show_stderr: Option<bool>,
     stateful: Option<bool>,
@@ -150,13 +152,16 @@ impl TryFrom<Table> for Upstream {
             None => [(None, base.try_into()?)].into(),
         };
         let Table { max_processes, idle_time, show_stderr, stateful, .. } = table;
+        let max_per_tenant = table.max_processes_per_tenant.map(|count| count.0);
         let for_a_program = max_processes.is_some()
+            || max_per_tenant.is_some()
             || idle_time.is_some()
             || show_stderr.is_some()
             || stateful.is_some();
         let processes = match destinations.values().filter_map(Destination::web).count() {
             0 => Some(Processes {
                 max: max_processes.map_or(64, |count| count.0),
+                max_per_tenant,
                 idle_time: idle_time.map_or(Duration::from_secs(3600), |time| time.0),
                 show_stderr: show_stderr.unwrap_or(false),
                 stateful: stateful.unwrap_or(false),

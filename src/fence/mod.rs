@@ -14,6 +14,7 @@ use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use dashmap::DashSet;
+use parking_lot::Mutex;
 use uuid::Uuid;
 pub(crate) use watchdog::Watchdog;
 
@@ -36,6 +37,8 @@ pub(crate) struct Fence {
     pub(crate) authority: Arc<Authority>,
     /// With those that a reload removed, whose tasks can still be cancelled.
     pub(crate) upstreams: ArcSwap<Upstreams>,
+    /// As they were before a reload took a tenant out of them, for the same reason.
+    pub(crate) former: Mutex<Vec<Arc<Upstream>>>,
     pub(crate) vault: Arc<Vault>,
     pub(crate) callers: Callers,
     /// The watched tasks that are being cancelled, so that a server is told once.
@@ -157,7 +160,12 @@ impl Fence {
     }
 
     fn upstream_of(&self, task: &Task) -> Option<Arc<Upstream>> {
-        self.upstreams.load().get(&task.record.access.upstream).cloned()
+        let (name, caller) = (&task.record.access.upstream, &task.record.caller);
+        let serves =
+            |upstream: &&Arc<Upstream>| upstream.name == *name && upstream.place(caller).is_some();
+        let current = self.upstreams.load().get(name).cloned();
+        let former = || self.former.lock().iter().rev().find(serves).cloned();
+        current.iter().find(serves).cloned().or_else(former).or(current)
     }
 
     /// Who started `task`, with the owner's latest token where the server's is exchanged for one.

@@ -20,12 +20,11 @@ impl Fence {
         keeper.is_some_and(|name| name == shared.replica())
     }
 
-    /// Whether `task` runs in a program that another replica may have.
+    /// Whether `task` runs in a program that another replica may have, though it has been silent.
     pub(super) fn is_out_of_reach(&self, task: &Task) -> bool {
         let own = self.authority.store.shared().map(|shared| shared.replica());
         own.is_some_and(|own| task.record.replica.as_ref().is_some_and(|name| name != own))
             && self.upstream_of(task).is_some_and(|upstream| upstream.is_stdio())
-            && !self.is_mine(task)
     }
 
     /// Never returns.

@@ -23,8 +23,7 @@ impl Fence {
                 _ = self.cancel_tasks_of(&revocation.subject).await;
             }
             loop {
-                let mut due = self.authority.tasks.due(BATCH_LENGTH).await.unwrap_or_default();
-                due.retain(|task| self.is_mine(task));
+                let due = self.own_due_tasks().await.unwrap_or_default();
                 let settled =
                     stream::iter(due).map(|task| self.settle(task)).buffer_unordered(AT_ONCE);
                 if settled.filter(|outcome| std::future::ready(outcome.is_ok())).count().await
@@ -55,6 +54,19 @@ impl Fence {
             }
         };
         tokio::join!(tasks, chores);
+    }
+
+    /// Looks further only while all that is due is another replica's.
+    async fn own_due_tasks(&self) -> Result<Vec<Task>, StoreError> {
+        for limit in [BATCH_LENGTH, 16 * BATCH_LENGTH] {
+            let mut due = self.authority.tasks.due(limit).await?;
+            let is_all = due.len() < limit;
+            due.retain(|task| self.is_mine(task));
+            if is_all || !due.is_empty() {
+                return Ok(due);
+            }
+        }
+        Ok(Vec::new())
     }
 
     async fn settle(&self, mut task: Task) -> Result<(), StoreError> {

@@ -78,11 +78,13 @@ impl Watchdog {
             let health = Health::new("finding the stored tasks to watch".into());
             loop {
                 // Tasks change hands whenever a replica comes or goes.
-                let alive = Some(shared.map(|shared| shared.alive()));
-                let is_known = shared.is_none_or(|shared| !shared.alive().is_empty());
-                if is_known && alive != known && health.note(self.load().await).is_some() {
-                    known = alive;
-                    loaded.store(true, SeqCst);
+                let now = || Some(shared.map(|shared| (shared.alive(), shared.joins())));
+                let (before, is_known) =
+                    (now(), shared.is_none_or(|shared| !shared.alive().is_empty()));
+                if is_known && before != known {
+                    let done = health.note(self.load().await).is_some();
+                    loaded.fetch_or(done, SeqCst);
+                    known = if done && before == now() { before } else { None };
                 }
                 sleep(2 * POLL).await;
             }
@@ -112,6 +114,7 @@ impl Watchdog {
 
     async fn load(&self) -> Result<(), StoreError> {
         let (mut after, mut owners) = (None, HashSet::new());
+        self.fence.authority.revocations.catch_up().await?;
         loop {
             let tasks = self.fence.authority.tasks.any_after(after).await?;
             let Some((last, _)) = tasks.last() else { return Ok(()) };
@@ -129,6 +132,10 @@ impl Watchdog {
                             self.fence.callers.restore(task.record.owner).await?;
                         }
                         self.resume(task);
+                    }
+                    // The store may have lost it, and the sweeper would never send it.
+                    Some(task) if task.state.owes_cancel() => {
+                        self.fence.authority.tasks.restore_cancel(&task).await?;
                     }
                     Some(_) => {}
                     None => tracing::error!("the record of the task {id} does not open"),

@@ -50,6 +50,9 @@ pub(super) struct Call {
 pub(super) async fn run(visit: Visit, draft: Draft, message: Option<Message>, mut outlet: Outlet) {
     let Draft { method, execution, route, task, edits, headers, offers_roots } = draft;
     let execution = visit.authority().executions.register(execution);
+    if visit.core.has_dropped(&execution) {
+        return outlet.fail(&Fault::retry(Forwarded::No));
+    }
     let mut call = Call {
         visit,
         method,

@@ -3,10 +3,11 @@
 use std::{
     net::IpAddr,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::Duration,
 };
 
 use dashmap::DashMap;
-use governor::{DefaultKeyedRateLimiter, RateLimiter};
+use governor::{DefaultKeyedRateLimiter, RateLimiter, clock::Clock};
 use http::StatusCode;
 
 use super::{
@@ -115,24 +116,25 @@ impl Shares {
         let place =
             concurrency.map(|most| self.open.take(holder, most, 0).ok_or(too_many(too_wide)));
         let place = place.transpose()?;
-        if rate.is_some_and(|rate| !self.passes(holder, rate)) {
-            return Err(too_many(too_fast));
+        match rate.and_then(|rate| self.wait(holder, rate)) {
+            Some(wait) => Err(Fault::TooFast(too_fast, wait)),
+            None => Ok(place),
         }
-        Ok(place)
     }
 
-    fn passes(&self, holder: Digest, rate: Rate) -> bool {
+    /// `None` if the request passes, and has been counted.
+    fn wait(&self, holder: Digest, rate: Rate) -> Option<Duration> {
         if self.counted.fetch_add(1, Relaxed).is_multiple_of(TIDY_EVERY) {
             self.rates.iter().for_each(|limiter| limiter.retain_recent());
         }
         let Some(quota) = governor::Quota::with_period(rate.per / rate.count.get()) else {
-            return false;
+            return Some(rate.per);
         };
         let new = || RateLimiter::keyed(quota.allow_burst(rate.count));
         let limiter = self.rates.get(&rate);
         let limiter =
             limiter.unwrap_or_else(|| self.rates.entry(rate).or_insert_with(new).downgrade());
-        limiter.check_key(&holder).is_ok()
+        limiter.check_key(&holder).err().map(|early| early.wait_time_from(limiter.clock().now()))
     }
 }
 

@@ -22,6 +22,8 @@ const RETRY: i32 = -31503;
 pub(super) enum Fault {
     /// Refused by its HTTP status, which also gives the code: 404 is -31404.
     Http(StatusCode, &'static str),
+    /// Over a rate, with the time until the next request would pass.
+    TooFast(&'static str, std::time::Duration),
     /// With the methods that are allowed.
     MethodNotAllowed(&'static str),
     Challenge {
@@ -90,6 +92,7 @@ impl Fault {
             Self::Challenge { header, .. } => {
                 header.try_into().ok().map(|h| (header::WWW_AUTHENTICATE, h))
             }
+            Self::TooFast(_, wait) => Some((header::RETRY_AFTER, (wait.as_secs() + 1).into())),
             _ if matches!(status.as_u16(), 429 | 503) => {
                 Some((header::RETRY_AFTER, HeaderValue::from(1)))
             }
@@ -113,6 +116,7 @@ impl Fault {
         use StatusCode as S;
         match self {
             Self::Http(status, _) | Self::Challenge { status, .. } => *status,
+            Self::TooFast(..) => S::TOO_MANY_REQUESTS,
             Self::MethodNotAllowed(_) => S::METHOD_NOT_ALLOWED,
             Self::UnknownSession => S::NOT_FOUND,
             Self::UnknownMethod(Revision::Stateless) if has_id => S::NOT_FOUND,
@@ -145,6 +149,7 @@ impl Fault {
             Self::Http(status, text) | Self::Challenge { status, reason: text, .. } => {
                 (by_status(*status), *text)
             }
+            Self::TooFast(text, _) => (by_status(self.status(false)), *text),
             Self::MethodNotAllowed(_) => {
                 (by_status(self.status(false)), "this HTTP method is not served here")
             }

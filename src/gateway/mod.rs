@@ -24,8 +24,9 @@ mod task_calls;
 mod task_release;
 mod tool_handles;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use arc_swap::ArcSwap;
 pub(crate) use authenticate::bearer;
 pub(crate) use stack::handle;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -33,10 +34,10 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use self::{quota::Usage, site::Site};
 use crate::{
     clock::UnixMs,
-    config::Settings,
+    config::{Issuer, Settings},
     fence::Fence,
     identity::Identities,
-    lease::{Authority, Caller, Stop},
+    lease::{Authority, Caller, Execution, Identity, Stop},
     receipts::Journal,
     signals::Receivers,
     upstream::{Place, Upstream, Upstreams, Vault},
@@ -62,6 +63,8 @@ pub(crate) struct Core {
     pub(crate) fence: Arc<Fence>,
     pub(crate) signals: Receivers,
     pub(crate) journal: Arc<Journal>,
+    /// The one that the last reload made.
+    pub(crate) latest: Arc<ArcSwap<Weak<Core>>>,
 }
 
 /// A request whose caller is known.
@@ -74,6 +77,28 @@ struct Visit {
     url: String,
     /// The MCP session's id and end, once it is bound.
     session: Option<(uuid::Uuid, UnixMs)>,
+}
+
+impl Core {
+    /// Whether the config has the call's upstream, its place there and its issuer.
+    pub(crate) fn serves(&self, call: &Execution) -> bool {
+        let (caller, name) = (call.caller(), &call.request.question.access.upstream);
+        let issuer = &caller.identity.issuer;
+        let is_known = caller.is_anonymous()
+            || issuer == Identity::KEY_ISSUER
+            || Issuer::named(&self.settings.issuers, issuer).is_some();
+        let has_place = self.upstreams.get(name).is_some_and(|upstream| {
+            upstream.place(&caller.identity).is_some() && (upstream.settings.public || !call.public)
+        });
+        is_known && has_place
+    }
+
+    /// Whether a reload that came while the request was read has taken any of those away.
+    fn has_dropped(&self, call: &Execution) -> bool {
+        let latest = self.latest.load();
+        !std::ptr::eq(latest.as_ptr(), self)
+            && latest.upgrade().is_some_and(|core| !core.serves(call))
+    }
 }
 
 impl Gateway {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use dashmap::DashMap;
 use http::StatusCode;
 use serde_json::Value;
 use tokio::{
@@ -41,7 +42,14 @@ pub(super) struct Introspector {
 }
 
 /// Asks about one kind of token. An opaque one has the caller that it began with.
-pub(super) struct Asker(pub(super) Arc<Introspector>, pub(super) Option<Identity>);
+pub(super) struct Asker(
+    pub(super) Arc<Introspector>,
+    pub(super) Option<Identity>,
+    pub(super) Reloaded,
+);
+
+/// Each issuer's as of the last reload, by its URL, since running work outlasts a credential.
+pub(super) type Reloaded = Arc<DashMap<String, Arc<Introspector>>>;
 
 impl Introspector {
     pub(super) fn new(
@@ -125,7 +133,8 @@ impl Introspector {
 #[async_trait]
 impl Introspect for Asker {
     async fn ask(&self, token: &str) -> Option<Said> {
-        let Self(issuer, first) = self;
+        let Self(own, first, reloaded) = self;
+        let issuer = reloaded.get(&own.issuer.url).map_or_else(|| own.clone(), |now| now.clone());
         let may_decline = first.is_none() && issuer.settings.jwt.is_none();
         let answer = issuer.ask(token, &issuer.known, may_decline).await?;
         if answer.is_null() {

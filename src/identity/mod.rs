@@ -22,7 +22,7 @@ pub(crate) use seen::Seen;
 use tokio::time::Instant;
 
 use self::{
-    introspection::Asker,
+    introspection::{Asker, Reloaded},
     issuer::{Issuer, Proof},
 };
 use crate::{
@@ -45,6 +45,7 @@ pub(crate) struct Identities {
     pub(crate) seen: Seen,
     authority: Arc<Authority>,
     issuers: Vec<Arc<Issuer>>,
+    reloaded: Reloaded,
     /// Some upstream exchanges them.
     keeps_tokens: bool,
     /// Credentials that were checked, by their SHA-256. Revocation does not rely on eviction.
@@ -85,6 +86,7 @@ impl Identities {
             keys: Keys::new(authority.clone()),
             seen: Seen::new(authority.clone()),
             issuers: settings.issuers.iter().map(issuer).collect::<Result<_, _>>()?,
+            reloaded: Reloaded::default(),
             keeps_tokens: settings.uses(AuthKind::TokenExchange),
             checked: checked.build(),
             authority,
@@ -100,6 +102,19 @@ impl Identities {
         let (key, text) = self.keys.create(identity, expires_at).await?;
         self.seen.keep(&key.identity).await;
         Ok((key, text))
+    }
+
+    pub(crate) fn after(self, earlier: &Self) -> Self {
+        Self { reloaded: earlier.reloaded.clone(), ..self }
+    }
+
+    /// Callers from before the reload are introspected with these credentials from now on.
+    pub(crate) fn take_over(&self) {
+        for Issuer { settings, introspector, .. } in self.issuers.iter().map(|issuer| &**issuer) {
+            introspector
+                .iter()
+                .for_each(|own| _ = self.reloaded.insert(settings.url.clone(), own.clone()));
+        }
     }
 
     /// Starts with the keys from before a reload, so that an issuer which is down locks nobody out.
@@ -254,7 +269,11 @@ impl Identities {
         if let Some(introspector) =
             issuer.introspector.as_ref().filter(|i| opaque || i.takes_jwts())
         {
-            let asker = Asker(introspector.clone(), opaque.then(|| caller.identity.names_only()));
+            let asker = Asker(
+                introspector.clone(),
+                opaque.then(|| caller.identity.names_only()),
+                self.reloaded.clone(),
+            );
             let introspected = Introspected::new(token, &caller.identity, Arc::new(asker));
             caller = caller.introspected(Arc::new(introspected), secret);
         }

@@ -93,6 +93,9 @@ pub(crate) trait SharedStore: Send + Sync {
     /// The names of the replicas that run, sorted. Empty until that is known.
     fn alive(&self) -> Arc<Vec<String>>;
 
+    /// Rises whenever the store may have lost writes.
+    fn joins(&self) -> u64;
+
     /// Whether no replica has claimed `name` within `time`. It now has.
     async fn claim(&self, name: Digest, time: Duration) -> Result<bool, StoreError>;
 }
@@ -205,7 +208,9 @@ impl Shelf {
 
 impl StoreError {
     pub(crate) fn unreadable(what: &str) -> Self {
-        Self(format!("a stored {what} does not open with this secret"))
+        Self(format!(
+            "a stored {what} does not open with this secret; see `old_secrets` and `next_secret`"
+        ))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Writing the revocation log, and keeping its mirror in step with the store.
 
 use std::{
+    num::NonZeroU32,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
@@ -9,6 +10,7 @@ use std::{
 };
 
 use dashmap::DashMap;
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
@@ -22,6 +24,7 @@ use super::{
 };
 use crate::{
     clock::{self, UnixMs},
+    health::Health,
     secret::{Digest, Secret},
 };
 
@@ -38,6 +41,9 @@ const TRUST_TIME: Duration = Duration::from_millis(900);
 const POLL: Duration = Duration::from_millis(200);
 const NOTICE_TIME: Duration = Duration::from_secs(60);
 
+/// For each owner.
+const NOTICES: Quota = Quota::per_minute(NonZeroU32::new(300).unwrap());
+
 const CONTEXT: &[u8] = b"log";
 
 pub(crate) struct Revocations {
@@ -48,6 +54,10 @@ pub(crate) struct Revocations {
     unsaved: Mutex<Vec<Revocation>>,
     /// The same for the signals that the store did not take at once.
     unsaved_signals: DashMap<Uuid, Signal>,
+    /// And for the sessions and calls that have ended.
+    unsaved_ends: Mutex<Vec<(Entry, UnixMs)>>,
+    /// Every replica reads each notice, and any caller can cause one.
+    notices: DefaultKeyedRateLimiter<Digest>,
     /// One reader at a time, so that entries are applied in order.
     reading: tokio::sync::Mutex<()>,
     /// Until when the mirror counts as current, in milliseconds from `began`.
@@ -71,6 +81,8 @@ impl Revocations {
             mirror: Mirror::default(),
             unsaved: Mutex::default(),
             unsaved_signals: DashMap::new(),
+            unsaved_ends: Mutex::default(),
+            notices: RateLimiter::keyed(NOTICES),
             reading: Default::default(),
             current_until: current_until.into(),
             began: Instant::now(),
@@ -87,10 +99,11 @@ impl Revocations {
 
     /// Keeps the mirror current with a shared store, and then never returns.
     pub(crate) async fn follow(&self) {
+        let health = Health::new("reading the revocation log".into());
         while let Some(shared) = self.store.shared() {
             let asked = self.began.elapsed();
             if let Ok(confirmed) = self.store.confirm(None).await
-                && self.reach(confirmed.log_number).await.is_ok()
+                && health.note(self.reach(confirmed.log_number).await).is_some()
             {
                 self.current_until.store(clock::millis(asked + TRUST_TIME), SeqCst);
             }
@@ -194,6 +207,11 @@ impl Revocations {
         for signal in unsaved {
             self.save_signal(&signal).await?;
         }
+        let last_end = || self.unsaved_ends.lock().pop();
+        while let Some((entry, until)) = last_end() {
+            let saved = self.append(&entry, Some(until)).await;
+            saved.inspect_err(|_| self.unsaved_ends.lock().push((entry, until)))?;
+        }
         Ok(())
     }
 
@@ -226,6 +244,9 @@ impl Revocations {
     pub(crate) async fn notify(&self, owner: Digest, what: Notice) -> Result<(), StoreError> {
         let (id, until) = (clock::new_id(), clock::after(NOTICE_TIME));
         match self.store.shared() {
+            Some(_) if self.notices.check_key(&owner).is_err() => {
+                Err(StoreError("this owner has sent too many notices".into()))
+            }
             Some(_) => self.add_passing(Entry::Notice { id, owner, what, until }, until).await,
             None => Ok(()),
         }
@@ -253,6 +274,7 @@ impl Revocations {
 
     pub(crate) fn purge(&self, now: UnixMs) {
         self.mirror.purge(now);
+        self.notices.retain_recent();
     }
 
     /// Catches up, if the store's log is known to go on to `number`.
@@ -296,7 +318,11 @@ impl Revocations {
             return Err(StoreError(format!("{MAX_ENDED} ended sessions are on record already")));
         }
         self.mirror.apply(UNSAVED, &entry);
-        self.append(&entry, Some(until)).await
+        let saved = self.append(&entry, Some(until)).await;
+        if saved.is_err() && matches!(entry, Entry::Ended { .. }) {
+            self.unsaved_ends.lock().push((entry, until));
+        }
+        saved
     }
 
     async fn append(&self, entry: &Entry, expires_at: Option<UnixMs>) -> Result<(), StoreError> {

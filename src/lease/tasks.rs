@@ -225,6 +225,14 @@ impl Tasks {
         self.revocations.log_cancel(task.id, task.record.owner, cancel.cause, until).await
     }
 
+    /// Stores the cancel that the log has.
+    pub(crate) async fn restore_cancel(&self, task: &Task) -> Result<(), StoreError> {
+        if let Some(cause) = self.revocations.cancelled(task.id) {
+            self.store.change_task(task.id, Change::Cancel { cause, at: clock::now() }).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn save(&self) -> Result<(), StoreError> {
         let unsaved: Vec<_> = self.unsaved.iter().map(|e| (*e.key(), *e.value())).collect();
         for (id, cause) in unsaved {
@@ -259,10 +267,8 @@ impl Tasks {
     }
 
     pub(crate) async fn change(&self, task: &mut Task, change: Change) -> Result<(), StoreError> {
-        // The store may have lost the cancel that the log has.
-        if let Some(cause) = self.revocations.cancelled(task.id) {
-            self.store.change_task(task.id, Change::Cancel { cause, at: clock::now() }).await?;
-        }
+        // The store may have lost it.
+        self.restore_cancel(task).await?;
         match self.store.change_task(task.id, change.clone()).await? {
             Some(state) => task.state = state,
             // The record is gone, which the next decision finds.

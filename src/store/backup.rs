@@ -1,6 +1,6 @@
 //! A copy of the embedded store as JSON, and putting one back.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use redb::{ReadTransaction, WriteTransaction};
 use serde::{Deserialize, Serialize};
@@ -30,13 +30,17 @@ pub(crate) struct Backup {
 }
 
 impl Backup {
-    pub(crate) fn read(bytes: &[u8], key_id: &str) -> Result<Self, &'static str> {
+    pub(crate) fn format_of(bytes: &[u8]) -> Option<u64> {
         #[derive(Deserialize)]
         struct Head {
             leasegate_backup: u64,
         }
+        serde_json::from_slice::<Head>(bytes).ok().map(|head| head.leasegate_backup)
+    }
+
+    pub(crate) fn read(bytes: &[u8], key_id: &str) -> Result<Self, &'static str> {
         let damaged = "it is not a whole backup; `leasegate backup` writes one";
-        if serde_json::from_slice::<Head>(bytes).or(Err(damaged))?.leasegate_backup != FORMAT {
+        if Self::format_of(bytes).ok_or(damaged)? != FORMAT {
             return Err("it has a newer format; use the leasegate that wrote it");
         }
         let backup = Some(serde_json::from_slice::<Self>(bytes).or(Err(damaged))?);
@@ -61,7 +65,7 @@ impl Backup {
         Ok(same && tables::log_after(t, u64::MAX)?.1 >= self.log_number)
     }
 
-    /// Replaces what is stored `now`, apart from all that took authority away since. Returns how
+    /// Replaces what is stored `now`, apart from tasks and all that took authority away since. Returns how
     /// many entries of the log that is.
     pub(super) fn put_back(self, t: &WriteTransaction, now: Self) -> Result<usize, Failure> {
         tables::clear(t, &self.store_id, self.log_number.max(now.log_number))?;
@@ -71,14 +75,15 @@ impl Backup {
             now.log.iter().filter(|logged| !known.contains(&logged.entry)).collect();
         later.iter().try_for_each(|logged| tables::append(t, &logged.entry, logged.expires_at))?;
 
-        let mut states: HashMap<_, _> = now.tasks.into_iter().map(|t| (t.id, t.state)).collect();
-        for mut task in self.tasks {
-            let later = states.remove(&task.id).filter(|_| !task.state.status.is_final());
-            task.state = later.unwrap_or(task.state);
+        // A later task may still run, and must stay watched. Its server's id retires an earlier one.
+        let known: HashSet<_> = now.tasks.iter().map(|task| task.id).collect();
+        for task in self.tasks.into_iter().filter(|task| !known.contains(&task.id)).chain(now.tasks)
+        {
             tables::insert_task(t, task)?;
         }
-        // The receipts are not restored, so their heads stay.
-        let stays = |value: &Shelved| value.shelf == Shelf::Heads.as_str();
+        // The receipts are not restored, and a server may have given a handle to someone else.
+        let later_wins = [Shelf::Heads, Shelf::Handles, Shelf::Callers].map(Shelf::as_str);
+        let stays = |value: &Shelved| later_wins.contains(&&*value.shelf);
         let shelves = self.shelves.into_iter().chain(now.shelves.into_iter().filter(stays));
         for Shelved { shelf, key, expires_at, value } in shelves {
             tables::put(t, &shelf, &key, &value, expires_at)?;

@@ -119,17 +119,26 @@ pub(super) fn log_after(
     Ok((entries, t.open_table(LOG_NUMBER)?.get(())?.map_or(0, |number| number.value())))
 }
 
+/// Two logs from before they were shared have the same numbers. This much higher is above both, and
+/// below Redis's own.
+const STRIDE: u64 = 1 << 40;
+
 /// Adds entries under the numbers that another store gave them.
 pub(super) fn keep(t: &WriteTransaction, entries: &[Logged]) -> Result<(), Failure> {
-    let highest = entries.iter().map(|logged| logged.number).fold(log_number(t)?, u64::max);
-    t.open_table(LOG_NUMBER)?.insert((), highest)?;
     let (mut log, mut expiry) = (t.open_table(LOG)?, t.open_table(LOG_EXPIRY)?);
+    let mut highest = log_number(t)?;
     for Logged { number, expires_at, entry } in entries {
+        let mut number = *number;
+        while log.get(number)?.is_some_and(|other| other.value() != entry) {
+            number = number.checked_add(STRIDE).ok_or("the log has no number left")?;
+        }
         log.insert(number, entry.as_str())?;
         if let Some(expires_at) = expires_at {
-            expiry.insert((*expires_at, *number), ())?;
+            expiry.insert((*expires_at, number), ())?;
         }
+        highest = highest.max(number);
     }
+    t.open_table(LOG_NUMBER)?.insert((), highest)?;
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! One suite for every [`Store`], then what only the embedded one does.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use futures_util::future::join_all;
 use tempfile::tempdir;
@@ -209,6 +209,23 @@ async fn a_write_that_hangs_fails_the_store_until_one_succeeds() {
     assert_eq!(store.confirm(None).await.unwrap().log_number, 1);
 }
 
+#[tokio::test]
+async fn two_logs_with_the_same_numbers_are_both_kept_once() {
+    let folder = tempdir().unwrap();
+    let store = open(folder.path(), "key").unwrap();
+    store.append("own".into(), None).await.unwrap();
+    for _ in 0..2 {
+        store
+            .keep(vec![super::Logged { number: 1, expires_at: Some(10), entry: "other".into() }])
+            .await
+            .unwrap();
+    }
+    for (now, left) in [(5, &["own", "other"][..]), (20, &["own"])] {
+        store.purge(now).await.unwrap();
+        assert!(store.logged().unwrap().iter().map(|logged| &logged.entry).eq(left));
+    }
+}
+
 #[test]
 fn a_store_in_use_under_another_secret_or_of_a_newer_format_is_refused() {
     let folder = tempdir().unwrap();
@@ -248,11 +265,30 @@ impl OnRedis {
         .kill_on_drop(true)
         .spawn();
         let server = server.expect("redis-server is missing; run scripts/setup");
-        let settings = toml::from_str(&format!("redis = 'unix://{}'", socket.display())).unwrap();
+        let settings: crate::config::Store =
+            toml::from_str(&format!("redis = 'unix://{}'", socket.display())).unwrap();
         let (copy, role) = (open(folder.path(), "key").unwrap(), Role::Replica("one".into()));
-        let store = Redis::open(&settings, copy, "key".into(), role).await.unwrap();
-        let serves = async { while store.confirm(None).await.is_err() {} };
-        tokio::time::timeout(std::time::Duration::from_secs(60), serves).await.unwrap();
+        // Spares it the wait for other replicas that may have copies to put back.
+        let skip_wait = async {
+            let mut script = ::redis::cmd("EVAL");
+            script.arg("return redis.call('HGET', KEYS[1], 'began') and redis.call('HSET', KEYS[1], 'began', 0)");
+            script.arg(1).arg("{leasegate}:meta");
+            let client = ::redis::Client::open(settings.redis.0.clone()).unwrap();
+            while !matches!(
+                client.get_connection().and_then(|mut own| script.query(&mut own)),
+                Ok(Some(0))
+            ) {
+                tokio::time::sleep(Duration::from_millis(15)).await;
+            }
+        };
+        let serves = async {
+            let store = tokio::join!(Redis::open(&settings, copy, "key".into(), role), skip_wait)
+                .0
+                .unwrap();
+            while store.confirm(None).await.is_err() {}
+            store
+        };
+        let store = tokio::time::timeout(Duration::from_secs(60), serves).await.unwrap();
         Self { store, _server: server, _folder: folder }
     }
 }

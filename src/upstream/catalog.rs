@@ -31,6 +31,13 @@ impl Catalog {
         }
     }
 
+    pub(super) fn inherit(&self, earlier: &Self) {
+        earlier
+            .0
+            .iter()
+            .for_each(|tool| _ = self.0.insert(tool.key().clone(), tool.value().clone()));
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Listed>> {
         self.0.get(name).map(|listed| listed.clone())
     }

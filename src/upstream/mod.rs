@@ -101,6 +101,10 @@ impl Upstream {
         self.send(to, false, outgoing)
     }
 
+    pub(crate) fn inherit_catalogs(&self, earlier: &Self) {
+        self.places.inherit_catalogs(&earlier.places);
+    }
+
     pub(crate) fn is_stdio(&self) -> bool {
         self.pool.is_some()
     }

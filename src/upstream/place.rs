@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ::http::HeaderValue;
+use dashmap::DashMap;
 use moka::{policy::EvictionPolicy, sync::Cache};
 use serde_json::json;
 use url::Url;
@@ -46,6 +47,8 @@ pub(super) struct Places {
     any: Option<Source>,
     shared: Option<Arc<Place>>,
     known: Cache<Digest, Arc<Place>>,
+    /// Places from before a reload, until each is made again.
+    earlier: DashMap<Digest, Arc<Place>>,
 }
 
 struct Source {
@@ -72,6 +75,7 @@ impl Places {
             tenants: BTreeMap::new(),
             any: None,
             shared: None,
+            earlier: DashMap::new(),
             known: known.eviction_policy(EvictionPolicy::lru()).build(),
         };
         for (tenant, destination) in &upstream.destinations {
@@ -84,6 +88,19 @@ impl Places {
         let shared = places.any.as_ref().filter(|source| !source.by_tenant);
         places.shared = shared.and_then(|source| places.make(source, None, &Identity::default()));
         Ok(places)
+    }
+
+    /// Clients do not list tools again after a reload.
+    pub(super) fn inherit_catalogs(&self, earlier: &Self) {
+        if let Some((own, was)) = self.shared.as_ref().zip(earlier.shared.as_ref()) {
+            own.catalog.inherit(&was.catalog);
+        }
+        let unused = earlier.earlier.iter().map(|place| (*place.key(), place.value().clone()));
+        let known = earlier.known.iter().map(|(id, place)| (*id, place));
+        known
+            .chain(unused)
+            .take(MAX_PLACES as usize)
+            .for_each(|(id, place)| _ = self.earlier.insert(id, place));
     }
 
     /// `None` if the upstream does not serve this caller.
@@ -134,7 +151,10 @@ impl Places {
                 }))
             }
         };
-        Some(Arc::new(Place { id, catalog: Catalog::default(), roots, link }))
+        let catalog = Catalog::default();
+        id.and_then(|id| self.earlier.remove(&id))
+            .inspect(|(_, was)| catalog.inherit(&was.catalog));
+        Some(Arc::new(Place { id, catalog, roots, link }))
     }
 }
 

@@ -16,13 +16,17 @@ async fn a_restore_drops_no_later_revocation_unasked() {
     assert!(!gateway.read("backup.json").contains("alice"));
     gateway.revoke(json!({ "principal": "late" })).await;
     alice.about("tasks/cancel", &cancelled).await.result();
-    let new = gateway.client(Era::New, "new").await;
+    let (new, later) = (gateway.client(Era::New, "new").await, alice.report(&gate).await);
+    assert!(
+        gateway.run(&["backup", ".leasegate/store.redb"]).await.err.contains("is not a backup")
+    );
     assert!(gateway.run(&["restore", "backup.json"]).await.err.contains("stop that first"));
 
     gateway.stop(Signal::TERM).await;
     assert!(gateway.ok(&["restore", "backup.json"]).await.contains("1 later"));
     gateway.serve(&[]).await;
     assert_eq!(gateway.lease_record(&cancelled).await["cancel"]["cause"], "owner");
+    assert_eq!(gateway.lease_record(&later).await["status"], "working");
     gateway.open("gate");
     assert_eq!(alice.at(&gateway).fetch(&kept).await.text(), "report on plan");
     for (client, words) in [(&early, "revoked"), (&late, "revoked"), (&new, "unknown")] {

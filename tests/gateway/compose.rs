@@ -75,3 +75,27 @@ async fn it_has_no_default_password_and_its_files_serve_a_real_client() {
         .await;
     }
 }
+
+#[test]
+fn the_image_is_given_every_file_that_the_binary_was_built_from() {
+    let read = |path: &str| std::fs::read_to_string(path).unwrap();
+    let [dockerfile, ignored] =
+        ["Dockerfile", ".dockerignore"].map(|name| read(&format!("{ROOT}/{name}")));
+    let sources = walkdir::WalkDir::new(format!("{ROOT}/src"))
+        .into_iter()
+        .map(|file| file.unwrap().into_path());
+    let mut folders = std::collections::BTreeSet::from(["src".to_owned()]);
+    for file in sources.filter(|file| file.is_file() && !file.ends_with("tests.rs")) {
+        for rest in read(file.to_str().unwrap()).split("include_str!(\"../../").skip(1) {
+            folders.insert(rest.split('/').next().unwrap().to_owned());
+        }
+    }
+    assert!(folders.contains("policies"));
+    for folder in folders {
+        assert!(
+            dockerfile.contains(&format!("COPY {folder} {folder}\n"))
+                && ignored.contains(&format!("!{folder}\n")),
+            "{folder}"
+        );
+    }
+}

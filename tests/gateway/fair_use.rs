@@ -4,10 +4,14 @@ use crate::support::*;
 
 #[track_caller]
 fn assert_over(reply: &Reply, words: &str) {
-    assert!(
-        reply.status == 429 && reply.mentions(words) && reply.header("retry-after") == "1",
-        "{reply:?}"
-    );
+    let seconds: u64 = reply.header("retry-after").parse().unwrap();
+    // Every rate here is for a day.
+    let waits = if words.contains("over") || words.contains("rate") {
+        seconds > 3600
+    } else {
+        seconds == 1
+    };
+    assert!(reply.status == 429 && reply.mentions(words) && waits, "{reply:?}");
 }
 
 async fn members(gateway: &Gateway) -> [Client; 3] {
@@ -90,4 +94,17 @@ async fn a_pile_of_tasks_stops_at_its_share_until_one_ends() {
     gateway.open("gate");
     ann.fetch(&task).await.result();
     start(&alice).await.result();
+}
+
+#[tokio::test]
+async fn a_tenant_takes_only_its_share_of_the_processes() {
+    let log = Received::new();
+    let upstream = stdio_upstream(&program(Era::New.server(), &["stdio"]), &log);
+    let gateway =
+        Gateway::start(&format!("{upstream}max_processes = 2\nmax_processes_per_tenant = 1")).await;
+    let [ann, bob, other] = members(&gateway).await;
+    let _held = ann.hold(&gateway.gate("gate")).await;
+    assert_over(&bob.echo().await, "`max_processes_per_tenant`");
+    assert_eq!(log.count("tools/call"), 1);
+    assert_eq!(other.echo().await.text(), "hello");
 }

@@ -128,8 +128,31 @@ async fn redis_comes_back_as_a_copy_that_missed_writes() {
     scene.fleet.redis.kill().await;
     scene.fleet.redis.run().await;
     scene.assert_back().await;
-    let stored: String = scene.fleet.redis.ask(&format!("HGET {{leasegate}}:tasks {}", scene.task));
-    assert!(stored.contains(&scene.task));
+    let state = format!("HGET {{leasegate}}:states {}", scene.task);
+    wait("the cancel is stored again", async || {
+        scene.fleet.redis.ask::<String>(&state).contains("cancelled")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn what_redis_missed_of_a_cancel_or_a_sessions_end_is_made_up_for() {
+    let mut fleet = Fleet::on(Redis::start("save ''").await, Era::Old, TOOLS).await;
+    let [alice, there] = fleet.clients(Era::Old, "alice").await;
+    let gate = fleet.one.gate("gate");
+    // The second keeps the server's side of the session open.
+    let (task, _) = (alice.report(&gate).await, alice.report(&gate).await);
+    fleet.redis.ask::<()>("SAVE");
+    alice.about("tasks/cancel", &task).await.result();
+    fleet.redis.kill().await;
+    assert_eq!(alice.request(reqwest::Method::DELETE).send().await.unwrap().status(), 503);
+    fleet.redis.run().await;
+    let state = format!("HGET {{leasegate}}:states {task}");
+    let stored = async || {
+        fleet.redis.try_ask::<String>(&state).is_ok_and(|state| state.contains("cancelled"))
+    };
+    wait("the cancel is stored again, with nobody asking", stored).await;
+    wait("the other hears of the end", async || there.echo().await.status == 404).await;
 }
 
 #[tokio::test]
@@ -163,6 +186,8 @@ async fn a_replica_whose_clock_disagrees_with_rediss_serves_nothing_protected() 
         one.ready(false).await;
         assert_eq!(scene.alice.at(one).save("plan").await.code(), RETRY);
         assert_eq!(scene.alice.at(two).save("plan").await.text(), "saved");
+        let alive = async || scene.fleet.redis.ask::<u64>("ZCARD {leasegate}:replicas") == 1;
+        wait("it has left its tasks to the other", alive).await;
         one.set_clock("+0");
         one.ready(true).await;
     }

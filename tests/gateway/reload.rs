@@ -1,6 +1,10 @@
 //! A new config or certificate is taken while calls and streams go on.
 
 use rustix::process::Signal;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::support::*;
 
@@ -56,6 +60,11 @@ async fn a_file_that_cannot_be_taken_whole_changes_nothing() {
         assert!(status == 400 && answer.to_string().contains(words), "{answer}");
         assert_eq!(alice.echo().await.text(), "hello");
     }
+    gateway.write(
+        "leasegate.toml",
+        &format!("lease.duration = 30\nsecret = '{}'\n{good}", gateway.read(".leasegate/secret")),
+    );
+    gateway.ok(&["revoke", "--principal", "eve"]).await;
     gateway.write("leasegate.toml", &good);
     gateway.stop(Signal::TERM).await;
     assert!(gateway.run(&["reload"]).await.err.contains("no gateway runs"));
@@ -108,4 +117,61 @@ async fn a_new_certificate_serves_new_connections_and_open_ones_go_on() {
     assert_eq!(renewed.echo().await.text(), "hello");
     gateway.open("gate");
     held.finish().await.result();
+}
+
+#[tokio::test]
+async fn a_tenant_that_is_taken_out_gets_no_late_request_through_and_its_tasks_can_be_cancelled() {
+    let Rig { server, gateway, alice } =
+        Rig::with(Era::New, "tenants = { acme = {}, zeta = {} }").await;
+    let task = alice.report(&gateway.gate("gate")).await;
+    let other = gateway.member(Era::New, "zeta", "zoe").await;
+    // The gateway asks for a body once it knows the caller.
+    let begin = async |client: &Client| {
+        let body = client
+            .message(
+                "tools/call",
+                json!({ "name": "save", "arguments": { "doc": "plan", "text": "new" } }),
+            )
+            .to_string();
+        let head = format!(
+            "POST /docs/mcp HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {}\r\ncontent-type: application/json\r\naccept: application/json, text/event-stream\r\nmcp-protocol-version: 2026-07-28\r\nmcp-method: tools/call\r\nmcp-name: save\r\nconnection: close\r\nexpect: 100-continue\r\ncontent-length: {}\r\n\r\n",
+            client.token,
+            body.len()
+        );
+        let mut socket =
+            TcpStream::connect(gateway.base.trim_start_matches("http://")).await.unwrap();
+        socket.write_all(head.as_bytes()).await.unwrap();
+        socket.read_exact(&mut [0; 25]).await.unwrap();
+        (socket, body)
+    };
+    let begun = [(begin(&alice).await, "retry"), (begin(&other).await, "saved")];
+    gateway.edit_config("acme = {}, ", "");
+    gateway.ok(&["reload"]).await;
+    for ((mut socket, body), words) in begun {
+        let mut answer = String::new();
+        socket.write_all(body.as_bytes()).await.unwrap();
+        socket.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.contains(words), "{answer}");
+    }
+    assert_eq!(server.log.count("tools/call"), 2);
+    gateway.revoke(json!({ "tenant": "acme" })).await;
+    assert_eq!(gateway.cancel_of(&task).await["server"], "agreed");
+}
+
+#[tokio::test]
+async fn what_a_server_has_listed_is_remembered() {
+    for more in ["", "tenants.acme = {}"] {
+        let server = Peer::everything().await;
+        let gateway =
+            Gateway::before(&server.url(), &format!("trust_annotations = true\n{more}")).await;
+        gateway.forbid(r#"forbid (principal, action == Action::"write", resource);"#).await;
+        let alice = gateway.client(Era::Old, "alice").await;
+        let echo = async || alice.call("echo", json!({ "message": "hello" })).await;
+        assert_eq!(echo().await.code(), DENY);
+        alice.tools().await;
+        for _ in 0..2 {
+            gateway.ok(&["reload"]).await;
+        }
+        assert_eq!(echo().await.text(), "Echo: hello");
+    }
 }

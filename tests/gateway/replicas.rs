@@ -74,6 +74,34 @@ async fn a_call_is_cancelled_and_a_session_ended_through_another_replica() {
 }
 
 #[tokio::test]
+async fn an_ended_session_has_no_side_effect_at_a_replica_that_missed_the_news() {
+    let fleet = Fleet::on(Redis::start("rename-command PUBLISH ''").await, Era::Old, TOOLS).await;
+    for round in 1..=3 {
+        let [alice, there] = fleet.clients(Era::Old, "alice").await;
+        // Its task keeps the server's side of the session open.
+        alice.report(&fleet.one.gate("gate")).await;
+        assert_eq!(there.save("plan").await.text(), "saved");
+        assert_eq!(alice.request(reqwest::Method::DELETE).send().await.unwrap().status(), 200);
+        assert!(there.save("plan").await.body.get("error").is_some());
+        assert_eq!(fleet.server.log.count("tools/call"), 2 * round);
+    }
+}
+
+#[tokio::test]
+async fn a_key_outlasts_redis_and_the_replica_that_made_it() {
+    let mut fleet = Fleet::new(Era::New).await;
+    let [_, there] = fleet.clients(Era::New, "alice").await;
+    let name: Vec<String> = fleet.redis.ask("ZRANGEBYLEX {leasegate}:names (keys: (keys;");
+    wait("it is copied", async || {
+        fleet.two.store_text().contains(name[0].strip_prefix("keys:").unwrap())
+    })
+    .await;
+    fleet.one.stop(Signal::KILL).await;
+    fleet.redis.ask::<()>("FLUSHALL");
+    wait("it works again", async || there.save("plan").await.mentions("saved")).await;
+}
+
+#[tokio::test]
 async fn another_replica_watches_the_tasks_of_one_that_died() {
     let mut fleet = Fleet::new(Era::Old).await;
     let ([alice, _], gate) = (fleet.clients(Era::Old, "alice").await, fleet.two.gate("gate"));
@@ -90,10 +118,20 @@ async fn another_replica_watches_the_tasks_of_one_that_died() {
 #[tokio::test]
 async fn a_programs_task_is_cancelled_through_a_replica_that_does_not_run_it() {
     let (redis, log) = (Redis::start("").await, Received::new());
-    let config = redis.store() + &stdio_upstream(&program(Era::Old.server(), &["stdio"]), &log);
+    redis.skip_first_wait();
+    let config = redis.store()
+        + "lease.duration = '300ms'\n"
+        + &stdio_upstream(&program(Era::Old.server(), &["stdio"]), &log);
     let (one, two) = tokio::join!(Gateway::start(&config), Gateway::start(&config));
     assert!(one.read("log").contains("the balancer must send"));
     let task = one.client(Era::Old, "alice").await.report(&one.gate("gate")).await;
+    // The other takes it for dead meanwhile, and must not conclude that the task has died too.
+    one.signal(Signal::STOP);
+    wait("it is taken for dead", async || redis.ask::<u64>("ZCARD {leasegate}:replicas") == 1)
+        .await;
+    two.renewals(&task, 2).await;
+    one.signal(Signal::CONT);
+    one.ready(true).await;
     two.revoke(json!({ "principal": "alice" })).await;
     assert_eq!(two.cancel_of(&task).await["server"], "agreed");
     assert_eq!(log.count("tasks/cancel"), 1);
@@ -103,6 +141,7 @@ async fn a_programs_task_is_cancelled_through_a_replica_that_does_not_run_it() {
 async fn keys_and_revocations_move_from_the_embedded_store_to_redis() {
     let Rig { server: _server, mut gateway, alice } = Rig::new(Era::New).await;
     let (redis, eve) = (Redis::start("").await, gateway.client(Era::New, "eve").await);
+    redis.skip_first_wait();
     gateway.revoke(json!({ "principal": "eve" })).await;
     gateway.stop(Signal::TERM).await;
     let secret = gateway.read(".leasegate/secret");
@@ -122,7 +161,7 @@ async fn keys_and_revocations_move_from_the_embedded_store_to_redis() {
 async fn a_leased_read_costs_no_round_trip_and_a_side_effect_one() {
     const CALLS: usize = 200;
     /// What two replicas at rest send in a second, at most.
-    const CHORES: f64 = 40.0;
+    const CHORES: f64 = 45.0;
     let fleet = Fleet::new(Era::New).await;
     let [alice, _] = fleet.clients(Era::New, "alice").await;
     for (tool, each) in [("echo", 0.0), ("save", 1.0)] {

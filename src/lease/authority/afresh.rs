@@ -17,8 +17,8 @@ use tokio::{
 use super::{Ask, Authority};
 use crate::{
     lease::{
-        Answer, Caller, Checkpoint, Confirmation, Facts, Identity, Key, Lease, Question, Said,
-        Testimony,
+        Answer, Caller, Checkpoint, Confirmation, Execution, Facts, Identity, Key, Lease, Question,
+        Said, Testimony,
     },
     secret::Digest,
 };
@@ -133,6 +133,11 @@ impl Authority {
         self.flights.decided.fetch_add(1, Relaxed);
         let mut facts = Facts { policy, engine, confirmed: true, ..self.local_facts(ask) };
         facts.cancelled |= task.as_ref().is_some_and(|state| state.epoch > 0);
+        // Its handles were bound before this replica had heard of their end.
+        let Execution { origin, continues, .. } = ask.execution;
+        let ended =
+            origin.session.iter().chain(continues).any(|id| self.revocations.has_ended(*id));
+        facts.cancelled |= ended && ask.task.is_none() && ask.execution.task.is_none();
         facts.expired |= ask.task.is_some() && task.is_none();
         testified.inspect(|(asked, _)| lease.rest_on(*asked, duration));
         let denied = policy == Answer::Deny || engine == Some(Answer::Deny);

@@ -251,6 +251,10 @@ impl SharedStore for Link {
         unreachable!("no decision needs it")
     }
 
+    fn joins(&self) -> u64 {
+        unreachable!("no decision needs it")
+    }
+
     async fn claim(&self, _: Digest, _: Duration) -> Result<bool, StoreError> {
         unreachable!("no decision needs it")
     }

@@ -24,7 +24,8 @@ use tokio::{
 use super::{
     PAGE_LENGTH,
     connect::{ANSWER_TIME, Connector, Master, connect},
-    name, optional,
+    copies::Copies,
+    optional,
 };
 use crate::{
     client::BoxError,
@@ -33,7 +34,7 @@ use crate::{
     health::Health,
     lease::{Shelf, Store, StoreError},
     secret::random_token,
-    store::{Embedded, Logged},
+    store::Embedded,
 };
 
 /// The version of the layout, and of the values in it.
@@ -77,7 +78,9 @@ pub(crate) enum Role {
 }
 
 pub(super) struct Keeper {
-    pub(super) copy: Embedded,
+    pub(super) copies: Copies,
+    /// How often it has connected.
+    pub(super) joins: AtomicU64,
     pub(super) role: Role,
     pub(super) alive: ArcSwap<Vec<String>>,
     pub(super) changed: Notify,
@@ -132,6 +135,19 @@ impl Link {
         self.call_on(&mut self.calls.clone(), name, arguments).await
     }
 
+    pub(super) async fn shelf(&self, shelf: Shelf) -> RedisResult<Vec<(String, String)>> {
+        let mut found: Vec<(String, String)> = Vec::new();
+        loop {
+            let after = optional(found.last().map(|(key, _)| key));
+            let page: Vec<_> = self.call("shelf", (shelf.as_str(), after, PAGE_LENGTH)).await?;
+            let more = page.len() == PAGE_LENGTH;
+            found.extend(page);
+            if !more {
+                return Ok(found);
+            }
+        }
+    }
+
     /// Replicas apply writes in order, so one that has a new write has every earlier one.
     pub(super) async fn replicated(&self) -> Result<(), StoreError> {
         let (mut waits, wanted) = (self.waits.clone(), self.wait_for.load(SeqCst));
@@ -144,7 +160,9 @@ impl Link {
             wait.arg(wanted).arg(clock::millis(WAIT_TIME)).query_async(&mut waits).await?;
         match have >= wanted {
             true => Ok(()),
-            false => Err(StoreError(format!("{have} of Redis's {wanted} replicas have it"))),
+            false => Err(StoreError(format!(
+                "{have} of Redis's replicas have it, and `wait_for` asks for {wanted}"
+            ))),
         }
     }
 
@@ -170,7 +188,8 @@ impl Keeper {
     ) -> Result<Self, BoxError> {
         Ok(Self {
             seen: copy.log_number().into(),
-            copy,
+            copies: Copies::new(copy),
+            joins: 0.into(),
             role,
             alive: ArcSwap::default(),
             changed: Notify::new(),
@@ -188,12 +207,15 @@ impl Keeper {
 
     /// Never returns.
     pub(super) async fn run(self: Arc<Self>) {
-        loop {
-            let Err(error) = self.hold().await;
-            self.link.store(None);
-            self.fail(error);
-            sleep(BEAT).await;
-        }
+        let connect = async {
+            loop {
+                let Err(error) = self.hold().await;
+                self.link.store(None);
+                self.fail(error);
+                sleep(BEAT).await;
+            }
+        };
+        tokio::join!(connect, self.copies.write::<()>());
     }
 
     pub(super) async fn first_outcome(&self) -> Result<(), BoxError> {
@@ -230,12 +252,10 @@ impl Keeper {
         self.seen.fetch_max(number, SeqCst);
     }
 
-    /// A revocation takes effect without waiting for this replica's disk.
-    pub(super) fn copy_soon(self: &Arc<Self>, entries: Vec<Logged>) {
-        if !entries.is_empty() {
-            let this = self.clone();
-            tokio::spawn(async move { this.copy.keep(entries).await });
-        }
+    /// Call it after copying what `link` answered. A later link may have put the copy back without it.
+    pub(super) fn still_has(&self, link: &Arc<Link>) -> Result<(), StoreError> {
+        let same = Arc::ptr_eq(&self.connected()?, link);
+        same.then_some(()).ok_or_else(|| StoreError("Redis changed while it was asked".into()))
     }
 
     async fn hold(&self) -> Result<Infallible, BoxError> {
@@ -250,10 +270,12 @@ impl Keeper {
         self.restore(&link).await?;
         let link = Arc::new(link);
         self.link.store(Some(link.clone()));
+        self.joins.fetch_add(1, SeqCst);
         tokio::select! {
             ended = self.beat(&link, &server) => ended,
             ended = self.watch_sentinels(master) => ended,
             never = self.listen(&client) => never,
+            never = self.copies.follow_keys(&link) => never,
         }
     }
 
@@ -262,7 +284,7 @@ impl Keeper {
         let info: InfoDict = redis::cmd("INFO").query_async(&mut link.calls.clone()).await?;
         let text = |key: &str| info.get::<String>(key).unwrap_or_default();
         if text("role") != "master" {
-            return Err("it is a replica; name its master, or the `sentinels`".into());
+            return Err("it is not a master; name one, or list the `sentinels`".into());
         }
         // One that is still loading the data would keep every acknowledgement waiting.
         let replicas = (0..info.get("connected_slaves").unwrap_or(0usize))
@@ -273,6 +295,7 @@ impl Keeper {
         let fails_over = self.connector.has_sentinels();
         self.cautioned.call_once(|| {
             for (applies, caution) in [
+                (self.wait_for > Some(online), "has fewer replicas than `wait_for`, so no revocation or cancel is acknowledged"),
                 (evicts, "may evict any key; set `maxmemory-policy noeviction`"),
                 (
                     text("aof_enabled") != "1",
@@ -295,40 +318,29 @@ impl Keeper {
 
     /// Puts this replica's copies back, once for each generation.
     async fn restore(&self, link: &Link) -> Result<(), BoxError> {
-        let earlier = self.copy.get(Shelf::Notes, "generation").await?;
+        let earlier = self.copies.disk.get(Shelf::Notes, "generation").await?;
         if earlier.as_ref() == Some(&link.generation) {
             return Ok(());
         }
         self.state.send_replace(State::Joining);
-        // After the copies that are still on their way to the disk, if it takes them.
-        _ = self.copy.keep(Vec::new()).await;
-        let mut restored = 0;
-        for entries in self.copy.logged()?.chunks(PAGE_LENGTH) {
-            let entries: Vec<_> =
-                entries.iter().map(|l| (l.number, optional(l.expires_at), &l.entry)).collect();
-            restored += link.call::<u64>("restore", entries).await?;
-        }
-        // A key never changes, and ends only by an entry of the log.
-        for keys in self.copy.all(Shelf::Keys).await?.chunks(PAGE_LENGTH) {
-            let put = keys
-                .iter()
-                .map(|(key, value)| link.call::<()>("put", (name(Shelf::Keys, key), value, "")));
-            futures_util::future::try_join_all(put).await?;
-        }
+        let restored = self.copies.put_back(link).await?;
         if earlier.is_some() {
             tracing::warn!(
                 "Redis restarted, failed over or lost its data; {restored} entries of the revocation log were put back"
             );
         }
-        _ = self.copy.put(Shelf::Notes, "generation", link.generation.clone(), None).await;
+        _ = self.copies.disk.put(Shelf::Notes, "generation", link.generation.clone(), None).await;
         Ok(())
     }
 
     async fn beat(&self, link: &Link, server: &str) -> Result<Infallible, BoxError> {
         let (joined, earlier, mut settled) = (Instant::now(), self.alive.load_full(), false);
+        let mut skew = Duration::ZERO;
         loop {
             let (sent, seen) = (Instant::now(), self.seen.load(SeqCst));
-            let arguments = (self.role.name(), clock::millis(GONE_AFTER));
+            // One that cannot serve leaves its tasks to the others.
+            let name = if skew > MAX_SKEW { "" } else { self.role.name() };
+            let arguments = (name, clock::millis(GONE_AFTER));
             let (inspected, beat) = tokio::join!(self.inspect(link), link.call("beat", arguments));
             if inspected? != server {
                 return Err("it has evicted keys".into());
@@ -339,9 +351,11 @@ impl Keeper {
                 }
                 Ok((time, age, _, mut alive)) => {
                     let age = joined.elapsed().max(Duration::from_millis(age.max(0) as u64));
-                    let all_back = earlier.iter().all(|name| alive.contains(name));
+                    // One that has just started does not know who ran before.
+                    let all_back =
+                        !earlier.is_empty() && earlier.iter().all(|name| alive.contains(name));
                     settled |= age >= if all_back { SETTLE_TIME } else { RESTORE_TIME };
-                    let skew = Duration::from_millis(clock::now().abs_diff(time));
+                    skew = Duration::from_millis(clock::now().abs_diff(time));
                     if skew > MAX_SKEW {
                         self.fail(
                             format!("its clock and this gateway's are {} s apart", skew.as_secs())
@@ -399,7 +413,7 @@ impl Keeper {
                     .into(),
             ),
             Some((ErrorKind::AuthenticationFailed, _) | (_, "NOAUTH" | "WRONGPASS")) => {
-                State::Misconfigured("it refuses the gateway's `password`".into())
+                State::Misconfigured("it wants another `password` under [store]".into())
             }
             _ => State::Down(error.to_string()),
         };

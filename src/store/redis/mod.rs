@@ -4,6 +4,7 @@
 //! back when Redis may have lost them.
 
 mod connect;
+mod copies;
 mod link;
 
 use std::{sync::Arc, time::Duration};
@@ -60,22 +61,9 @@ impl Redis {
         Ok(self.keeper.serving().await?.call(name, arguments).await?)
     }
 
-    async fn read_tasks(
-        &self,
-        name: &str,
-        arguments: impl ToRedisArgs + Send,
-    ) -> Result<Vec<StoredTask>, StoreError> {
-        let read = |(fixed, state): (String, String)| {
-            let (mut task, state): (Map<_, Value>, Value) = (parse(&fixed)?, parse(&state)?);
-            task.insert("state".to_owned(), state);
-            serde_json::from_value(task.into()).or(Err(StoreError::unreadable("task")))
-        };
-        self.call::<Vec<_>>(name, arguments).await?.into_iter().map(read).collect()
-    }
-
     /// These are one replica's own, like its receipts.
     fn local(&self, shelf: Shelf) -> Option<&Embedded> {
-        matches!(shelf, Shelf::Heads | Shelf::Notes).then_some(&self.keeper.copy)
+        matches!(shelf, Shelf::Heads | Shelf::Notes).then_some(&self.keeper.copies.disk)
     }
 }
 
@@ -87,9 +75,11 @@ impl Store for Redis {
     }
 
     async fn append(&self, entry: String, expires_at: Option<UnixMs>) -> Result<(), StoreError> {
-        let number = self.call("append", (&entry, optional(expires_at))).await?;
+        let link = self.keeper.serving().await?;
+        let number = link.call("append", (&entry, optional(expires_at))).await?;
         self.keeper.saw(number);
-        self.keeper.copy.keep(vec![Logged { number, expires_at, entry }]).await
+        self.keeper.copies.disk.keep(vec![Logged { number, expires_at, entry }]).await?;
+        self.keeper.still_has(&link)
     }
 
     async fn log_after(&self, number: u64) -> Result<(Vec<(u64, String)>, u64), StoreError> {
@@ -108,7 +98,8 @@ impl Store for Redis {
             }));
             if !more {
                 self.keeper.saw(reached);
-                self.keeper.copy_soon(entries.clone());
+                self.keeper.copies.add(&entries);
+                self.keeper.still_has(&link)?;
                 return Ok((entries.into_iter().map(|l| (l.number, l.entry)).collect(), highest));
             }
         }
@@ -124,7 +115,7 @@ impl Store for Redis {
     }
 
     async fn task(&self, id: Uuid) -> Result<Option<StoredTask>, StoreError> {
-        Ok(self.read_tasks("task", id.to_string()).await?.pop())
+        Ok(read_tasks(self.call("task", id.to_string()).await?)?.pop())
     }
 
     /// A state changes a few times in its life, so a swap that loses a race soon wins one.
@@ -143,7 +134,7 @@ impl Store for Redis {
     }
 
     async fn remove_task(&self, id: Uuid) -> Result<(), StoreError> {
-        self.call("remove_task", id.to_string()).await
+        Ok(self.keeper.connected()?.call("remove_task", id.to_string()).await?)
     }
 
     async fn tasks(
@@ -152,7 +143,7 @@ impl Store for Redis {
         after: Option<Uuid>,
         limit: usize,
     ) -> Result<Vec<StoredTask>, StoreError> {
-        self.read_tasks("tasks", (optional(tag), optional(after), limit)).await
+        read_tasks(self.call("tasks", (optional(tag), optional(after), limit)).await?)
     }
 
     async fn count_tasks(&self, owner: Digest) -> Result<u64, StoreError> {
@@ -160,7 +151,7 @@ impl Store for Redis {
     }
 
     async fn due_tasks(&self, now: UnixMs, limit: usize) -> Result<Vec<StoredTask>, StoreError> {
-        self.read_tasks("due_tasks", (now, limit)).await
+        read_tasks(self.keeper.connected()?.call("due_tasks", (now, limit)).await?)
     }
 
     async fn put(
@@ -174,7 +165,7 @@ impl Store for Redis {
             self.call::<()>("put", (name(shelf, key), &value, optional(expires_at))).await?;
         }
         if self.local(shelf).is_some() || matches!(shelf, Shelf::Keys) {
-            self.keeper.copy.put(shelf, key, value, expires_at).await?;
+            self.keeper.copies.disk.put(shelf, key, value, expires_at).await?;
         }
         Ok(())
     }
@@ -183,15 +174,7 @@ impl Store for Redis {
         if let Some(local) = self.local(shelf) {
             return local.get(shelf, key).await;
         }
-        let (value, copy): (Option<String>, _) =
-            (self.call("get", name(shelf, key)).await?, &self.keeper.copy);
-        if let (Shelf::Keys, Some(value)) = (shelf, &value)
-            && copy.get(shelf, key).await.is_ok_and(|own| own.is_none())
-        {
-            // Redis has it, whatever becomes of the copy.
-            _ = copy.put(shelf, key, value.clone(), None).await;
-        }
-        Ok(value)
+        self.call("get", name(shelf, key)).await
     }
 
     async fn delete(&self, shelf: Shelf, key: &str) -> Result<(), StoreError> {
@@ -205,21 +188,12 @@ impl Store for Redis {
         if let Some(local) = self.local(shelf) {
             return local.all(shelf).await;
         }
-        let mut found: Vec<(String, String)> = Vec::new();
-        loop {
-            let after = optional(found.last().map(|(key, _)| key));
-            let page: Vec<_> = self.call("shelf", (shelf.as_str(), after, PAGE_LENGTH)).await?;
-            let more = page.len() == PAGE_LENGTH;
-            found.extend(page);
-            if !more {
-                return Ok(found);
-            }
-        }
+        Ok(self.keeper.serving().await?.shelf(shelf).await?)
     }
 
-    /// Also while Redis is out of memory, which this may end.
+    /// Like the removal of tasks that are due, also while Redis is out of memory, which this may end.
     async fn purge(&self, now: UnixMs) -> Result<(), StoreError> {
-        self.keeper.copy.purge(now).await?;
+        self.keeper.copies.disk.purge(now).await?;
         let link = self.keeper.connected()?;
         while link.call("purge", (now, PAGE_LENGTH)).await? {}
         Ok(())
@@ -248,6 +222,10 @@ impl SharedStore for Redis {
         self.keeper.alive.load_full()
     }
 
+    fn joins(&self) -> u64 {
+        self.keeper.joins.load(std::sync::atomic::Ordering::SeqCst)
+    }
+
     async fn claim(&self, name: Digest, time: Duration) -> Result<bool, StoreError> {
         self.call("claim", (format!("claims:{name}"), crate::clock::millis(time))).await
     }
@@ -257,6 +235,15 @@ impl From<redis::RedisError> for StoreError {
     fn from(error: redis::RedisError) -> Self {
         Self(error.to_string())
     }
+}
+
+fn read_tasks(rows: Vec<(String, String)>) -> Result<Vec<StoredTask>, StoreError> {
+    let read = |(fixed, state): (String, String)| {
+        let (mut task, state): (Map<_, Value>, Value) = (parse(&fixed)?, parse(&state)?);
+        task.insert("state".to_owned(), state);
+        serde_json::from_value(task.into()).or(Err(StoreError::unreadable("task")))
+    };
+    rows.into_iter().map(read).collect()
 }
 
 fn name(shelf: Shelf, key: &str) -> String {

@@ -162,7 +162,7 @@ function operations.tasks(tag, after, limit)
 end
 
 function operations.due_tasks(time, limit)
-  return read_tasks(call('ZRANGEBYSCORE', due, '-inf', time, 'LIMIT', 0, limit))
+  return read_tasks(call('ZRANGEBYSCORE', due, '-inf', whole(math.min(tonumber(time), now())), 'LIMIT', 0, limit))
 end
 
 operations.count_tasks = count
@@ -189,6 +189,10 @@ function operations.shelf(shelf, after, limit)
     found[index] = { name:sub(#shelf + 2), call('HGET', values, name) }
   end
   return found
+end
+
+function operations.count_shelf(shelf)
+  return call('ZLEXCOUNT', names, '(' .. shelf .. ':', '(' .. shelf .. ';')
 end
 
 function operations.claim(name, time)

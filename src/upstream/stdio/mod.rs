@@ -126,7 +126,7 @@ impl Pool {
         {
             self.forget(&oldest);
         }
-        let session = Arc::new(Session::new(to.caller.owner, launch.clone(), stateless));
+        let session = Arc::new(Session::new(to.caller, launch.clone(), stateless));
         self.sessions.insert(session.id, session.clone());
         session
     }
@@ -157,19 +157,30 @@ impl Pool {
     }
 
     /// A place under the cap, or `None` for one that a reaped process is about to leave.
-    fn make_room(&self) -> Result<Option<OwnedSemaphorePermit>, Failure> {
+    fn make_room(&self, waking: &Session) -> Result<Option<OwnedSemaphorePermit>, Failure> {
+        if let Some(most) = self.settings.max_per_tenant {
+            let mut own = self.all();
+            own.retain(|session| session.tenant == waking.tenant);
+            self.evict_past(most, &own, "this tenant runs its `max_processes_per_tenant` already")?;
+        }
         if let Ok(place) = self.places.clone().try_acquire_owned() {
             return Ok(Some(place));
         }
-        let sessions = self.all();
+        let full = "this upstream runs its `max_processes` already";
+        self.evict_past(self.settings.max, &self.all(), full).map(|()| None)
+    }
+
+    fn evict_past(
+        &self,
+        most: usize,
+        sessions: &[Arc<Session>],
+        full: &'static str,
+    ) -> Result<(), Failure> {
         let running = sessions.iter().filter(|session| session.asleep_for().is_none()).count();
         let idlest = sessions.iter().max_by_key(|session| session.idle_for());
         let evict =
             || !self.settings.stateful && idlest.is_some_and(|session| session.reap(EVICT_AFTER));
-        match running < self.settings.max || evict() {
-            true => Ok(None),
-            false => Err(Failure::Busy("this upstream runs its `max_processes` already")),
-        }
+        if running < most || evict() { Ok(()) } else { Err(Failure::Busy(full)) }
     }
 
     /// How long to wait before starting a program that has crashed.

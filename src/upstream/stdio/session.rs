@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     clock::{self, UnixMs},
-    lease::Route,
+    lease::{Caller, Route},
     secret::Digest,
     upstream::{Failure, Outgoing, Sort},
 };
@@ -28,6 +28,7 @@ const MAX_HANDSHAKE_BYTES: usize = 16 << 10;
 pub(super) struct Session {
     pub(super) id: Uuid,
     pub(super) owner: Digest,
+    pub(super) tenant: Option<String>,
     pub(super) launch: Arc<Launch>,
     pub(super) stateless: bool,
     pub(super) board: Switchboard,
@@ -47,7 +48,7 @@ struct State {
 }
 
 impl Session {
-    pub(super) fn new(owner: Digest, launch: Arc<Launch>, stateless: bool) -> Self {
+    pub(super) fn new(caller: &Caller, launch: Arc<Launch>, stateless: bool) -> Self {
         let state = State {
             process: None,
             generation: 0,
@@ -58,7 +59,8 @@ impl Session {
             held: HashMap::new(),
         };
         let (id, board) = (clock::new_id(), Switchboard::default());
-        Self { id, owner, launch, stateless, board, state: Mutex::new(state) }
+        let (owner, tenant) = (caller.owner, caller.identity.tenant.clone());
+        Self { id, owner, tenant, launch, stateless, board, state: Mutex::new(state) }
     }
 
     pub(super) fn send(
@@ -152,7 +154,7 @@ impl Session {
             }
         }
         // Making room looks at every session, so this one must not be locked.
-        let (rest, place) = (pool.rest(self.owner)?, pool.make_room()?);
+        let (rest, place) = (pool.rest(self.owner)?, pool.make_room(self)?);
         let mut state = self.state.lock();
         if state.process.is_some() {
             return Ok(());

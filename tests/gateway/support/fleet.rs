@@ -24,6 +24,7 @@ impl Fleet {
     }
 
     pub async fn on(redis: Redis, era: Era, more: &str) -> Self {
+        redis.skip_first_wait();
         let server = Peer::server(era).await;
         let (store, url) = (redis.store(), server.url());
         let config = format!(

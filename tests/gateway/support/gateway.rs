@@ -67,7 +67,9 @@ impl Gateway {
 
     pub async fn serve(&mut self, arguments: &[&str]) {
         if ON_REDIS.get() && self.own_redis.is_none() {
-            let store = self.own_redis.insert(Redis::start("").await).store();
+            let redis = self.own_redis.insert(Redis::start("").await);
+            redis.skip_first_wait();
+            let store = redis.store();
             self.write("leasegate.toml", &(store + &self.read("leasegate.toml")));
         }
         let listen =

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Stdio};
 
-use ::redis::{FromRedisValue, RedisResult};
+use ::redis::{AsyncCommands, FromRedisValue, RedisResult};
 use tempfile::TempDir;
 use tokio::process::Child;
 
@@ -81,6 +81,18 @@ impl Redis {
 
     pub fn ask<T: FromRedisValue>(&self, words: &str) -> T {
         self.try_ask(words).unwrap()
+    }
+
+    /// Spares the first gateway its wait for others that may have copies to put back.
+    pub fn skip_first_wait(&self) {
+        let client = ::redis::Client::open(self.url()).unwrap();
+        tokio::spawn(async move {
+            let mut redis = client.get_multiplexed_async_connection().await.unwrap();
+            while !redis.hexists::<_, _, bool>("{leasegate}:meta", "began").await.unwrap() {
+                tokio::time::sleep(Duration::from_millis(15)).await;
+            }
+            redis.hset::<_, _, _, ()>("{leasegate}:meta", "began", 0).await.unwrap();
+        });
     }
 
     pub async fn replica(&self, config: &str) -> Self {
