@@ -226,6 +226,25 @@ async fn two_logs_with_the_same_numbers_are_both_kept_once() {
     }
 }
 
+#[tokio::test]
+async fn a_restore_leaves_a_reissued_handle_with_its_later_owner() {
+    let folder = tempdir().unwrap();
+    let store = open(folder.path(), "key").unwrap();
+    let put = async |owner: &str| {
+        for shelf in [Shelf::Handles, Shelf::Consents] {
+            store.put(shelf, "a", owner.into(), None).await.unwrap();
+        }
+    };
+    put("ann").await;
+    let backup = store.backup().unwrap().to_string();
+    put("bob").await;
+    store.restore(super::Backup::read(backup.as_bytes(), "key").unwrap()).unwrap();
+    let store = open(folder.path(), "key").unwrap();
+    for (shelf, owner) in [(Shelf::Handles, "bob"), (Shelf::Consents, "ann")] {
+        assert_eq!(store.get(shelf, "a").await.unwrap().unwrap(), owner);
+    }
+}
+
 #[test]
 fn a_store_in_use_under_another_secret_or_of_a_newer_format_is_refused() {
     let folder = tempdir().unwrap();

@@ -123,6 +123,55 @@ async fn redis_runs_out_of_memory() {
 }
 
 #[tokio::test]
+async fn expired_tasks_are_removed_from_a_redis_that_is_full() {
+    let fleet = Fleet::on(Redis::start("").await, Era::New, "[limits]\ntask_ttl = '4s'").await;
+    let [alice, _] = fleet.clients(Era::New, "alice").await;
+    alice.fetch(&alice.start("report", json!({ "doc": "plan" })).await).await.result();
+    fleet.redis.ask::<()>("CONFIG SET maxmemory 1");
+    let tasks = || fleet.redis.ask::<u64>("HLEN {leasegate}:tasks");
+    assert_eq!(tasks(), 1);
+    wait("it is removed", async || tasks() == 0).await;
+    fleet.ready(false).await;
+}
+
+#[tokio::test]
+async fn a_new_replica_waits_for_one_that_is_slow_to_put_its_copy_back() {
+    let Scene { mut fleet, eve, .. } = Scene::new().await;
+    fleet.two.stop(Signal::KILL).await;
+    fleet.one.signal(Signal::STOP);
+    // The copy that comes back has her key, and not her revocation.
+    fleet.redis.kill().await;
+    fleet.redis.run().await;
+    let wake = async {
+        let age = "EVAL return(redis.call('TIME')[1]*1000-redis.call('HGET',KEYS[1],'began')) 1 {leasegate}:meta";
+        let joined = async || {
+            fleet.redis.try_ask::<u64>("ZCARD {leasegate}:replicas").is_ok_and(|count| count == 1)
+        };
+        let before: String = fleet.redis.ask("HGET {leasegate}:meta generation");
+        wait("a generation begins", async || {
+            fleet.redis.ask::<String>("HGET {leasegate}:meta generation") != before
+        })
+        .await;
+        wait("the new replica has joined", joined).await;
+        wait("a replica that knows the others would serve", async || {
+            fleet.redis.ask::<i64>(age) > 1800
+        })
+        .await;
+        fleet.one.signal(Signal::CONT);
+    };
+    let mut new = Gateway::empty();
+    new.write("leasegate.toml", &fleet.two.read("leasegate.toml"));
+    new.write("policies/main.cedar", ALLOW);
+    let serve = async {
+        new.serve(&[]).await;
+        let eve = eve.at(&new);
+        assert!(!eve.save("plan").await.mentions("saved"));
+        assert!(eve.save("plan").await.mentions("revoked"));
+    };
+    tokio::join!(wake, serve);
+}
+
+#[tokio::test]
 async fn redis_comes_back_as_a_copy_that_missed_writes() {
     let mut scene = Scene::new().await;
     scene.fleet.redis.kill().await;

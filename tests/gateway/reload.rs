@@ -175,3 +175,16 @@ async fn what_a_server_has_listed_is_remembered() {
         assert_eq!(echo().await.text(), "Echo: hello");
     }
 }
+
+#[tokio::test]
+async fn running_work_is_introspected_with_the_reloaded_credential() {
+    let more = "introspection = { client_id = 'gateway', client_secret = 'secret' }\n[lease]\nduration = '300ms'\ngrace = '2s'";
+    let office = Office::new(Era::New, more).await;
+    let token = office.issuer.token_as("opaque", AUDIENCE, 3600, json!({ "sub": "alice" })).await;
+    let task = office.connect(&token).await.report(&office.gateway.gate("gate")).await;
+    office.gateway.ok(&["reload"]).await;
+    office.gateway.renewals(&task, 2).await;
+    office.gateway.edit_config("'secret'", "'one that the issuer refuses'");
+    office.gateway.ok(&["reload"]).await;
+    assert_eq!(office.gateway.cancel_of(&task).await["cause"], "undecided");
+}
