@@ -19,6 +19,8 @@ const LEASE_MS = 2000;
 const OUTAGE_MS = 30_000;
 const AT_ONCE = 32;
 
+// Each program that it starts is ended at its exit.
+process.setMaxListeners(0);
 const binary = resolve(process.argv[2] ?? "");
 setTimeout(() => {
   throw new Error("the benchmark did not end within 15 minutes");
