@@ -26,7 +26,7 @@ pub(crate) use shares::{Rate, Share};
 pub(crate) use signals::{Delivery, Signals};
 pub(crate) use store::{RedisUrl, Store};
 pub(crate) use template::{Slot, Template};
-pub(crate) use tool::{FactType, Issues, Piece, Pointer, ResourceRule, Source, ToolRule};
+pub(crate) use tool::{FactType, Issues, Piece, Pointer, ResourceRule, Source, ToolRule, Tools};
 pub(crate) use upstream::{Processes, Upstream};
 pub(crate) use value::is_loopback;
 

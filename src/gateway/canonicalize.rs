@@ -12,7 +12,7 @@ use super::{
     mirrors::{self, Mirrored},
 };
 use crate::{
-    config::ToolRule,
+    config::{ToolRule, Tools},
     lease::{
         Access, CanonicalRequest, Effect, Execution, Flaw, MAX_PARENTS, Origin, Route, Target,
         Terms,
@@ -146,9 +146,12 @@ impl Visit {
 
     /// The table of the tool or the plain method `name`.
     pub(super) fn rule(&self, method: &Method, name: &str) -> Option<&ToolRule> {
+        self.tables(method).rule(name)
+    }
+
+    pub(super) fn tables(&self, method: &Method) -> &Tools {
         let settings = &self.upstream.settings;
         if method.touches == Touches::Plain { &settings.methods } else { &settings.tools }
-            .rule(name)
     }
 
     /// What a tool's table says, apart from its arguments.

@@ -77,12 +77,14 @@ impl Gateway {
             Ok::<_, Fault>(())
         };
         take(limits.principal, &|| visit.holder(Party::Principal, peer, &[]), PRINCIPAL)?;
-        let settings = &visit.upstream.settings;
-        let plain = draft.method.touches == Touches::Plain;
-        let tables = if plain { &settings.methods } else { &settings.tools };
-        let tool = execution.request.question.access.tool().filter(|_| settings.limits_tools);
+        let tool = execution
+            .request
+            .question
+            .access
+            .tool()
+            .filter(|_| visit.upstream.settings.limits_tools);
         // By the table's name, or a glob's limit would be one for each name that a caller makes up.
-        if let Some((table, rule)) = tool.and_then(|name| tables.table(name)) {
+        if let Some((table, rule)) = tool.and_then(|name| visit.tables(draft.method).table(name)) {
             let share = Share { rate: rule.rate, concurrency: rule.concurrency, tasks: None };
             let names = [&*visit.upstream.name, draft.method.name, table];
             take(share, &|| visit.holder(Party::Tenant, peer, &names), TOOL)?;

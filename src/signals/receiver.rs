@@ -33,7 +33,7 @@ pub(super) struct Receiver {
     pub(super) settings: config::Signals,
     pub(super) transmitter: Arc<Transmitter>,
     /// The one that the config means. Another is only accepted too.
-    pub(super) is_first: bool,
+    is_first: bool,
     pub(super) push_url: String,
     pub(super) fence: Arc<Fence>,
     pub(super) status: Mutex<Status>,

@@ -65,8 +65,8 @@ impl Backup {
         Ok(same && tables::log_after(t, u64::MAX)?.1 >= self.log_number)
     }
 
-    /// Replaces what is stored `now`, apart from tasks and all that took authority away since. Returns how
-    /// many entries of the log that is.
+    /// Replaces what is stored `now`, apart from its tasks and all that took authority away since.
+    /// Returns how many later entries of the log it kept.
     pub(super) fn put_back(self, t: &WriteTransaction, now: Self) -> Result<usize, Failure> {
         tables::clear(t, &self.store_id, self.log_number.max(now.log_number))?;
         tables::keep(t, &self.log)?;

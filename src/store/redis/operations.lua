@@ -31,12 +31,13 @@ local function next_number()
   return own
 end
 
-local function tagged(tag, after, limit)
-  return call('ZRANGEBYLEX', tags, '(' .. tag .. ':' .. after, '(' .. tag .. ';', 'LIMIT', 0, limit)
+-- `tags` and `names` both hold "GROUP:MEMBER" in order.
+local function members(key, group, after, limit)
+  return call('ZRANGEBYLEX', key, '(' .. group .. ':' .. after, '(' .. group .. ';', 'LIMIT', 0, limit)
 end
 
-local function count(tag)
-  return call('ZLEXCOUNT', tags, '(' .. tag .. ':', '(' .. tag .. ';')
+local function count(key, group)
+  return call('ZLEXCOUNT', key, '(' .. group .. ':', '(' .. group .. ';')
 end
 
 local function tag_entries(fixed, id)
@@ -136,12 +137,12 @@ end
 function operations.insert_task(id, fixed, state, due_at)
   local task = cjson.decode(fixed)
   if call('HSETNX', tasks, id, fixed) == 1 then
-    for _, old in ipairs(tagged(task.server_key, '', -1)) do operations.remove_task(old:match('[^:]*$')) end
+    for _, old in ipairs(members(tags, task.server_key, '', -1)) do operations.remove_task(old:match('[^:]*$')) end
     for _, entry in ipairs(tag_entries(fixed, id)) do call('ZADD', tags, 0, entry) end
     call('HSET', states, id, state)
     call('ZADD', due, due_at, id)
   end
-  return { call('HGET', states, id), count(task.owner) }
+  return { call('HGET', states, id), count(tags, task.owner) }
 end
 
 -- Returns the state as it now is, which is `new` only if it was `old`.
@@ -158,14 +159,16 @@ function operations.task(id)
 end
 
 function operations.tasks(tag, after, limit)
-  return read_tasks(tagged(tag, after, limit))
+  return read_tasks(members(tags, tag, after, limit))
 end
 
 function operations.due_tasks(time, limit)
   return read_tasks(call('ZRANGEBYSCORE', due, '-inf', whole(math.min(tonumber(time), now())), 'LIMIT', 0, limit))
 end
 
-operations.count_tasks = count
+function operations.count_tasks(owner)
+  return count(tags, owner)
+end
 
 function operations.put(name, value, expires_at)
   call('HSET', values, name, value)
@@ -185,14 +188,14 @@ end
 
 function operations.shelf(shelf, after, limit)
   local found = {}
-  for index, name in ipairs(call('ZRANGEBYLEX', names, '(' .. shelf .. ':' .. after, '(' .. shelf .. ';', 'LIMIT', 0, limit)) do
+  for index, name in ipairs(members(names, shelf, after, limit)) do
     found[index] = { name:sub(#shelf + 2), call('HGET', values, name) }
   end
   return found
 end
 
 function operations.count_shelf(shelf)
-  return call('ZLEXCOUNT', names, '(' .. shelf .. ':', '(' .. shelf .. ';')
+  return count(names, shelf)
 end
 
 function operations.claim(name, time)
