@@ -1,6 +1,6 @@
 //! `leasegate backup` and `restore`.
 
-use std::{fs, path::Path};
+use std::{fs, io, path::Path};
 
 use super::{Outcome, Restore, open, operator::Api, terminal::say};
 use crate::{
@@ -11,7 +11,11 @@ use crate::{
 };
 
 pub(super) async fn backup(api: &Api, file: &Path) -> Outcome {
-    if fs::read(file).is_ok_and(|bytes| !bytes.is_empty() && Backup::format_of(&bytes).is_none()) {
+    let earlier = match fs::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        read => read.map_err(|error| FileError::new(file, error))?,
+    };
+    if !earlier.is_empty() && Backup::format_of(&earlier).is_none() {
         return Err(FileError::new(file, "it exists and is not a backup; name another file").into());
     }
     let backup = api.get("/v1/backup").await?.to_string();

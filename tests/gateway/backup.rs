@@ -59,6 +59,9 @@ async fn a_backup_that_is_cut_off_newer_or_foreign_is_refused_and_loses_nothing(
         gateway.ok(&["backup", "backup.json"]).await;
     }
     let good = gateway.read("backup.json");
+    // Not even root can read this.
+    std::os::unix::fs::symlink("loop", gateway.path("loop")).unwrap();
+    assert!(!gateway.run(&["backup", "loop"]).await.ok && gateway.path("loop").is_symlink());
     for (text, words) in [
         (good.replace("}]", "}"), "not a whole backup"),
         (good.replace(r#""leasegate_backup":1"#, r#""leasegate_backup":2"#), "newer format"),
