@@ -14,7 +14,8 @@ async fn compare(era: Era, server: Peer, stdio: Option<Vec<String>>, scenarios_a
     let roots = "roots = ['data']";
     let mut gateways = vec![Gateway::before(&server.url(), roots).await];
     if let Some(line) = stdio {
-        let config = stdio_upstream(&line, &server.log) + "idle_time = '2s'\n" + roots;
+        // Some scenarios leave their sessions open, and each session has a process.
+        let config = stdio_upstream(&line, &server.log) + "max_processes = 200\n" + roots;
         gateways.push(Gateway::start(&config).await);
     }
     let direct = run_peer("conformance.ts", &[&server.url(), era.version()]).await;

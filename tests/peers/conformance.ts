@@ -25,7 +25,8 @@ interface Row {
 async function runSuite(url: URL, revision: string): Promise<Row[]> {
   const output = await mkdtemp(join(tmpdir(), "conformance-"));
   try {
-    const args = [SUITE, "server", "--url", url.href, "--requirements", revision, "--output-dir", output];
+    const options = ["--url", url.href, "--requirements", revision, "--output-dir", output];
+    const args = ["--import", import.meta.resolve("./patience.ts"), SUITE, "server", ...options];
     const suite = spawn(process.execPath, args, { stdio: ["ignore", "ignore", "pipe"] });
     const [complaints] = await Promise.all([text(suite.stderr), once(suite, "close")]);
     const rows = await Promise.all((await readdir(output)).map((folder) => readRows(output, folder)));

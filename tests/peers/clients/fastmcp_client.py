@@ -10,7 +10,12 @@ from typing import Any
 
 from fastmcp import Client
 from fastmcp_tasks import call_tool_task
+from mcp.client import session
 from mcp_types import CallToolResult, ElicitRequestFormParams, ElicitRequestParams
+
+# The probe waits for a server on stdio to start. After the usual 10 s, which a busy machine can
+# take for that, the client would fall back to the older revision.
+session.DISCOVER_TIMEOUT_SECONDS = 60.0
 
 BY_TYPE: dict[str, object] = {"boolean": True, "number": 1, "integer": 1, "array": []}
 

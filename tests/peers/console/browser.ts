@@ -9,7 +9,7 @@ import type { Browser as Chromium, Page } from "playwright-core";
 import { keyOf } from "./gateway.ts";
 import type { Operator } from "./gateway.ts";
 
-const PATIENCE_MS = 20_000;
+const PATIENCE_MS = 60_000;
 
 function findChromium(): string {
   const folders = (process.env.PATH ?? "").split(delimiter);

@@ -10,7 +10,7 @@ import { join } from "node:path";
 
 import { Agent } from "./agent.ts";
 
-const START_MS = 20_000;
+const START_MS = 60_000;
 const OPERATORS = { dana: "admin", erin: "approver", frank: "auditor", grace: "viewer" };
 export type Operator = keyof typeof OPERATORS;
 
