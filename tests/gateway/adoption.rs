@@ -63,10 +63,10 @@ async fn a_clients_settings_become_a_config_that_serves() {
     let servers = json!({
         "Bücher Café": { "command": node, "args": [script], "env": { "API_TOKEN": "s3cret-value", "PORT": 80 } },
         "Bucher-Cafe": { "type": "http", "url": server.url(), "headers": { "X-Note": "a \"b\" \\ c" } },
-        "文件\n[x]": { "url": "http://127.0.0.1:1/mcp" },
+        "文件\n[x]": { "url": nowhere() },
         "db": { "command": "true", "args": ["--api-key", "s3cret", "--password=s3cret", "pg://me:s3cret@db/x", "plain"] },
-        "web": { "url": "http://127.0.0.1:1/mcp?a=b&api_key=s3cret" },
-        "old": { "type": "sse", "url": "http://127.0.0.1:1/sse" },
+        "web": { "url": nowhere() + "?a=b&api_key=s3cret" },
+        "old": { "type": "sse", "url": nowhere().replace("/mcp", "/sse") },
         "asks": { "command": "cat", "env": { "KEY": "${input:never-set}" } },
     });
     let saved = format!("\u{feff}// mine\n{{ /* all */ \"mcpServers\": {servers:#},\n}}\n\n")
@@ -105,9 +105,8 @@ async fn a_clients_settings_become_a_config_that_serves() {
 async fn a_table_of_cases_is_held_against_the_policy() {
     let tools =
         "cat = { effect = 'read', resources = [{ class = 'file', at = '/p', type = 'path' }] }";
-    let gateway = Gateway::configured(&format!(
-        "[upstreams.docs]\nurl = 'http://127.0.0.1:1/mcp'\n{TOOLS}{tools}"
-    ));
+    let gateway =
+        Gateway::configured(&format!("[upstreams.docs]\nurl = '{}'\n{TOOLS}{tools}", nowhere()));
     let policy = r#"@approval forbid (principal, action, resource) when { context.facts has amount && context.facts.amount > 9 };
         forbid (principal, action, resource in Resource::"file:/hr");
         forbid (principal, action, resource == Resource::"resource:x://a/hr");"#;
@@ -172,7 +171,9 @@ async fn the_doctor_finds_each_part_that_is_down_and_names_the_remedy() {
         "{well}"
     );
     assert!(redis.ask::<u64>("DBSIZE") == 0 && !gateway.path(".leasegate").exists());
-    _ = tokio::join!(issuer.child.kill(), server.child.kill(), redis.kill());
+    issuer.kill();
+    server.kill();
+    redis.kill().await;
     gateway.edit_config("/up", "/down");
     let ill = gateway.run(&["doctor"]).await;
     assert!(!ill.ok && ill.out.matches("To do: ").count() == 4, "{}", ill.out);
@@ -209,7 +210,7 @@ async fn a_draft_allows_no_more_than_the_client_did() {
         "my server": { "baseUrl": url, "isActive": true },
         "any.thing": { "url": url },
         "wild": { "url": url },
-        "down": { "url": "http://127.0.0.1:1/mcp", "excludeTools": ["save"] },
+        "down": { "url": nowhere(), "excludeTools": ["save"] },
         "local": { "command": "sh", "args": arguments, "cwd": "work", "envFile": "${workspaceFolder}/.env" },
     });
     let settings = json!({

@@ -168,19 +168,19 @@ async fn one_use_pays_for_a_chain_of_rounds_and_none_is_replayed() {
 async fn a_request_or_a_grant_that_expires_during_classification_is_not_approved() {
     let mut classifier = Mock::start().await;
     let more = format!(
-        "[approvals]\nexpires_after = '3s'\n[content.classifier]\nurl = '{}'\ntimeout = '30s'",
+        "[approvals]\nexpires_after = '10m'\n[content.classifier]\nurl = '{}'\ntimeout = '30s'",
         classifier.base
     );
-    let Rig { server, gateway, alice } = Rig::with(Era::New, &tools(&more)).await;
-    let mut save = async |doc: &str, slow: bool| {
+    let Rig { server, gateway, alice } = Rig::with_clock(Era::New, &tools(&more)).await;
+    let mut save = async |doc: &str, clock: &str| {
         let classify = async {
-            let (asked, began) = (classifier.next().await, std::time::Instant::now());
-            wait("the time has passed", async || !slow || began.elapsed().as_millis() > 3000).await;
+            let asked = classifier.next().await;
+            gateway.set_clock(clock);
             asked.json(200, json!({ "verdict": "allow" }));
         };
         tokio::join!(alice.save(doc), classify).0
     };
-    let late = save("late", true).await.result()["_meta"]["leasegate/approval"].clone();
+    let late = save("late", "+601").await.result()["_meta"]["leasegate/approval"].clone();
     let (status, problem) = gateway.rule(&late, "approve", json!({ "reason": "too slow" })).await;
     assert!(status == 409 && problem["error"].as_str().unwrap().contains("expired"));
     let receipt = gateway.event("approval_too_late").await;
@@ -189,9 +189,9 @@ async fn a_request_or_a_grant_that_expires_during_classification_is_not_approved
         gateway.api("GET", "/v1/approvals", json!({})).await.1["approvals"][0]["view"].is_null()
     );
 
-    assert!(save("in time", false).await.is_pending());
-    gateway.approve(json!({ "expires_in": "3s" })).await;
-    assert!(save("in time", true).await.is_pending());
+    assert!(save("in time", "+601").await.is_pending());
+    gateway.approve(json!({ "expires_in": "10m" })).await;
+    assert!(save("in time", "+1202").await.is_pending());
     assert_eq!(server.log.count("tools/call"), 0);
 }
 

@@ -137,7 +137,7 @@ async fn run(
 async fn no_late_commit_is_granted(store: &str, replicas: usize) {
     let (waiting, mut gateways, client) = (Waiting::default(), Vec::new(), http());
     let url = server(waiting.clone()).await;
-    let config = format!("{store}[upstreams.docs]\nurl = '{url}'\npermits = true");
+    let config = format!("{store}[upstreams.docs]\nurl = '{url}'\npermits = true\n{UNHURRIED}");
     for _ in 0..replicas {
         gateways.push(Gateway::start(&config).await);
         gateways.last().unwrap().ready(true).await;

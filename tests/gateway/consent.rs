@@ -198,7 +198,7 @@ async fn a_token_is_stored_sealed_and_refreshed_by_one_holder_at_a_time() {
         .await;
     }
     let alice = world.user("alice").await;
-    world.provider.child.kill().await.unwrap();
+    world.provider.kill();
     let failed =
         until("the token ages", async || alice.echo().await.body["error"]["code"].as_i64()).await;
     assert_eq!((failed, world.deletions()), (UPSTREAM, 0));
@@ -212,10 +212,10 @@ async fn a_token_is_stored_sealed_and_refreshed_by_one_holder_at_a_time() {
 async fn a_revocation_deletes_the_consent_once_its_cancels_are_sent() {
     let world = World::new(false, "600").await;
     let (alice, bob) = (world.consenting("alice").await, world.consenting("bob").await);
-    let (gateway, pid) = (&world.gateway, u64::from(world.server.child.id().unwrap()));
+    let gateway = &world.gateway;
     let (unused, task) =
         (link(&world.user("carol").await).await, alice.report(&gateway.gate("gate")).await);
-    signal(pid, Signal::STOP);
+    world.server.signal(Signal::STOP);
     for user in ["alice", "carol"] {
         gateway.lift(&gateway.revoke(json!({ "principal": user })).await).await;
     }
@@ -224,7 +224,7 @@ async fn a_revocation_deletes_the_consent_once_its_cancels_are_sent() {
         (world.deletions(), browse(&unused, "carol").await["status"].clone()),
         (0, json!(400))
     );
-    signal(pid, Signal::CONT);
+    world.server.signal(Signal::CONT);
     wait("the consent is deleted", async || world.deletions() == 1).await;
     assert_eq!(claims_of(&world.last_token("tasks/cancel"))["sub"], "alice");
     assert_eq!(alice.status(&task).await, "cancelled");

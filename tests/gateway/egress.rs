@@ -13,7 +13,10 @@ async fn a_connection_needs_a_listed_destination_and_leave_for_a_private_address
             listed.port
         );
         let mut gateway = Gateway::configured(&worker_program(Era::New, &egress));
-        gateway.env = vec![("NO_PROXY", "*".into()), ("https_proxy", "http://127.0.0.1:1".into())];
+        gateway.env = vec![
+            ("NO_PROXY", "*".into()),
+            ("https_proxy", format!("http://127.0.0.1:{}", free_port())),
+        ];
         gateway.serve(&[]).await;
         let deeds = [
             listed.deed("fetch", "/fetch"),

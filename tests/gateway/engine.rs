@@ -140,7 +140,7 @@ async fn an_engine_needs_neither_metadata_nor_batches_and_its_metadata_must_be_i
 #[tokio::test]
 async fn an_engine_that_is_down_slow_or_talks_nonsense_means_retry() {
     let (engine, Rig { server, gateway, alice }) =
-        MockEngine::rig(Era::New, "[lease]\nretry_budget = '500ms'").await;
+        MockEngine::rig(Era::New, "[lease]\nretry_budget = '2s'").await;
     assert_eq!(alice.echo().await.text(), "hello");
     for fault in [
         (500, r#"{"evaluations":[{"decision":true},{"decision":true}]}"#),
@@ -257,7 +257,7 @@ async fn an_answer_that_was_under_way_does_not_outlive_an_invalidation() {
 #[tokio::test]
 async fn an_answer_from_before_the_minimum_revision_is_a_retry_and_cancels_nothing() {
     let more = format!(
-        "model_id = 'header:X-Model'\nrevision = '/context/revision'\n{HOUR}\nretry_budget = '500ms'"
+        "model_id = 'header:X-Model'\nrevision = '/context/revision'\n{HOUR}\nretry_budget = '2s'"
     );
     let (engine, Rig { server: _server, mut gateway, mut alice }) =
         MockEngine::rig(Era::New, &more).await;

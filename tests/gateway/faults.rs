@@ -31,7 +31,7 @@ async fn sizes_are_limited_both_ways() {
 #[tokio::test]
 async fn a_silent_or_slow_connection_is_closed() {
     let Rig { server: _server, gateway, alice } =
-        Rig::with(Era::New, "[limits]\nheader_time = '500ms'\nbody_time = '500ms'").await;
+        Rig::with(Era::New, "[limits]\nheader_time = '2s'\nbody_time = '2s'").await;
     let held = alice.hold(&gateway.gate("gate")).await;
     let head = "POST /docs/mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: 9\r\n";
     let slow_body = format!("{head}authorization: Bearer {}\r\n\r\n{{", alice.token);
@@ -80,7 +80,7 @@ async fn a_caller_at_its_limit_is_refused_can_cancel_and_holds_up_nobody() {
 async fn a_dead_or_hanging_server_gives_a_clear_error_and_spares_the_others() {
     let (server, mut hanging) = (Peer::server(Era::New).await, Mock::start().await);
     let others = format!(
-        "[upstreams.dead]\nurl = 'http://127.0.0.1:{}'\n[upstreams.hanging]\nurl = '{}'\ntimeout = '1s'",
+        "[upstreams.dead]\nurl = 'http://127.0.0.1:{}'\n[upstreams.hanging]\nurl = '{}'\ntimeout = '3s'",
         free_port(),
         hanging.url()
     );

@@ -76,7 +76,7 @@ async fn a_rotated_key_is_fetched_and_an_issuer_that_is_down_means_retry() {
     };
     let before = client(&issuer).await;
     assert_eq!(before.echo().await.text(), "hello");
-    issuer.child.kill().await.unwrap();
+    issuer.kill();
     assert_eq!(before.echo().await.text(), "hello");
     let elsewhere =
         Peer::issuer(&[]).await.token(&before.url, 3600, json!({ "iss": issuer.base() })).await;
@@ -94,7 +94,7 @@ async fn expiry_closes_standing_streams_and_spoils_no_call_or_task() {
         let (issuer, _server, gateway) = with_issuer(era, &[], "").await;
         let (url, gate) = (gateway.url("docs"), gateway.gate("gate"));
         let lasting = Client::connect(era, &url, &issuer.token(&url, 3600, json!({})).await).await;
-        let brief = lasting.with_token(&issuer.token(&url, 4, json!({})).await);
+        let brief = lasting.with_token(&issuer.token(&url, BRIEF_TOKEN, json!({})).await);
         let (stream, call, task) =
             (brief.listen().await, brief.hold(&gate).await, brief.report(&gate).await);
         stream.finish().await;
@@ -137,7 +137,7 @@ async fn expiry_closes_a_stream_that_never_falls_silent() {
     let issuer = Peer::issuer(&[]).await;
     let (mut mock, _gateway, alice) =
         Mock::rig(Era::Old, &format!("[[issuers]]\nurl = '{}'", issuer.base())).await;
-    let brief = alice.with_token(&issuer.token(&alice.url, 3, json!({})).await);
+    let brief = alice.with_token(&issuer.token(&alice.url, BRIEF_TOKEN, json!({})).await);
     let notice = json!({ "jsonrpc": "2.0", "method": "notifications/tools/list_changed" });
     let events = Ok::<_, String>(format!("data: {notice}\n\n").repeat(1000));
     let flood = axum::body::Body::from_stream(futures_util::stream::repeat(events));

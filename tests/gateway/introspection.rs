@@ -87,12 +87,15 @@ async fn reads_rest_on_the_last_answer_and_side_effects_and_disclosures_ask_afre
 async fn with_nobody_polling_a_revoked_token_stops_its_work_and_an_expired_one_does_not() {
     let mut office = Office::new(Era::New, &format!("{CLIENT}\n[lease]\nduration = '300ms'")).await;
     let gate = office.gateway.gate("gate");
-    let brief = office.connect(&opaque_token(&office, 4, "alice").await).await;
+    let brief = office.connect(&opaque_token(&office, BRIEF_TOKEN, "alice").await).await;
     let (task, call) = (brief.report(&gate).await, brief.hold(&gate).await);
     let bob = office.connect(&opaque_token(&office, 3600, "bob").await).await;
     let (his_task, stream) = (bob.report(&gate).await, bob.listen().await);
     let carol = office.connect(&opaque_token(&office, 3600, "carol").await).await;
-    let (her_task, clock) = (carol.report(&office.gateway.gate("never")).await, seconds_now() + 5);
+    let (her_task, clock) = (
+        carol.report(&office.gateway.gate("never")).await,
+        seconds_now() + u64::from(BRIEF_TOKEN) + 1,
+    );
     office.issuer.revoke(&bob.token).await;
     stream.finish().await;
     assert_eq!(office.gateway.cancel_of(&his_task).await["cause"], "revoked");
@@ -164,7 +167,7 @@ fn active(changes: Value) -> Value {
 
 #[tokio::test]
 async fn an_issuer_that_is_down_slow_or_talks_nonsense_means_retry_and_never_401() {
-    let (office, answer) = scripted("duration = '1h'\nretry_budget = '500ms'").await;
+    let (office, answer) = scripted("duration = '1h'\nretry_budget = '2s'").await;
     let jwt = office.client(json!({ "sub": "alice" })).await;
     let known = [jwt.with_token("opaque"), jwt];
     for client in &known {

@@ -140,7 +140,7 @@ async fn a_result_is_withheld_if_its_caller_is_revoked_while_its_handles_are_rec
         redis.skip_first_wait();
         let gateway = Gateway::start(&format!(
             "{}[upstreams.docs]\nurl = '{}'\n[upstreams.docs.tools.report]\neffect = 'read'\n\
-             work = 'sealed'\nissues = [{{ kind = 'cart', at = '/structuredContent/carts' }}]",
+             work = 'sealed'\nissues = [{{ kind = 'cart', at = '/structuredContent/carts' }}]\n{UNHURRIED}",
             redis.store(),
             mock.url()
         ))
@@ -160,7 +160,7 @@ async fn a_result_is_withheld_if_its_caller_is_revoked_while_its_handles_are_rec
         };
         let (reply, recorded) = join!(alice.call("report", json!({})), serve);
         assert!(recorded < 10_000, "the change came too late to show anything");
-        assert_eq!(reply.mentions("the merger plan"), is_allowed);
+        assert_eq!(reply.mentions("the merger plan"), is_allowed, "{}", reply.body["error"]);
     }
 }
 

@@ -1,5 +1,7 @@
 //! A worker's calls to other upstreams, with its permit as the credential.
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 const NO_PAYROLL: &str = r#"forbid (principal, action, resource == Resource::"document:payroll");"#;
@@ -220,10 +222,16 @@ async fn a_nested_call_ends_when_its_worker_has_answered() {
 
 #[tokio::test]
 async fn a_workers_calls_do_not_keep_its_task_attended() {
-    let (office, errand) =
-        (Office::new(Era::New, "", "[lease]\nmax_unattended = '3s'").await, Errand::new());
+    let lease = "[lease]\nduration = '200ms'\nmax_unattended = '10m'";
+    let (mut office, errand) = (Office::new(Era::New, "", lease).await, Errand::new());
+    office.gateway.stop(Signal::TERM).await;
+    office.gateway.fake_clock();
+    office.gateway.serve(&[]).await;
+    office.alice = office.alice.at(&office.gateway);
     let (task, worker) = office.worker(&errand).await;
+    office.gateway.set_clock("+400");
     assert_eq!(worker.save("plan").await.text(), "saved");
+    office.gateway.set_clock("+600");
     wait("it is cut off", async || worker.save("plan").await.status == 403).await;
     assert_eq!(office.gateway.cancel_of(&task).await["cause"], "unattended");
 }

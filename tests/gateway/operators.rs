@@ -21,8 +21,7 @@ pub fn operators(all: &[(&str, &str, &str)]) -> String {
 async fn each_role_has_its_rights_and_no_others() {
     let roles = ["viewer", "approver", "auditor", "admin"];
     let gateway =
-        Gateway::before("http://127.0.0.1:1/mcp", &operators(&roles.map(|role| (role, role, ""))))
-            .await;
+        Gateway::before(&nowhere(), &operators(&roles.map(|role| (role, role, "")))).await;
     for (route, needs) in [
         ("GET /v1/me", "viewer"),
         ("GET /v1/upstreams", "viewer"),
@@ -193,10 +192,11 @@ async fn an_operator_of_one_tenant_sees_and_stops_only_its_own() {
 #[tokio::test]
 async fn an_operators_token_is_one_that_no_agent_could_use() {
     let issuer = Peer::issuer(&[]).await;
+    let server = nowhere();
     let config = |audience| {
         let url = issuer.base();
         format!(
-            "[upstreams.docs]\nurl = 'http://127.0.0.1:1/mcp'\n[[issuers]]\nurl = '{url}'\naudience = 'https://mcp.example'
+            "[upstreams.docs]\nurl = '{server}'\n[[issuers]]\nurl = '{url}'\naudience = 'https://mcp.example'
             [[operators]]\nissuer = '{url}'\naudience = '{audience}'\ngroup = 'on-call'\nrole = ['Approver', 'auditor']"
         )
     };
@@ -268,7 +268,7 @@ async fn a_tokens_tenant_confines_its_operator_unless_the_table_says_otherwise()
 
 #[tokio::test]
 async fn a_list_comes_in_pages() {
-    let gateway = Gateway::before("http://127.0.0.1:1/mcp", "").await;
+    let gateway = Gateway::before(&nowhere(), "").await;
     for name in ["a", "b", "c", "d"] {
         gateway.key(name).await;
     }

@@ -124,7 +124,7 @@ async fn redis_runs_out_of_memory() {
 
 #[tokio::test]
 async fn expired_tasks_are_removed_from_a_redis_that_is_full() {
-    let fleet = Fleet::on(Redis::start("").await, Era::New, "[limits]\ntask_ttl = '4s'").await;
+    let fleet = Fleet::on(Redis::start("").await, Era::New, "[limits]\ntask_ttl = '10s'").await;
     let [alice, _] = fleet.clients(Era::New, "alice").await;
     alice.fetch(&alice.start("report", json!({ "doc": "plan" })).await).await.result();
     fleet.redis.ask::<()>("CONFIG SET maxmemory 1");

@@ -207,7 +207,7 @@ async fn a_draft_is_written_outside_the_folders_that_its_servers_are_given() {
 async fn git_stages_neither_state_nor_secrets() {
     for state_dir in ["", "state_dir = '.'\n"] {
         let gateway = Gateway::empty();
-        let server = json!({ "url": "http://127.0.0.1:1/mcp", "headers": { "X-Key": "s3cret" } });
+        let server = json!({ "url": nowhere(), "headers": { "X-Key": "s3cret" } });
         gateway.write("client.json", &json!({ "mcpServers": { "docs": server } }).to_string());
         gateway.ok(&["init", "--from", "client.json"]).await;
         gateway.write("leasegate.toml", &(state_dir.to_owned() + &gateway.read("leasegate.toml")));
@@ -238,9 +238,10 @@ async fn an_admin_token_that_can_be_guessed_is_refused() {
 
 #[tokio::test]
 async fn an_admin_port_off_loopback_has_the_gateways_tls() {
-    let mut gateway = Gateway::configured(
-        "tls = { cert = 'cert', key = 'key' }\nupstreams.docs.url = 'http://127.0.0.1:1'",
-    );
+    let mut gateway = Gateway::configured(&format!(
+        "tls = {{ cert = 'cert', key = 'key' }}\nupstreams.docs.url = '{}'",
+        nowhere()
+    ));
     gateway.edit_config("127.0.0.1:0", "0.0.0.0:0");
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     gateway.write("cert", &made.cert.pem());
@@ -293,7 +294,8 @@ async fn a_program_cannot_read_the_gateways_environment_or_memory() {
 async fn no_gateway_is_set_up_in_a_folder_that_a_running_one_serves() {
     let (mut gateway, config) = (Gateway::empty(), "upstreams.docs.url = 'http://127.0.0.1:1'");
     gateway.write("sample/leasegate.toml", config);
-    gateway.write("client.json", r#"{ "servers": { "docs": { "url": "http://127.0.0.1:1" } } }"#);
+    gateway
+        .write("client.json", &json!({ "servers": { "docs": { "url": nowhere() } } }).to_string());
     gateway.serve(&one_line(&filesystem(&["."]))).await;
     let key = ["keys", "create", "--principal", "alice", "--config", "sample/leasegate.toml"];
     for command in [&["init"][..], &["init", "--from", "client.json"], &key] {
@@ -355,7 +357,7 @@ async fn samples_and_fixtures_in_a_source_tree_are_served() {
 
 #[tokio::test]
 async fn state_that_a_one_line_start_leaves_behind_is_told_of() {
-    let (mut gateway, line) = (Gateway::empty(), ["--upstream", "http://127.0.0.1:1"]);
+    let (mut gateway, line) = (Gateway::empty(), ["--upstream", &nowhere()]);
     gateway.write("gate.toml", "upstreams.docs.url = 'http://127.0.0.1:1'");
     gateway.ok(&["keys", "create", "--principal", "alice", "--config", "gate.toml"]).await;
     gateway.serve(&line).await;

@@ -6,7 +6,8 @@ use crate::support::*;
 async fn preset(name: &str) -> Gateway {
     let mut gateway = Gateway::empty();
     gateway.ok(&["init", "--preset", name]).await;
-    let line = json!(program(&format!("node_modules/.bin/mcp-server-{name}"), &[])).to_string();
+    let line =
+        json!(as_installed(&format!("node_modules/.bin/mcp-server-{name}"), &[])).to_string();
     let shipped = format!(r#"["npx", "-y", "@modelcontextprotocol/server-{name}@2026.8.31""#);
     let config = gateway
         .read("leasegate.toml")

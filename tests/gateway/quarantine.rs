@@ -29,7 +29,7 @@ async fn a_withheld_result_is_kept_and_can_be_declassified_for_its_owner() {
             assert_eq!(alice.fetch(task).await.code(), QUARANTINE);
         }
         let [id, _] = &*held(&gateway).await else { panic!() };
-        server.child.kill().await.unwrap();
+        server.kill();
         assert!(!gateway.store_text().contains("report on"));
         assert!(gateway.ok(&["quarantine", "show", id]).await.contains("report on plan"));
         assert!(gateway.receipts().iter().any(|receipt| receipt["event"] == "quarantine_read"));
@@ -66,7 +66,7 @@ async fn a_sealed_task_that_finishes_after_the_cut_is_kept_and_a_cancelled_one_n
                 gateway.run(&["quarantine", "show", &held(&gateway).await[0]]).await.ok
             })
             .await;
-            server.child.kill().await.unwrap();
+            server.kill();
         }
         gateway.lift(&revocation).await;
         assert_eq!(alice.fetch(&sealed).await.text(), "report on plan");
@@ -83,8 +83,8 @@ async fn a_sealed_task_that_finishes_after_the_cut_is_kept_and_a_cancelled_one_n
 async fn a_calls_withheld_result_is_read_as_a_resource_and_is_not_made_again() {
     for era in ERAS {
         let tables = TOOLS.replace("echo = {", "echo = { result.keep = ['/public'],")
-            + "[quarantine]\nretention = '5s'";
-        let Rig { server, gateway, alice } = Rig::with(era, &tables).await;
+            + "[quarantine]\nretention = '10m'";
+        let Rig { server, gateway, alice } = Rig::with_clock(era, &tables).await;
         let withheld = alice.echo().await;
         assert!(withheld.code() == QUARANTINE && !withheld.mentions("hello"));
         let read = async |client: &Client| {
@@ -102,6 +102,7 @@ async fn a_calls_withheld_result_is_read_as_a_resource_and_is_not_made_again() {
             INVALID_PARAMS
         );
         assert_eq!((server.log.count("tools/call"), server.log.count("resources/read")), (1, 0));
+        gateway.set_clock("+600");
         wait("its retention ends", async || {
             read(&alice).await.body["error"]["code"] == INVALID_PARAMS
         })

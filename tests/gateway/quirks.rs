@@ -197,7 +197,7 @@ async fn a_server_that_forgot_its_session_gives_404_however_it_says_so() {
         let mut server = Peer::start(file, arguments, &[]).await;
         let gateway = Gateway::before(&server.url(), "").await;
         let alice = gateway.client(Era::Old, "alice").await;
-        server.child.kill().await.unwrap();
+        server.kill();
         let _server = Peer::start(file, arguments, &[("PORT", &server.port.to_string())]).await;
         assert_eq!(alice.rpc("ping", json!({})).await.status, 404, "{file}");
         Client::connect(Era::Old, &alice.url, &alice.token)

@@ -565,9 +565,17 @@ async fn a_class_of_many_filed_members_is_decided_in_time_and_its_odd_one_counts
         json!({ "uid": { "type": "Resource", "id": format!("document:{n}") }, "parents": [{ "type": "Collection", "id": parent }] })
     };
     gateway.write("policies/entities.json", &Value::from_iter((0..10_000).map(entity)).to_string());
-    wait("it is loaded", async || gateway.read("log").contains("policy reloaded")).await;
+    // Each load takes a debug build seconds of a core.
+    let loaded = async |count| {
+        let loads = || gateway.read("log").matches("policy reloaded").count();
+        within(5 * PATIENCE, "it is loaded", async || (loads() >= count).then_some(())).await;
+    };
+    loaded(1).await;
     assert_eq!(alice.save("any").await.text(), "saved");
-    gateway.forbid(r#"forbid (principal, action, resource in Collection::"ledgers");"#).await;
+    let forbid = r#"forbid (principal, action, resource in Collection::"ledgers");"#;
+    gateway.write("policies/main.cedar", &format!("{ALLOW}\n{forbid}"));
+    loaded(2).await;
+    assert!(!gateway.read("log").contains("not reloaded"));
     assert_eq!(alice.save("any").await.code(), DENY);
 }
 
@@ -778,11 +786,12 @@ async fn a_move_frees_nothing_from_a_rule_on_some_tools() {
 
 #[tokio::test]
 async fn a_large_folder_is_searched_and_an_odd_path_is_told_what_to_do() {
-    let (gateway, data) = files(FILE_TOOLS).await;
+    let (gateway, data) = files(&format!("{FILE_TOOLS}{UNHURRIED}")).await;
     (0..10_100).for_each(|n| fs::create_dir_all(format!("{data}/open/many/{n}")).unwrap());
     let alice = gateway.client(Era::Old, "alice").await;
     let search = || alice.call("search_files", json!({ "path": "open", "pattern": "menu.txt" }));
-    assert!(search().await.mentions("open/menu.txt"));
+    let found = search().await;
+    assert!(found.mentions("open/menu.txt"), "{}", found.body);
     for rule in [forbid(&format!("file:{data}/open/many/9000")), forbid_like("*y/9000")] {
         gateway.forbid(&rule).await;
         assert_eq!(search().await.code(), DENY);

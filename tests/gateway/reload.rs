@@ -81,7 +81,7 @@ async fn an_issuer_that_is_down_keeps_its_users_and_one_that_is_removed_loses_th
         gateway.client(Era::New, "bob").await,
     );
     let (stream, held) = (alice.listen().await, bob.hold(&gateway.gate("gate")).await);
-    issuer.child.kill().await.unwrap();
+    issuer.kill();
     gateway.ok(&["reload"]).await;
     assert_eq!(alice.echo().await.text(), "hello");
 

@@ -161,8 +161,11 @@ async fn keys_and_revocations_move_from_the_embedded_store_to_redis() {
 #[tokio::test]
 async fn a_leased_read_costs_no_round_trip_and_a_side_effect_one() {
     const BATCH: usize = 100;
-    let fleet = Fleet::new(Era::New).await;
+    const AT_ONCE: usize = 10;
+    let mut fleet = Fleet::new(Era::New).await;
     let [alice, _] = fleet.clients(Era::New, "alice").await;
+    // Its chores would only hide the calls.
+    fleet.two.stop(Signal::TERM).await;
     for (tool, each) in [("echo", 0), ("save", 1)] {
         let call = || alice.call(tool, json!({ "doc": "plan", "text": "hello" }));
         call().await.result();
@@ -171,7 +174,13 @@ async fn a_leased_read_costs_no_round_trip_and_a_side_effect_one() {
         let (mut calls, mut chores) = (0, 0);
         while calls <= 2 * chores {
             assert!(calls < 50 * BATCH, "the calls are too slow to tell them from the chores");
-            join_all((0..BATCH).map(|_| call())).await.iter().for_each(|own| _ = own.result());
+            // A gateway that is swamped falls behind the store, and rightly trusts no lease.
+            for _ in 0..BATCH / AT_ONCE {
+                join_all((0..AT_ONCE).map(|_| call()))
+                    .await
+                    .iter()
+                    .for_each(|own| _ = own.result());
+            }
             fleet.redis.ask::<()>("ECHO end");
             while let (name, _) = monitor.next().await
                 && name != "end"

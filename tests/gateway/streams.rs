@@ -100,7 +100,10 @@ async fn a_push_stream_is_made_once_verified_and_kept_running() {
     let more = format!(
         "[issuers.signals]\ntransmitter = '{name}'\nstream = 'push'\ntoken = 'manage'\npush_token = 'push-token'\nverify_every = '200ms'"
     );
-    let mut office = Office::new(Era::New, &more).await;
+    // The stream names the gateway's address, so it must have the same after a restart.
+    let (mut office, address) =
+        (Office::configured(Era::New, &more).await, format!("127.0.0.1:{}", free_port()));
+    office.gateway.serve(&["--listen", &address]).await;
     let (token, wish) =
         until("it verifies", async || requests(&shared, "POST /verify").pop()).await;
     assert_eq!((&*token, &wish["stream_id"]), ("Bearer manage", &json!("one")));
@@ -148,7 +151,6 @@ async fn a_push_stream_is_made_once_verified_and_kept_running() {
         );
     }
 
-    let address = office.gateway.base.replace("http://", "");
     office.gateway.stop(Signal::TERM).await;
     office.gateway.serve(&["--listen", &address]).await;
     wait("it finds its stream", async || !requests(&shared, "PATCH /stream").is_empty()).await;

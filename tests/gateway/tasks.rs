@@ -129,12 +129,13 @@ async fn a_barred_tool_does_not_run_as_a_task() {
 
 #[tokio::test]
 async fn at_its_ttl_an_unfinished_task_is_cancelled_and_its_record_removed() {
-    let limits = format!("{TOOLS}\n[limits]\ntask_ttl = '2s'\ntasks_per_caller = 1");
-    let Rig { server, gateway, alice } = Rig::with(Era::New, &limits).await;
+    let limits = format!("{TOOLS}\n[limits]\ntask_ttl = '10m'\ntasks_per_caller = 1");
+    let Rig { server, gateway, alice } = Rig::with_clock(Era::New, &limits).await;
     let task = alice.report(&gateway.gate("gate")).await;
     let another =
         async || alice.send(alice.task_call("report", json!({ "doc": "plan" }))).await.status;
     assert_eq!((another().await, server.log.count("tools/call")), (429, 1));
+    gateway.set_clock("+600");
     server.log.awaits("tasks/cancel").await;
     assert_eq!(alice.about("tasks/get", &task).await.code(), INVALID_PARAMS);
     wait("the record no longer counts", async || another().await == 200).await;

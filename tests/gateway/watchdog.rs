@@ -66,7 +66,7 @@ async fn its_cancel_stops_a_task_on_a_server_that_checks_tokens() {
     );
     let mut gateway = Gateway::before(&server.url(), &config).await;
     let mut tasks = Vec::new();
-    for (user, seconds) in [("alice", 600), ("bob", 600), ("carol", 5), ("dave", 600)] {
+    for (user, seconds) in [("alice", 600), ("bob", 600), ("carol", BRIEF_TOKEN), ("dave", 600)] {
         let client = Client::new(
             Era::New,
             &gateway.url("docs"),
@@ -206,7 +206,7 @@ async fn invalidations_that_overtake_every_recheck_do_not_keep_denied_work_runni
 #[tokio::test]
 async fn a_live_task_is_cancelled_when_its_owner_stays_away() {
     let Rig { server, mut gateway, alice } =
-        Rig::with(Era::New, "[lease]\nduration = '1h'\nmax_unattended = '3s'").await;
+        Rig::with(Era::New, "[lease]\nduration = '1h'\nmax_unattended = '8s'").await;
     let (gate, bob) = (gateway.gate("gate"), gateway.client(Era::New, "bob").await);
     let (his_task, task) = (bob.report(&gate).await, alice.report(&gate).await);
     wait("her task is cancelled", async || {
@@ -229,8 +229,8 @@ async fn a_live_task_is_cancelled_when_its_owner_stays_away() {
 
 #[tokio::test]
 async fn an_engine_that_is_down_blocks_at_once_and_cancels_only_after_the_grace_time() {
-    for (grace, cancels) in [("1h", false), ("1s", true)] {
-        let more = format!("{BRIEF}\nretry_budget = '300ms'\ngrace = '{grace}'");
+    for (grace, cancels) in [("1h", false), ("3s", true)] {
+        let more = format!("{BRIEF}\nretry_budget = '1s'\ngrace = '{grace}'");
         let (engine, Rig { server, gateway, alice }) = MockEngine::rig(Era::New, &more).await;
         let (task, stream) = (alice.report(&gateway.gate("gate")).await, alice.listen().await);
         let began = std::time::Instant::now();
@@ -238,7 +238,7 @@ async fn an_engine_that_is_down_blocks_at_once_and_cancels_only_after_the_grace_
         assert_eq!(alice.save("plan").await.code(), RETRY);
         if cancels {
             assert_eq!(gateway.cancel_of(&task).await["cause"], "undecided");
-            assert!(began.elapsed().as_secs() >= 1);
+            assert!(began.elapsed().as_secs() >= 3);
             assert_eq!(stream.finish().await.code(), RETRY);
             continue;
         }

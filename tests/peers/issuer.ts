@@ -15,7 +15,7 @@
 
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { appendFileSync } from "node:fs";
-import { createServer } from "node:http";
+import type { RequestListener } from "node:http";
 import { json } from "node:stream/consumers";
 
 import Provider, { errors } from "oidc-provider";
@@ -23,7 +23,7 @@ import type { KoaContextWithOIDC } from "oidc-provider";
 
 import { clients } from "./issuer/clients.ts";
 import { addTokenExchange, signed } from "./issuer/exchange.ts";
-import { announce, bind } from "./listen.ts";
+import { listen } from "./listen.ts";
 
 const SCOPES = ["mcp", "read", "write"];
 const DEFAULT_TTL_SECONDS = 3600;
@@ -31,11 +31,8 @@ const DAY_SECONDS = 86_400;
 
 const ttl = Number(process.env.TTL ?? DEFAULT_TTL_SECONDS);
 if (!Number.isInteger(ttl) || ttl < 1) throw new Error(`TTL must be a positive integer, not ${process.env.TTL}`);
-const kid = randomUUID();
 const alg = process.env.ALG ?? "RS256";
 if (alg !== "RS256" && alg !== "ES256") throw new Error(`ALG must be RS256 or ES256, not ${alg}`);
-const { privateKey } =
-  alg === "RS256" ? generateKeyPairSync("rsa", { modulusLength: 2048 }) : generateKeyPairSync("ec", { namedCurve: "P-256" });
 
 /** Reads the raw form, since the provider drops parameters that it does not know. */
 function formField(context: KoaContextWithOIDC, name: string): string | undefined {
@@ -74,9 +71,9 @@ function resourceScopes(context: KoaContextWithOIDC): string {
   return [...new Set([...SCOPES, ...own])].join(" ");
 }
 
-/** Appends a token request to $RECEIVED, whether or not it was granted. */
-function record(context: KoaContextWithOIDC): void {
-  if (!process.env.RECEIVED) return;
+/** Appends a token request to `log`, whether or not it was granted. */
+function record(log: string | undefined, context: KoaContextWithOIDC): void {
+  if (!log) return;
   const entry = {
     grant_type: formField(context, "grant_type") ?? null,
     client_id: context.oidc.client?.clientId ?? null,
@@ -84,85 +81,87 @@ function record(context: KoaContextWithOIDC): void {
     scope: formField(context, "scope") ?? null,
     audience: formField(context, "audience"),
   };
-  appendFileSync(process.env.RECEIVED, `${JSON.stringify(entry)}\n`);
+  appendFileSync(log, `${JSON.stringify(entry)}\n`);
 }
 
-// The issuer's name holds the port, so the socket comes first.
-const server = createServer();
-const port = await bind(server);
-
-const provider = new Provider(`http://127.0.0.1:${port}`, {
-  jwks: { keys: [{ ...privateKey.export({ format: "jwk" }), kid, alg, use: "sig" }] },
-  cookies: { keys: [randomUUID()] },
-  scopes: SCOPES,
-  clients,
-  clientDefaults: { id_token_signed_response_alg: alg },
-  findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId, tenant: process.env.TENANT }) }),
-  claims: { openid: ["sub", "tenant"] },
-  extraTokenClaims(context, token) {
-    if (token.kind === "AccessToken") return { sid: token.sid, tenant: process.env.TENANT };
-    return isOpaque(context) ? { ...extraClaims(context) } : undefined;
-  },
-  pkce: { required: () => true },
-  issueRefreshToken: (_, client) => client.grantTypeAllowed("refresh_token"),
-  rotateRefreshToken: true,
-  expiresWithSession: () => false,
-  // The defaults of these two, and of each lifetime below, print a notice on standard output.
-  clientBasedCORS: () => false,
-  renderError(context, error) {
-    context.body = error;
-  },
-  features: {
-    devInteractions: { enabled: true },
-    registration: { enabled: process.env.REGISTRATION === "1" },
-    clientCredentials: { enabled: true },
-    introspection: { enabled: true, allowedPolicy: () => true },
-    revocation: { enabled: true },
-    resourceIndicators: {
-      enabled: true,
-      useGrantedResource: () => true,
-      getResourceServerInfo: (context, audience) => ({
-        audience,
-        scope: resourceScopes(context),
-        accessTokenFormat: isOpaque(context) ? "opaque" : "jwt",
-        jwt: { sign: { alg } },
-      }),
+function start(port: number, alg: "RS256" | "ES256"): RequestListener {
+  const [kid, log] = [randomUUID(), process.env.RECEIVED];
+  const { privateKey } =
+    alg === "RS256" ? generateKeyPairSync("rsa", { modulusLength: 2048 }) : generateKeyPairSync("ec", { namedCurve: "P-256" });
+  const provider = new Provider(`http://127.0.0.1:${port}`, {
+    jwks: { keys: [{ ...privateKey.export({ format: "jwk" }), kid, alg, use: "sig" }] },
+    cookies: { keys: [randomUUID()] },
+    scopes: SCOPES,
+    clients,
+    clientDefaults: { id_token_signed_response_alg: alg },
+    findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId, tenant: process.env.TENANT }) }),
+    claims: { openid: ["sub", "tenant"] },
+    extraTokenClaims(context, token) {
+      if (token.kind === "AccessToken") return { sid: token.sid, tenant: process.env.TENANT };
+      return isOpaque(context) ? { ...extraClaims(context) } : undefined;
     },
-  },
-  ttl: {
-    ClientCredentials: lifetime,
-    AccessToken: ttl,
-    IdToken: DEFAULT_TTL_SECONDS,
-    Interaction: DEFAULT_TTL_SECONDS,
-    RefreshToken: DAY_SECONDS,
-    Grant: DAY_SECONDS,
-    Session: DAY_SECONDS,
-  },
-  formats: {
-    customizers: {
-      jwt(context, _, jwt) {
-        for (const [name, value] of Object.entries(extraClaims(context))) jwt.payload[name] = value ?? undefined;
+    pkce: { required: () => true },
+    issueRefreshToken: (_, client) => client.grantTypeAllowed("refresh_token"),
+    rotateRefreshToken: true,
+    expiresWithSession: () => false,
+    // The defaults of these two, and of each lifetime below, print a notice on standard output.
+    clientBasedCORS: () => false,
+    renderError(context, error) {
+      context.body = error;
+    },
+    features: {
+      devInteractions: { enabled: true },
+      registration: { enabled: process.env.REGISTRATION === "1" },
+      clientCredentials: { enabled: true },
+      introspection: { enabled: true, allowedPolicy: () => true },
+      revocation: { enabled: true },
+      resourceIndicators: {
+        enabled: true,
+        useGrantedResource: () => true,
+        getResourceServerInfo: (context, audience) => ({
+          audience,
+          scope: resourceScopes(context),
+          accessTokenFormat: isOpaque(context) ? "opaque" : "jwt",
+          jwt: { sign: { alg } },
+        }),
       },
     },
-  },
-});
-// Otherwise only a client with back-channel logout gets a `sid`.
-provider.Client.prototype.includeSid = () => true;
-const signer = { key: privateKey, kid, alg } as const;
-addTokenExchange(provider, signer, ttl);
-provider.use(async (context, next) => {
-  if (context.path === "/sign") {
-    const { header, claims } = (await json(context.req)) as { header: object; claims: object };
-    context.body = signed(claims, signer, header);
-    return;
-  }
-  if (context.path === "/token/introspection" && process.env.RECEIVED) appendFileSync(process.env.RECEIVED, '"introspection"\n');
-  await next();
-});
-provider.on("grant.success", record);
-provider.on("grant.error", record);
-provider.on("server_error", (_, error) => console.error(error));
+    ttl: {
+      ClientCredentials: lifetime,
+      AccessToken: ttl,
+      IdToken: DEFAULT_TTL_SECONDS,
+      Interaction: DEFAULT_TTL_SECONDS,
+      RefreshToken: DAY_SECONDS,
+      Grant: DAY_SECONDS,
+      Session: DAY_SECONDS,
+    },
+    formats: {
+      customizers: {
+        jwt(context, _, jwt) {
+          for (const [name, value] of Object.entries(extraClaims(context))) jwt.payload[name] = value ?? undefined;
+        },
+      },
+    },
+  });
+  // Otherwise only a client with back-channel logout gets a `sid`.
+  provider.Client.prototype.includeSid = () => true;
+  const signer = { key: privateKey, kid, alg } as const;
+  addTokenExchange(provider, signer, ttl);
+  provider.use(async (context, next) => {
+    if (context.path === "/sign") {
+      const { header, claims } = (await json(context.req)) as { header: object; claims: object };
+      context.body = signed(claims, signer, header);
+      return;
+    }
+    if (context.path === "/token/introspection" && log) appendFileSync(log, '"introspection"\n');
+    await next();
+  });
+  provider.on("grant.success", (context) => record(log, context));
+  provider.on("grant.error", (context) => record(log, context));
+  provider.on("server_error", (_, error) => console.error(error));
 
-const handle = provider.callback();
-server.on("request", (request, response) => void handle(request, response));
-announce(port);
+  const handle = provider.callback();
+  return (request, response) => void handle(request, response);
+}
+
+await listen((port) => start(port, alg));

@@ -38,14 +38,24 @@ pub const INVALID_PARAMS: i64 = -32602;
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-pub async fn until<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+/// The seconds of a token that a test first uses and then sees expire. The gateway times its end
+/// on a clock that tests cannot set, so it must outlast a few requests on a busy machine.
+pub const BRIEF_TOKEN: u32 = 10;
+
+pub async fn until<T>(what: &str, look: impl AsyncFnMut() -> Option<T>) -> T {
+    within(PATIENCE, what, look).await
+}
+
+pub async fn within<T>(time: Duration, what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
         if let Some(found) = look().await {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
-        tokio::time::sleep(Duration::from_millis(15)).await;
+        assert!(start.elapsed() < time, "never happened: {what}");
+        // Looking takes the processor from other tests, so a long wait looks less often.
+        let (shortest, longest) = (Duration::from_millis(10), Duration::from_millis(100));
+        tokio::time::sleep((start.elapsed() / 10).clamp(shortest, longest)).await;
     }
 }
 

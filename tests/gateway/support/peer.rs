@@ -1,21 +1,35 @@
 //! The programs under `tests/peers`.
 
-use std::{fs, process::Stdio};
-
-use tempfile::TempDir;
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
-    time::timeout,
+use std::{
+    cell::RefCell,
+    fs,
+    io::{BufRead, BufReader, Write},
+    process::{Child, Stdio},
+    sync::Mutex,
 };
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+use tokio::{net::TcpSocket, process::Command, sync::mpsc, time::timeout};
 
 use super::*;
 
 pub struct Peer {
-    pub child: Child,
+    process: Option<Process>,
+    /// What its process runs, if a later test may have that process.
+    spare_as: Option<String>,
     pub port: u16,
     pub log: Received,
 }
+
+/// It belongs to no test's runtime, and is killed when dropped.
+struct Process {
+    child: Child,
+    ports: mpsc::UnboundedReceiver<u16>,
+}
+
+/// Processes that have loaded their SDK and serve nobody. They end with this one, as their input closes.
+static SPARES: Mutex<Vec<(String, Process)>> = Mutex::new(Vec::new());
 
 /// What a server was sent.
 pub struct Received(TempDir);
@@ -26,29 +40,56 @@ pub fn peer_path(path: &str) -> String {
     path
 }
 
-/// The peers that start hundreds of times do so twice as fast from a bundle. Each run makes its own.
+/// The peers that start often do so twice as fast from a bundle. Each run makes its own.
 fn bundled(file: &str) -> Option<String> {
-    const FILES: [&str; 3] = ["servers/sessions.ts", "servers/stateless.ts", "issuer.ts"];
+    const FILES: [&str; 12] = [
+        "servers/sessions.ts",
+        "servers/stateless.ts",
+        "servers/conformance.ts",
+        "servers/lenient.ts",
+        "issuer.ts",
+        "clients/sessions.ts",
+        "clients/stateless.ts",
+        "clients/steps.ts",
+        "clients/login.ts",
+        "clients/roots.ts",
+        "node_modules/.bin/mcp-server-memory",
+        "node_modules/.bin/mcp-server-filesystem",
+    ];
     const FOLDER: &str = "node_modules/.bundled";
     static MADE: std::sync::Once = std::sync::Once::new();
-    let name = FILES.contains(&file).then(|| file.replace(".ts", ".mjs"))?;
+    let name = |file: &str| file.replace("node_modules/.bin/", "").replace(".ts", "");
+    FILES.contains(&file).then_some(())?;
     MADE.call_once(|| {
         let mut esbuild = std::process::Command::new(peer_path("node_modules/.bin/esbuild"));
-        esbuild.current_dir(peer_path("")).args(FILES).arg(format!("--outdir={FOLDER}"));
+        esbuild.args(FILES.map(|file| format!("{}=./{file}", name(file))));
+        esbuild.current_dir(peer_path("")).arg(format!("--outdir={FOLDER}"));
         esbuild.args(["--bundle", "--splitting", "--platform=node", "--format=esm"]);
         esbuild.args(["--out-extension:.js=.mjs", "--log-level=warning"]);
+        esbuild.args(["--minify-whitespace", "--line-limit=200"]);
+        // A program that another imports is not the main one, though they now share a file.
+        esbuild.arg("--define:import.meta.main=false");
         // For the CommonJS packages within.
         let require = "process.getBuiltinModule('module').createRequire(import.meta.url)";
         esbuild.arg(format!("--banner:js=const require = {require};"));
         assert!(esbuild.status().unwrap().success());
     });
-    Some(peer_path(&format!("{FOLDER}/{name}")))
+    Some(peer_path(&format!("{FOLDER}/{}.mjs", name(file))))
 }
 
 /// The command line that runs a peer's file.
 pub fn program(file: &str, arguments: &[&str]) -> Vec<String> {
+    let mut line = as_installed(file, arguments);
+    if let Some(bundle) = bundled(file) {
+        line[1] = bundle;
+    }
+    line
+}
+
+/// The same, and never from a bundle.
+pub fn as_installed(file: &str, arguments: &[&str]) -> Vec<String> {
     let runner = if file.ends_with(".py") { ".venv/bin/python" } else { "node_modules/.bin/node" };
-    [peer_path(runner), bundled(file).unwrap_or_else(|| peer_path(file))]
+    [peer_path(runner), peer_path(file)]
         .into_iter()
         .chain(arguments.iter().map(|a| a.to_string()))
         .collect()
@@ -72,53 +113,125 @@ pub async fn run_peer_with(file: &str, arguments: &[&str], env: &[(&str, &str)])
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
-/// It stays bound, so that nothing else is given it. A server that sets `SO_REUSEADDR`, as all do,
-/// can still listen there.
+/// It stays bound until the test ends, so that nothing else is given it. A server that sets
+/// `SO_REUSEADDR`, as all do, can still listen there.
 pub fn free_port() -> u16 {
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    thread_local! {
+        static HELD: RefCell<Vec<TcpSocket>> = const { RefCell::new(Vec::new()) };
+    }
+    let socket = TcpSocket::new_v4().unwrap();
     socket.set_reuseaddr(true).unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    Box::leak(Box::new(socket)).local_addr().unwrap().port()
+    let port = socket.local_addr().unwrap().port();
+    HELD.with_borrow_mut(|held| held.push(socket));
+    port
+}
+
+/// A URL at which nothing listens.
+pub fn nowhere() -> String {
+    format!("http://127.0.0.1:{}/mcp", free_port())
 }
 
 /// A process that has ended and awaits its parent counts as gone.
 pub fn is_running(pid: &Value) -> bool {
-    let output = std::process::Command::new("ps")
-        .args(["-o", "stat=", "-p", &pid.to_string()])
-        .output()
-        .unwrap();
-    output.status.success() && !output.stdout.trim_ascii().starts_with(b"Z")
+    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_u64().unwrap()));
+    stat.is_ok_and(|stat| !stat.rsplit_once(") ").unwrap().1.starts_with(['Z', 'X']))
 }
 
-pub fn signal(pid: u64, signal: rustix::process::Signal) {
+pub fn signal(pid: u64, signal: Signal) {
     rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal)
         .unwrap();
 }
 
-impl Peer {
-    pub async fn start(file: &str, arguments: &[&str], env: &[(&str, &str)]) -> Self {
-        let (mut command, log) = (command(&program(file, arguments)), Received::new());
-        command.env("PORT", "0").env("RECEIVED", log.path()).envs(env.iter().copied());
+impl Process {
+    fn spawn(file: &str, arguments: &[&str], env: &[(&str, &str)]) -> Self {
+        let mut command = command(&program(file, arguments)).into_std();
+        command.envs(env.iter().copied()).stdin(Stdio::piped());
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        let port = loop {
-            let line = timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap();
-            if let Some(port) =
-                line.unwrap_or_else(|| panic!("{file} ended")).strip_prefix("listening ")
-            {
-                break port.parse().unwrap();
+        let (output, (heard, ports)) = (child.stdout.take().unwrap(), mpsc::unbounded_channel());
+        std::thread::spawn(move || {
+            for line in BufReader::new(output).lines().map_while(Result::ok) {
+                if let Some(port) = line.strip_prefix("listening ") {
+                    _ = heard.send(port.parse().unwrap());
+                }
             }
+        });
+        Self { child, ports }
+    }
+
+    /// `listen.ts` says what a line means.
+    fn tell(&mut self, line: &str) -> std::io::Result<()> {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}")
+    }
+
+    async fn port(&mut self, file: &str) -> u16 {
+        timeout(PATIENCE, self.ports.recv())
+            .await
+            .unwrap()
+            .unwrap_or_else(|| panic!("{file} ended"))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        if let (Some(kind), Some(mut process)) = (self.spare_as.take(), self.process.take())
+            && !std::thread::panicking()
+            && process.tell("").is_ok()
+        {
+            SPARES.lock().unwrap().push((kind, process));
+        }
+    }
+}
+
+impl Peer {
+    /// In a new process. Its port stays the test's, so another peer can take its place.
+    pub async fn start(file: &str, arguments: &[&str], env: &[(&str, &str)]) -> Self {
+        let (log, port) = (Received::new(), free_port().to_string());
+        let own = [("PORT", &*port), ("RECEIVED", &log.path())];
+        let mut process = Process::spawn(file, arguments, &[&own, env].concat());
+        Self { port: process.port(file).await, process: Some(process), spare_as: None, log }
+    }
+
+    /// A new server, in a process that an earlier test may have had. No two have it at once.
+    pub(super) async fn reusing(file: &str, arguments: &[&str], env: &[(&str, &str)]) -> Self {
+        let kind = format!("{file} {arguments:?} {env:?}");
+        let spare = SPARES.lock().unwrap().extract_if(.., |(runs, _)| *runs == kind).next();
+        let mut process = match spare {
+            Some((_, process)) => process,
+            None => Process::spawn(file, arguments, &[env, &[("REUSED", "1")]].concat()),
         };
-        tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
-        Self { child, port, log }
+        let log = Received::new();
+        let own = json!({ "PORT": free_port().to_string(), "RECEIVED": log.path() });
+        process.tell(&own.to_string()).unwrap();
+        Self { port: process.port(file).await, process: Some(process), spare_as: Some(kind), log }
     }
 
     pub async fn server(era: Era) -> Self {
-        Self::start(era.server(), &["http"], &[]).await
+        Self::reusing(era.server(), &["http"], &[]).await
     }
 
     pub async fn issuer(env: &[(&str, &str)]) -> Self {
-        Self::start("issuer.ts", &[], env).await
+        match env {
+            [] => Self::reusing("issuer.ts", &[], &[]).await,
+            _ => Self::start("issuer.ts", &[], env).await,
+        }
+    }
+
+    /// It has ended when this returns.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    /// A test that stops it must let it go on.
+    pub fn signal(&self, which: Signal) {
+        signal(self.process.as_ref().unwrap().child.id().into(), which);
     }
 
     pub async fn everything() -> Self {

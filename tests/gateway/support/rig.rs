@@ -18,6 +18,9 @@ pay = { facts = { amount = { at = "/amount", type = "long" } } }
 /// For tests of the gate, which the watchdog must not forestall.
 pub const SEALED: &str = "tools.'*'.work = 'sealed'\n";
 
+/// For tests that give the gateway much work, in which no decision is to run out of time.
+pub const UNHURRIED: &str = "[lease]\nretry_budget = '50s'\n";
+
 pub const NO_PLAN: &str = r#"forbid (principal, action, resource == Resource::"document:plan");"#;
 
 pub fn sealed_report() -> String {
@@ -39,6 +42,16 @@ impl Rig {
     pub async fn with(era: Era, more: &str) -> Self {
         let server = Peer::server(era).await;
         let gateway = Gateway::before(&server.url(), more).await;
+        Self { alice: gateway.client(era, "alice").await, server, gateway }
+    }
+
+    /// The same, where the test says when things expire, by [`Gateway::set_clock`].
+    pub async fn with_clock(era: Era, more: &str) -> Self {
+        let server = Peer::server(era).await;
+        let mut gateway =
+            Gateway::configured(&format!("[upstreams.docs]\nurl = '{}'\n{more}", server.url()));
+        gateway.fake_clock();
+        gateway.serve(&[]).await;
         Self { alice: gateway.client(era, "alice").await, server, gateway }
     }
 }

@@ -15,9 +15,17 @@ pub struct Office {
 impl Office {
     /// `more` follows the issuer's URL and audience.
     pub async fn new(era: Era, more: &str) -> Self {
+        let mut office = Self::configured(era, more).await;
+        office.gateway.serve(&[]).await;
+        office
+    }
+
+    /// The same, with the gateway not yet started.
+    pub async fn configured(era: Era, more: &str) -> Self {
         let (issuer, server) = tokio::join!(Peer::issuer(&[]), Peer::server(era));
         let issuers = format!("[[issuers]]\nurl = '{}'\naudience = '{AUDIENCE}'", issuer.base());
-        let gateway = Gateway::before(&server.url(), &format!("{TOOLS}{issuers}\n{more}")).await;
+        let upstream = format!("[upstreams.docs]\nurl = '{}'", server.url());
+        let gateway = Gateway::configured(&format!("{upstream}\n{TOOLS}{issuers}\n{more}"));
         Self { issuer, server, gateway, era }
     }
 

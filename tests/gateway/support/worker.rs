@@ -28,7 +28,7 @@ pub fn worker_program(era: Era, more: &str) -> String {
 }
 
 pub async fn worker_server(era: Era) -> Peer {
-    Peer::start(era.server(), &["http"], &[("WORKER", "1")]).await
+    Peer::reusing(era.server(), &["http"], &[("WORKER", "1")]).await
 }
 
 impl Errand {

@@ -5,6 +5,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { z } from "zod";
 
+import { closing } from "../listen.ts";
+
 type Content = { type: "text"; text: string } | { type: "resource_link"; uri: string; name: string };
 export type Answer = { content: Content[] };
 
@@ -90,5 +92,9 @@ function progress(progressToken: string | number) {
 
 /** A test opens a gate by creating the file, so that it decides when work ends without sleeping. */
 export async function opened(gate: string): Promise<void> {
-  while (!existsSync(gate)) await sleep(10);
+  const closed = closing();
+  while (!existsSync(gate)) {
+    await sleep(10);
+    closed.throwIfAborted();
+  }
 }

@@ -79,11 +79,11 @@ async function withSessions(request: IncomingMessage, response: ServerResponse, 
   await transport.handleRequest(request, response, body);
 }
 
-await serve({
+await serve(() => ({
   stdio: (input) => serveStdio(build, { transport: new StdioServerTransport(input) }),
   async http(request, response, body) {
     if (!guards.every((allows) => allows(request, response))) return;
     const legacy = await isLegacyRequest(await toWebRequest(request, body), body);
     await (legacy ? withSessions : withoutSessions)(request, response, body);
   },
-});
+}));

@@ -1,33 +1,35 @@
 // Both transports, with every incoming message recorded before an SDK sees it.
 
 import { appendFileSync } from "node:fs";
-import { createServer } from "node:http";
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
 import { createInterface } from "node:readline";
 import { PassThrough } from "node:stream";
 import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 
-import { announce, bind } from "../listen.ts";
+import { listen } from "../listen.ts";
 
 export interface Transports {
   stdio(input: Readable): unknown;
   http(request: IncomingMessage, response: ServerResponse, body: unknown): Promise<void>;
 }
 
-/** Serves the transport that the command line names. */
-export async function serve(transports: Transports): Promise<void> {
+/** Serves the transport that the command line names. `start` makes a server that remembers nothing. */
+export async function serve(start: () => Transports): Promise<void> {
   switch (process.argv[2]) {
     case "stdio":
-      await transports.stdio(recordedStdin());
+      await start().stdio(recordedStdin());
       break;
     case "http":
-      announce(await bind(createServer((request, response) => {
-        route(transports, request, response).catch((error: unknown) => {
-          console.error(error);
-          response.destroy();
-        });
-      })));
+      await listen(() => {
+        const [transports, log] = [start(), process.env.RECEIVED];
+        return (request, response) => {
+          route(transports, log, request, response).catch((error: unknown) => {
+            console.error(error);
+            response.destroy();
+          });
+        };
+      });
       break;
     default:
       console.error(`usage: ${process.argv[1]} stdio|http`);
@@ -41,14 +43,14 @@ export function refuse(response: ServerResponse, status: number, code: number, m
   response.end(JSON.stringify({ jsonrpc: "2.0", id: null, error: { code, message } }));
 }
 
-async function route(transports: Transports, request: IncomingMessage, response: ServerResponse): Promise<void> {
+async function route(transports: Transports, log: string | undefined, request: IncomingMessage, response: ServerResponse): Promise<void> {
   if (request.url?.split("?")[0] !== "/mcp") {
     response.writeHead(404).end();
     return;
   }
   let body: unknown;
   if (request.method === "POST") {
-    body = record(request.headers, await text(request));
+    body = record(log, request.headers, await text(request));
     if (body === undefined) {
       refuse(response, 400, -32700, "Parse error");
       return;
@@ -61,7 +63,7 @@ function recordedStdin(): Readable {
   const input = new PassThrough();
   createInterface({ input: process.stdin })
     .on("line", (line) => {
-      record({}, line);
+      record(process.env.RECEIVED, {}, line);
       input.write(`${line}\n`);
     })
     // A task's timers would otherwise keep this process alive long after a failed test.
@@ -69,19 +71,19 @@ function recordedStdin(): Readable {
   return input;
 }
 
-/** Appends a message to $RECEIVED and returns it parsed, or undefined if it is not JSON. */
-function record(headers: IncomingHttpHeaders, json: string): unknown {
+/** Appends a message to `log` and returns it parsed, or undefined if it is not JSON. */
+function record(log: string | undefined, headers: IncomingHttpHeaders, json: string): unknown {
   let message: unknown;
   try {
     message = JSON.parse(json);
   } catch {
     return undefined;
   }
-  if (process.env.RECEIVED) {
+  if (log) {
     // The text goes in as it came, so that a test can see whether a number was rewritten.
     const oneLine = json.replace(/[\r\n]/g, " ");
     const entry = `{"headers":${JSON.stringify(headers)},"message":${oneLine},"pid":${process.pid}}\n`;
-    appendFileSync(process.env.RECEIVED, entry);
+    appendFileSync(log, entry);
   }
   return message;
 }

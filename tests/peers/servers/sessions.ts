@@ -14,17 +14,21 @@ import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/
 import { isInitializeRequest } from "@modelcontextprotocol/sdk/types.js";
 import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
 
+import { closing } from "../listen.ts";
 import * as catalog from "./catalog.ts";
 import * as deeds from "./deeds.ts";
 import { eventStore } from "./events.ts";
 import { refuse, serve } from "./serve.ts";
 
 const enableJsonResponse = process.env.JSON === "1";
-const taskStore = new InMemoryTaskStore();
-const taskMessageQueue = new InMemoryTaskMessageQueue();
-const sessions = new Map<string, StreamableHTTPServerTransport>();
 
-function build(): McpServer {
+interface State {
+  taskStore: InMemoryTaskStore;
+  taskMessageQueue: InMemoryTaskMessageQueue;
+  sessions: Map<string, StreamableHTTPServerTransport>;
+}
+
+function build({ taskStore, taskMessageQueue }: State): McpServer {
   const mcp = new McpServer(
     { name: "sessions", version: "1.0.0" },
     { capabilities: { tasks: { list: {}, cancel: {}, requests: { tools: { call: {} } } } }, taskStore, taskMessageQueue },
@@ -40,7 +44,7 @@ function build(): McpServer {
     await mcp.server.elicitInput(catalog.question, { relatedRequestId: extra.requestId });
     return catalog.answer("thanks");
   });
-  addTaskTools(mcp);
+  addTaskTools(mcp, taskStore);
   return mcp;
 }
 
@@ -48,7 +52,7 @@ function permitOf(extra: Pick<TaskRequestHandlerExtra, "requestInfo" | "_meta">)
   return extra.requestInfo?.headers["leasegate-permit"] ?? extra._meta?.["leasegate/permit"];
 }
 
-function addTaskTools(mcp: McpServer): void {
+function addTaskTools(mcp: McpServer, taskStore: InMemoryTaskStore): void {
   const timing = (ttl: number | null | undefined) => ({ ttl: ttl ?? catalog.HOUR_MS, pollInterval: catalog.POLL_INTERVAL_MS });
   const readers = {
     getTask: (_: unknown, extra: TaskRequestHandlerExtra) => extra.taskStore.getTask(extra.taskId),
@@ -111,7 +115,8 @@ function addTaskTools(mcp: McpServer): void {
   );
 }
 
-async function withSessions(request: IncomingMessage, response: ServerResponse, body: unknown): Promise<void> {
+async function withSessions(state: State, request: IncomingMessage, response: ServerResponse, body: unknown): Promise<void> {
+  const { sessions } = state;
   const id = request.headers["mcp-session-id"];
   if (typeof id === "string") {
     const transport = sessions.get(id);
@@ -126,20 +131,25 @@ async function withSessions(request: IncomingMessage, response: ServerResponse, 
     onsessioninitialized: (opened) => void sessions.set(opened, transport),
     onsessionclosed: (closed) => void sessions.delete(closed),
   });
-  await build().connect(transport);
+  await build(state).connect(transport);
   await transport.handleRequest(request, response, body);
 }
 
-async function withoutSessions(request: IncomingMessage, response: ServerResponse, body: unknown): Promise<void> {
+async function withoutSessions(state: State, request: IncomingMessage, response: ServerResponse, body: unknown): Promise<void> {
   if (request.method !== "POST") return refuse(response, 405, -32000, "Method not allowed");
-  const mcp = build();
+  const mcp = build(state);
   const transport = new StreamableHTTPServerTransport({ enableJsonResponse });
   response.on("close", () => void mcp.close());
   await mcp.connect(transport);
   await transport.handleRequest(request, response, body);
 }
 
-await serve({
-  stdio: (input) => build().connect(new StdioServerTransport(input)),
-  http: process.env.STATELESS === "1" ? withoutSessions : withSessions,
+await serve(() => {
+  const state: State = { taskStore: new InMemoryTaskStore(), taskMessageQueue: new InMemoryTaskMessageQueue(), sessions: new Map() };
+  // The SDK polls the store for as long as a task is in it.
+  closing().addEventListener("abort", () => state.taskStore.cleanup());
+  return {
+    stdio: (input) => build(state).connect(new StdioServerTransport(input)),
+    http: (process.env.STATELESS === "1" ? withoutSessions : withSessions).bind(undefined, state),
+  };
 });

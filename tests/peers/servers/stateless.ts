@@ -26,9 +26,8 @@ const cacheHints = {
   "resources/read": cacheHint,
 };
 const inputRequests = { name: inputRequired.elicit(catalog.question) };
-const store = new InMemoryTaskStore();
 
-function build(): McpServer {
+function build(store: InMemoryTaskStore): McpServer {
   const tasks = new TasksExtension(store, { defaultTtlMs: catalog.HOUR_MS, defaultPollIntervalMs: catalog.POLL_INTERVAL_MS });
   const mcp = new McpServer({ name: "stateless", version: "1.0.0" }, { extensions: [tasks], cacheHints });
   for (const [name, { config, run }] of Object.entries(catalog.plainTools)) mcp.registerTool(name, config, run);
@@ -75,7 +74,10 @@ function build(): McpServer {
   return mcp;
 }
 
-await serve({
-  stdio: (input) => serveStdio(build, { transport: new StdioServerTransport(input) }),
-  http: toNodeHandler(createMcpHandler(build)),
+await serve(() => {
+  const store = new InMemoryTaskStore();
+  return {
+    stdio: (input) => serveStdio(() => build(store), { transport: new StdioServerTransport(input) }),
+    http: toNodeHandler(createMcpHandler(() => build(store))),
+  };
 });
