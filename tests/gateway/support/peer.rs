@@ -165,7 +165,8 @@ impl Process {
     }
 
     async fn port(&mut self, file: &str) -> u16 {
-        timeout(PATIENCE, self.ports.recv())
+        // A Python server needs seconds of a core to load, which a busy machine stretches to a minute.
+        timeout(5 * PATIENCE, self.ports.recv())
             .await
             .unwrap()
             .unwrap_or_else(|| panic!("{file} ended"))
