@@ -13,7 +13,7 @@ const PARTS = {
   large: "results of 1 MiB and 10 MiB",
   scan: "secret scanning",
   policies: "a fresh decision among 10 and 1,000 policies",
-  instructions: "the hot path's instruction count",
+  instructions: "the hot path's instruction count; fails above its bound",
   profile: "where the hot path's time goes",
   revocation: "time until every boundary is closed",
   late: "late side effects blocked",

@@ -8,13 +8,16 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "../harness/client.mts";
 import { alternate, repeat } from "../harness/flow.mts";
 import { TEXT } from "../harness/load.mts";
-import { sized } from "../harness/options.mts";
-import { artifact, spread, table } from "../harness/page.mts";
+import { options, sized } from "../harness/options.mts";
+import { artifact, figure, spread, table } from "../harness/page.mts";
 import { need, newFolder, PROXY_CORE, run } from "../harness/program.mts";
 import { startFixedServer, startRig } from "../harness/rig.mts";
+import { median } from "../harness/statistics.mts";
 import { token } from "../servers/issuer.mts";
 
 const CALLS = sized(300, 20);
+/** A change to the request path must stay below these, which hold for a release build on x86-64. */
+const BOUNDS: Record<string, number> = { "leased read": 215_000, "side effect": 258_500 };
 
 export default async function instructions(): Promise<string> {
   need("valgrind");
@@ -42,5 +45,11 @@ export default async function instructions(): Promise<string> {
     assert(total > 0, "callgrind counted nothing");
     return total / CALLS;
   });
-  return table(["", "Instructions for each request"], Object.entries(counts).map(([name, count]) => [name, spread(count)]));
+  const rows = Object.entries(counts).map(([name, count]) => {
+    const bound = BOUNDS[name] ?? 0;
+    const isComparable = process.arch === "x64" && !options.quick;
+    assert(!isComparable || median(count) <= bound, `a ${name} takes ${spread(count)} instructions, and its bound is ${figure(bound)}`);
+    return [name, spread(count), figure(bound)];
+  });
+  return table(["", "Instructions for each request", "Bound"], rows);
 }
