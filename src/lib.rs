@@ -9,7 +9,7 @@ mod client;
 mod clock;
 mod config;
 mod content;
-mod fence;
+mod enforce;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gateway;

@@ -1,4 +1,4 @@
-//! The keys that derive from the gateway's secret: keyed hashes, sealing and signing.
+//! The keys that derive from the gateway's secret: keyed hashes, encryption and signing.
 
 use std::fmt;
 
@@ -11,18 +11,18 @@ use aws_lc_rs::{
 use base64::prelude::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-/// The first byte of everything sealed.
-const SEAL_VERSION: u8 = 1;
+/// The first byte of everything encrypted.
+const CIPHER_VERSION: u8 = 1;
 
 /// The gateway's secret, split into one key for each use.
 pub(crate) struct Secret {
     /// From the first secret that the gateway had, since what is stored is found by its hashes.
     hashing: hmac::Key,
     first_id: String,
-    /// For what is stored. It opens what any of the gateway's secrets sealed.
-    pub(crate) sealer: Sealer,
-    /// For what clients hold. It opens what a trusted one sealed.
-    pub(crate) handles: Sealer,
+    /// For what is stored. It decrypts what any of the gateway's secrets encrypted.
+    pub(crate) cipher: Cipher,
+    /// For what clients hold. It decrypts what a trusted one encrypted.
+    pub(crate) handles: Cipher,
     pub(crate) signer: Ed25519KeyPair,
     /// Of every secret that may have signed receipts.
     pub(crate) public_keys: Vec<Vec<u8>>,
@@ -49,13 +49,13 @@ pub(crate) struct Digest(
 pub(crate) struct Hasher(hmac::Context);
 
 /// Authenticated encryption. Output is `version | key id | nonce | ciphertext`.
-pub(crate) struct Sealer {
-    own: SealingKey,
+pub(crate) struct Cipher {
+    own: CipherKey,
     /// These only open.
-    others: Vec<SealingKey>,
+    others: Vec<CipherKey>,
 }
 
-struct SealingKey {
+struct CipherKey {
     id: [u8; 4],
     key: aead::LessSafeKey,
     nonces: hmac::Key,
@@ -75,10 +75,10 @@ impl Secret {
         let all: Vec<_> = old().chain(others.next).collect();
         let trusted: Vec<_> = old().filter(|_| others.trusts_old).chain(others.next).collect();
         let first = old().next().unwrap_or(text);
-        let key = |text: &str| SealingKey::new(&derive(text.as_bytes(), "sealing")?);
-        let sealer = |others: &[&str]| {
+        let key = |text: &str| CipherKey::new(&derive(text.as_bytes(), "sealing")?);
+        let cipher = |others: &[&str]| {
             let others = others.iter().copied().map(key).collect::<Result<_, _>>()?;
-            Ok::<_, CryptoError>(Sealer { own: key(text)?, others })
+            Ok::<_, CryptoError>(Cipher { own: key(text)?, others })
         };
         let signer = |text: &str| {
             let seed = derive(text.as_bytes(), "signing")?;
@@ -89,8 +89,8 @@ impl Secret {
         Ok(Self {
             hashing: hmac::Key::new(hmac::HMAC_SHA256, &derive(first.as_bytes(), "hashing")?),
             first_id: hex::encode(key(first)?.id),
-            sealer: sealer(&all)?,
-            handles: sealer(&trusted)?,
+            cipher: cipher(&all)?,
+            handles: cipher(&trusted)?,
             signer: signer(text)?,
             public_keys: [text].iter().chain(&all).map(public_key).collect::<Result<_, _>>()?,
             asserting: [text].iter().chain(&trusted).map(asserting).collect::<Result<_, _>>()?,
@@ -112,7 +112,7 @@ impl Secret {
 
     /// Names the current secret in receipts.
     pub(crate) fn id(&self) -> String {
-        hex::encode(self.sealer.own.id)
+        hex::encode(self.cipher.own.id)
     }
 
     /// Names the secret behind the keyed hashes, in the store.
@@ -160,7 +160,7 @@ impl Hasher {
     }
 }
 
-impl SealingKey {
+impl CipherKey {
     fn new(key: &[u8; 32]) -> Result<Self, CryptoError> {
         let cipher = aead::UnboundKey::new(&aead::AES_256_GCM_SIV, &derive(key, "cipher")?);
         Ok(Self {
@@ -171,14 +171,14 @@ impl SealingKey {
     }
 }
 
-impl Sealer {
+impl Cipher {
     pub(crate) fn new(key: &[u8; 32]) -> Result<Self, CryptoError> {
-        Ok(Self { own: SealingKey::new(key)?, others: Vec::new() })
+        Ok(Self { own: CipherKey::new(key)?, others: Vec::new() })
     }
 
     /// Encrypts `value` so that it opens only in the same `context`. The nonce is a keyed hash
     /// of both, so a server's id always maps to the same handle.
-    pub(crate) fn seal(
+    pub(crate) fn encrypt(
         &self,
         context: &[u8],
         value: &impl Serialize,
@@ -192,15 +192,19 @@ impl Sealer {
             .key
             .seal_in_place_append_tag(aead::Nonce::assume_unique_for_key(nonce), aad, &mut body)
             .map_err(|_| CryptoError)?;
-        let sealed = [&[SEAL_VERSION], self.own.id.as_slice(), &nonce, &body].concat();
-        Ok(BASE64_URL_SAFE_NO_PAD.encode(sealed))
+        let encrypted = [&[CIPHER_VERSION], self.own.id.as_slice(), &nonce, &body].concat();
+        Ok(BASE64_URL_SAFE_NO_PAD.encode(encrypted))
     }
 
-    pub(crate) fn open<T: DeserializeOwned>(&self, context: &[u8], sealed: &str) -> Option<T> {
-        let mut bytes = BASE64_URL_SAFE_NO_PAD.decode(sealed).ok()?;
+    pub(crate) fn decrypt<T: DeserializeOwned>(
+        &self,
+        context: &[u8],
+        encrypted: &str,
+    ) -> Option<T> {
+        let mut bytes = BASE64_URL_SAFE_NO_PAD.decode(encrypted).ok()?;
         let ([version, id @ ..], rest) = bytes.split_first_chunk_mut::<5>()?;
         let mut keys = std::iter::once(&self.own).chain(&self.others);
-        let key = &keys.find(|key| *version == SEAL_VERSION && key.id == *id)?.key;
+        let key = &keys.find(|key| *version == CIPHER_VERSION && key.id == *id)?.key;
         let (nonce, body) = rest.split_first_chunk_mut()?;
         let nonce = aead::Nonce::assume_unique_for_key(*nonce);
         let plain = key.open_in_place(nonce, aead::Aad::from(context), body).ok()?;
@@ -209,7 +213,7 @@ impl Sealer {
 }
 
 impl Digest {
-    /// For what stays in memory or is sealed. Anyone could test a guess against it.
+    /// For what stays in memory or is encrypted. Anyone could test a guess against it.
     pub(crate) fn unkeyed(value: &serde_json::Value) -> Self {
         Self(prefix(&sha256(value.to_string().as_bytes())))
     }
@@ -265,17 +269,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_seal_opens_only_unchanged_in_its_context_and_under_its_secret() {
-        let [ours, theirs] = ["ours", "theirs"].map(|text| Secret::new(text).unwrap().sealer);
-        let sealed = ours.seal(b"here", &7).unwrap();
-        assert_eq!(ours.open(b"here", &sealed), Some(7));
-        assert_eq!(ours.open::<u8>(b"there", &sealed), None);
-        assert_eq!(theirs.open::<u8>(b"here", &sealed), None);
-        for at in 0..sealed.len() {
-            let mut changed = sealed.clone().into_bytes();
+    fn a_value_decrypts_only_unchanged_in_its_context_and_under_its_secret() {
+        let [ours, theirs] = ["ours", "theirs"].map(|text| Secret::new(text).unwrap().cipher);
+        let encrypted = ours.encrypt(b"here", &7).unwrap();
+        assert_eq!(ours.decrypt(b"here", &encrypted), Some(7));
+        assert_eq!(ours.decrypt::<u8>(b"there", &encrypted), None);
+        assert_eq!(theirs.decrypt::<u8>(b"here", &encrypted), None);
+        for at in 0..encrypted.len() {
+            let mut changed = encrypted.clone().into_bytes();
             changed[at] = if changed[at] == b'A' { b'B' } else { b'A' };
-            assert_eq!(ours.open::<u8>(b"here", str::from_utf8(&changed).unwrap()), None);
-            assert_eq!(ours.open::<u8>(b"here", sealed.get(..at).unwrap()), None);
+            assert_eq!(ours.decrypt::<u8>(b"here", str::from_utf8(&changed).unwrap()), None);
+            assert_eq!(ours.decrypt::<u8>(b"here", encrypted.get(..at).unwrap()), None);
         }
     }
 

@@ -14,7 +14,7 @@ use super::{APPROVE, Answer, May, Operator, Problem, Reason, VIEW, paging};
 use crate::{
     clock::rfc3339,
     content::Search,
-    fence::{Held, Kept},
+    enforce::{Held, Kept},
     gateway::Core,
     lease::{Event, Happening},
 };
@@ -26,7 +26,7 @@ pub(super) async fn list(
     page: paging::Asked,
     State(core): State<Arc<Core>>,
 ) -> Answer {
-    let mut all = core.authority.all_filed::<Held>().await?;
+    let mut all = core.authority.all_lists::<Held>().await?;
     all.retain(|held| operator.sees(held.caller.tenant.as_ref()));
     page?.0.page("quarantine", all.iter().map(describe))
 }
@@ -34,7 +34,7 @@ pub(super) async fn list(
 /// The look is on record before it is given. Secrets are taken out.
 pub(super) async fn show(operator: May<APPROVE>, State(core): State<Arc<Core>>, id: Id) -> Answer {
     let held = find(&core, &operator, id).await?;
-    let kept = core.fence.kept(held.execution).await?.ok_or_else(unknown)?;
+    let kept = core.enforcer.kept(held.execution).await?.ok_or_else(unknown)?;
     let answer = Kept::answer(kept.outcome(), held.execution, core.settings.limits.nesting)
         .map_err(Problem::bad)?;
     let content = answer.result().or(answer.root().get("error")).ok_or_else(unknown)?;
@@ -60,7 +60,7 @@ pub(super) async fn discard(
 ) -> Answer {
     let held = find(&core, &operator, id).await?;
     core.authority.record(held.event(Happening::QuarantineDiscarded)).await?;
-    core.fence.discard(&held).await?;
+    core.enforcer.discard(&held).await?;
     Ok(Json(describe(&held)))
 }
 
@@ -76,11 +76,11 @@ pub(super) async fn declassify(
     core.authority
         .record(Event { reason: Some(reason.clone()), ..held.event(Happening::Declassified) })
         .await?;
-    Ok(Json(describe(&core.fence.declassify(held.id, &reason).await?.ok_or_else(unknown)?)))
+    Ok(Json(describe(&core.enforcer.declassify(held.id, &reason).await?.ok_or_else(unknown)?)))
 }
 
 async fn find(core: &Core, operator: &Operator, id: Id) -> Result<Held, Problem> {
-    core.fence
+    core.enforcer
         .held(id?.0)
         .await?
         .filter(|held| operator.sees(held.caller.tenant.as_ref()))

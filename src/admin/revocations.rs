@@ -36,7 +36,7 @@ pub(super) async fn preview(
 ) -> Answer {
     let subject = subject(&operator, &body)?;
     let warnings = misspellings(&core, &operator, &subject).await;
-    Ok(Json(json!({ "would_stop": core.fence.preview(&subject).await?, "warnings": warnings })))
+    Ok(Json(json!({ "would_stop": core.enforcer.preview(&subject).await?, "warnings": warnings })))
 }
 
 fn subject(operator: &Operator, body: &[u8]) -> Result<Subject, Problem> {
@@ -74,14 +74,14 @@ pub(super) async fn enforce(
     permanent: bool,
     warnings: Vec<String>,
 ) -> Answer {
-    let revoked = core.fence.revoke(subject, permanent).await.map_err(|error| {
+    let revoked = core.enforcer.revoke(subject, permanent).await.map_err(|error| {
         let problem = format!(
             "in force at this gateway, but a restart or a failover could undo it; repeat it until \
              it succeeds: {error}"
         );
         Problem(StatusCode::SERVICE_UNAVAILABLE, problem)
     })?;
-    core.fence.fenced(None, true).await?;
+    core.enforcer.fenced(None, true).await?;
     let mut answer = describe(&revoked.revocation);
     if let Some(object) = answer.as_object_mut() {
         object.extend([("stopped".into(), json!(revoked)), ("warnings".into(), json!(warnings))]);
@@ -134,7 +134,7 @@ pub(super) async fn lift(
         ));
     }
     // Whatever a fault left running must not come back to life with its owner.
-    core.fence.cancel_tasks_of(&revocation.subject).await?;
+    core.enforcer.cancel_tasks_of(&revocation.subject).await?;
     core.authority
         .record(Event::new(Happening::Lifted, id, None, revocation.subject.names()))
         .await?;

@@ -65,7 +65,7 @@ pub(super) async fn show(
 ) -> Answer {
     let mut task = find(&core, &operator, id?.0).await?;
     if !task.state.status.is_final() {
-        core.fence.probe(&mut task).await?;
+        core.enforcer.probe(&mut task).await?;
     }
     lease_record(&core, &task).await.map(Json)
 }
@@ -76,8 +76,8 @@ pub(super) async fn cancel(
     id: Result<Path<Uuid>, PathRejection>,
 ) -> Answer {
     let mut task = find(&core, &operator, id?.0).await?;
-    let known = core.fence.cancel(&mut task, Cause::Operator).await?;
-    core.fence.task_fenced(&task).await?;
+    let known = core.enforcer.cancel(&mut task, Cause::Operator).await?;
+    core.enforcer.task_fenced(&task).await?;
     match (known, task.is_cancelled()) {
         (true, true) => lease_record(&core, &task).await.map(Json),
         (true, false) => Err(Problem(StatusCode::CONFLICT, "the task has finished already".into())),
@@ -108,7 +108,7 @@ async fn lease_record(core: &Core, task: &Task) -> Result<Value, Problem> {
     let egress =
         upstream.iter().flat_map(|own| &own.settings.processes).flat_map(|own| &own.egress);
     let egress: Vec<_> = egress.flat_map(|own| &own.for_work).map(ToString::to_string).collect();
-    let stored = authority.executions.attendance(record.owner);
+    let stored = authority.executions.last_seen(record.owner);
     let question = match authority.watches.of_task(task.id) {
         Some(watched) => authority.question_of(&watched).0,
         None => authority.question(&authority.caller(caller.clone()), access.clone()),

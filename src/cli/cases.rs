@@ -158,7 +158,8 @@ impl Case {
         caller: &Identity,
         policy: &Compiled,
     ) -> Result<Access, &'static str> {
-        let place = upstream.place(caller).ok_or("the upstream does not serve this caller")?;
+        let destination =
+            upstream.destination(caller).ok_or("the upstream does not serve this caller")?;
         let read = |target| Access::read(&upstream.name, target);
         let Some(tool) = &self.tool else {
             return Ok(match (&self.prompt, &self.resource) {
@@ -174,7 +175,7 @@ impl Case {
         let given = Some(json.root()).filter(|own| !own.is_null());
         let effect = rule.effect.unwrap_or_default();
         let rules = Rules { named: Vec::from_iter(policy.named_paths()), has_engine: false };
-        let targets = Targets::of(rule, effect, (upstream, &place, caller), given, &rules)
+        let targets = Targets::of(rule, effect, (upstream, &destination, caller), given, &rules)
             .await
             .or(Err(BAD))?;
         let resolved = targets.edits.unwrap_or_default().render(json.root());

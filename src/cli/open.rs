@@ -10,7 +10,7 @@ pub(super) use self::losses::Losses;
 use crate::{
     client::BoxError,
     config::{FileError, Settings},
-    fence::{Callers, Fence},
+    enforce::{Callers, Enforcer},
     gateway::{Core, Screens},
     identity::Identities,
     lease::{Answer, Authority, Parts, Policy, PolicyRevision, Question, Store},
@@ -125,14 +125,14 @@ pub(super) async fn core(
     let vault = Arc::new(Vault::new(&settings, authority.clone())?);
     let upstreams = upstream::all(&settings, &vault, &Default::default())?;
     let callers = Callers::new(&settings, authority.clone(), identities.clone());
-    let fence = Fence::new(
+    let enforcer = Enforcer::new(
         authority.clone(),
         upstreams.clone(),
         vault.clone(),
         callers,
         settings.quarantine.retention(),
     );
-    let signals = Receivers::new(&settings, &identities, &fence)?;
+    let signals = Receivers::new(&settings, &identities, &enforcer)?;
     Ok(Arc::new(Core {
         screens: Screens::new(&settings)?,
         tracer: settings.telemetry.as_ref().map(Tracer::new).transpose()?,
@@ -141,7 +141,7 @@ pub(super) async fn core(
         identities,
         upstreams,
         vault,
-        fence,
+        enforcer,
         signals,
         journal,
         latest: Default::default(),

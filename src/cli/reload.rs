@@ -78,7 +78,8 @@ impl Current {
             );
             return Err(FileError::new(file, problem).into());
         }
-        let (Core { authority, fence, .. }, known) = (&**old, old.fence.upstreams.load_full());
+        let (Core { authority, enforcer, .. }, known) =
+            (&**old, old.enforcer.upstreams.load_full());
         let reshaped = settings.upstreams.iter().find_map(|(name, upstream)| {
             let changed = known.get(name.as_str())?.settings.processes != upstream.processes;
             changed.then(|| format!("how upstreams.{name} runs its program"))
@@ -109,8 +110,9 @@ impl Current {
             known.get(name).inspect(|earlier| upstream.inherit_catalogs(earlier));
         }
         let (signals, engine) =
-            (Receivers::new(&settings, &identities, fence)?, Authzen::new(&settings)?);
-        let (authority, fence, journal) = (authority.clone(), fence.clone(), old.journal.clone());
+            (Receivers::new(&settings, &identities, enforcer)?, Authzen::new(&settings)?);
+        let (authority, enforcer, journal) =
+            (authority.clone(), enforcer.clone(), old.journal.clone());
         let core = Arc::new(Core {
             screens: Screens::new(&settings)?,
             settings,
@@ -118,7 +120,7 @@ impl Current {
             identities,
             upstreams,
             vault,
-            fence,
+            enforcer,
             signals,
             journal,
             tracer: old.tracer.clone(),
@@ -137,11 +139,11 @@ impl Current {
                         .any(|tenant| !now.settings.destinations.contains_key(tenant))
                 })
             };
-            core.fence.former.lock().extend(known.values().filter(shrunk).cloned());
+            core.enforcer.former.lock().extend(known.values().filter(shrunk).cloned());
             let mut all = (*known).clone();
             all.extend(core.upstreams.clone());
-            core.fence.upstreams.store(all.into());
-            core.fence.callers.identities.store(core.identities.clone());
+            core.enforcer.upstreams.store(all.into());
+            core.enforcer.callers.identities.store(core.identities.clone());
         })?;
         core.upstreams.values().for_each(Upstream::take_over);
         core.latest.store(Arc::downgrade(&core).into());

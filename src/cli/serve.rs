@@ -30,7 +30,7 @@ use crate::{
     client::BoxError,
     clock,
     config::{FileError, OwnFiles, Served, Settings},
-    fence::Watchdog,
+    enforce::Watchdog,
     gateway::{self, Gateway, listener, listener::Listener},
     lease::{Event, Happening, Identity},
     policy::{Archive, Engine},
@@ -118,8 +118,8 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
         },
         &token,
     );
-    let watchdog = Watchdog::new(&core.settings, core.fence.clone());
-    let (fence, watching) = (core.fence.clone(), watchdog.clone());
+    let watchdog = Watchdog::new(&core.settings, core.enforcer.clone());
+    let (enforcer, watching) = (core.enforcer.clone(), watchdog.clone());
     let tracer = core.tracer.clone();
     let chores = [
         tokio::spawn(async move {
@@ -128,7 +128,7 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
             }
         }),
         tokio::spawn(watching.run()),
-        tokio::spawn(async move { _ = tokio::join!(fence.sweep(), fence.follow_log()) }),
+        tokio::spawn(async move { _ = tokio::join!(enforcer.sweep(), enforcer.follow_log()) }),
     ];
     // The admin port outlasts the drain, so that a call can be revoked to the last.
     let admin_tls = if admin_has_tls { current.tls.clone() } else { Default::default() };

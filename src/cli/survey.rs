@@ -85,7 +85,7 @@ fn visitor(upstream: &Upstream, arguments: &Visitor) -> Result<Identity, &'stati
     let principal = arguments.principal.clone().unwrap_or_default();
     let identity = Identity { tenant, principal, ..Identity::default() };
     let has = |slot| destinations.values().any(|destination| destination.has(slot));
-    match upstream.place(&identity) {
+    match upstream.destination(&identity) {
         Some(_) => Ok(identity),
         None if identity.tenant.is_none() && has(Slot::Tenant) => Err("give --tenant"),
         None if arguments.principal.is_none() && has(Slot::Principal) => Err("give --principal"),

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{ClientTls, value};
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Approvals {
     #[serde(deserialize_with = "value::duration")]

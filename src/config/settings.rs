@@ -33,7 +33,7 @@ pub(crate) struct Settings {
     /// The oldest first.
     #[serde(default, deserialize_with = "old_secrets")]
     pub(crate) old_secrets: Vec<String>,
-    /// Opens what a replica that already has it as its `secret` seals.
+    /// Opens what a replica that already has it as its `secret` encrypts.
     #[serde(default, deserialize_with = "secret")]
     pub(crate) next_secret: Option<String>,
     /// Absent: true. Without it, they open only what is stored.

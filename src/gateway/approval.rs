@@ -65,7 +65,7 @@ impl Call {
                         return Err(Fault::Pending { refusal, id, until, as_result, stateless });
                     }
                     // A repeat may spend the grant first, and then this call asks anew.
-                    new.id = authority.file_id(&new.caller);
+                    new.id = authority.new_list_id(&new.caller);
                 }
             }
         };
@@ -151,7 +151,7 @@ impl Call {
         // Its time runs from the call's arrival, however long a classifier took.
         let created_at = clock::time_of(execution.id);
         Ok(Some(Request {
-            id: core.authority.file_id(&self.visit.caller.identity),
+            id: core.authority.new_list_id(&self.visit.caller.identity),
             hash,
             caller: self.visit.caller.identity.names_only(),
             upstream: access.upstream.clone(),

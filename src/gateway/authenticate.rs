@@ -82,7 +82,7 @@ impl<'a> Endpoint<'a> {
         }
     }
 
-    /// A caller for whom the upstream has no place is denied, and leaves a receipt.
+    /// A caller for whom the upstream has no destination is denied, and leaves a receipt.
     pub(super) async fn unserved(&self, caller: &Arc<Caller>) -> Fault {
         let authority = &self.core.authority;
         let question =

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     content::Direction,
-    fence::Kept,
+    enforce::Kept,
     lease::{
         Ask, Cause, Checkpoint, Effect, Event, Execution, Flaw, Happening, Job, Lease, Notice,
         Origin, Permitted, Route, Running, Stop, Target, Task, Verdict, WatchKind, Work,
@@ -24,7 +24,7 @@ use crate::{
     mcp::{MAX_ID_BYTES, Message, Method, Revision, Touches},
     metrics,
     secret::Digest,
-    upstream::{Credential, Forwarded, Outgoing, Sort, To},
+    upstream::{Credential, Forwarded, MessageKind, Outgoing, To},
 };
 
 /// Most calls are over by then, and cost the watchdog nothing.
@@ -109,9 +109,9 @@ pub(super) async fn run(visit: Visit, draft: Draft, message: Option<Message>, mu
             Box::pin(call.cancel_task(&mut outlet)).await
         }
         _ => {
-            let sort = call.sort(message.is_some());
-            let acts = sort != Sort::Listen
-                && (call.checkpoint(sort) == Checkpoint::SideEffect
+            let kind = call.kind(message.is_some());
+            let acts = kind != MessageKind::Listen
+                && (call.checkpoint(kind) == Checkpoint::SideEffect
                     || call.execution.may_become_task);
             let optional =
                 call.optional().and_then(|own| Some((own.deadline?, call.empty_result(own))));
@@ -137,7 +137,7 @@ pub(super) async fn run(visit: Visit, draft: Draft, message: Option<Message>, mu
                     message.map(|message| edits.apply(message.root())).unwrap_or_default();
                 span.as_ref().and_then(|span| call.pass_span_on(span, &mut headers, &mut body));
                 let job = call.job.clone();
-                call.forward(Outgoing { sort, headers, body, acts, job }, &mut outlet).await
+                call.forward(Outgoing { kind, headers, body, acts, job }, &mut outlet).await
             };
             // Most calls have none, and so set no timer.
             let late = async {
@@ -205,12 +205,12 @@ impl Call {
     }
 
     /// What its message passes on the way to the server.
-    pub(super) fn checkpoint(&self, sort: Sort) -> Checkpoint {
+    pub(super) fn checkpoint(&self, kind: MessageKind) -> Checkpoint {
         let acts = match self.record() {
             Some(_) => matches!(self.method.touches, Touches::TaskInput | Touches::Input),
             None => self.execution.request.question.access.effect != Effect::Read,
         };
-        if acts && sort != Sort::Listen {
+        if acts && kind != MessageKind::Listen {
             Checkpoint::SideEffect
         } else {
             Checkpoint::ProtectedRead
@@ -218,8 +218,8 @@ impl Call {
     }
 
     async fn forward(&mut self, mut outgoing: Outgoing, outlet: &mut Outlet) -> Result<(), Fault> {
-        let sort = outgoing.sort;
-        if sort == Sort::Listen {
+        let kind = outgoing.kind;
+        if kind == MessageKind::Listen {
             // A stream is resumed with a GET, and its answer needs the id of the POST.
             outlet.id.clone_from(&self.execution.origin.request_id);
             outlet.accepts_events = true;
@@ -228,28 +228,28 @@ impl Call {
             return Err(Box::pin(self.refuse_for_scope()).await);
         }
         if let Some(flaw) = self.execution.request.terms.path_flaw {
-            let ask = Ask::call(&self.execution, self.checkpoint(sort));
+            let ask = Ask::call(&self.execution, self.checkpoint(kind));
             let refusal = Box::pin(self.visit.authority().refuse(ask)).await;
             return Err(Fault::Advised(refusal, rewrite::advice(flaw).into()));
         }
-        if self.task.is_none() && !self.visit.place.is_claimed() {
+        if self.task.is_none() && !self.visit.destination.is_claimed() {
             Box::pin(self.claim_place()).await?;
         }
         if self.may_have_restarted() {
             Box::pin(self.look_for_restart()).await;
         }
-        if let Some(credential) = self.visit.place.credential()
+        if let Some(credential) = self.visit.destination.credential()
             && !credential.is_ready(&self.visit.caller)
         {
             Box::pin(self.prepare(credential)).await?;
         }
         let permitted = match self.record() {
-            Some(_) => Box::pin(self.authorize_task_call(sort, outlet)).await?,
-            None => Some(match self.authorize(sort).await {
+            Some(_) => Box::pin(self.authorize_task_call(kind, outlet)).await?,
+            None => Some(match self.authorize(kind).await {
                 Err(Fault::Refused { refusal, .. }) if refusal.verdict == Verdict::Pending => {
                     Box::pin(self.seek_approval(refusal, &outgoing.body, outlet)).await?;
                     outgoing.job = self.job.clone();
-                    Box::pin(self.authorize(sort)).await?
+                    Box::pin(self.authorize(kind)).await?
                 }
                 decided => decided?,
             }),
@@ -259,7 +259,7 @@ impl Call {
         if self.execution.request.terms.awaits_schema {
             return Err(Fault::retry(Forwarded::No));
         }
-        if sort == Sort::Listen {
+        if kind == MessageKind::Listen {
             self.took_over = self.supersede() && self.task.is_none();
             self.continuable = !self.execution.standing;
             if self.execution.request.terms.permit && self.task.is_none() {
@@ -288,7 +288,7 @@ impl Call {
         tokio::select! {
             biased;
             never = watched => never,
-            outcome = Relay::new(self, sort, exchange, proof, outlet).run() => outcome,
+            outcome = Relay::new(self, kind, exchange, proof, outlet).run() => outcome,
         }
     }
 
@@ -370,9 +370,9 @@ impl Call {
             .map_err(|failure| self.visit.fault(failure, None))
     }
 
-    async fn authorize(&self, sort: Sort) -> Result<Permitted, Fault> {
+    async fn authorize(&self, kind: MessageKind) -> Result<Permitted, Fault> {
         let (authority, execution) = (self.visit.authority(), &*self.execution);
-        let counted = execution.may_become_task && !execution.public && sort != Sort::Listen;
+        let counted = execution.may_become_task && !execution.public && kind != MessageKind::Listen;
         if counted
             && !authority.tasks.has_room(self.visit.caller.owner, &self.visit.upstream.name).await?
         {
@@ -381,8 +381,8 @@ impl Call {
         if self.method.touches == Touches::Input {
             Box::pin(self.authorize_possible_askers()).await?;
         }
-        let decided = authority.decide(Ask::call(execution, self.checkpoint(sort))).await;
-        let forwarded = if sort == Sort::Listen && !execution.standing {
+        let decided = authority.decide(Ask::call(execution, self.checkpoint(kind))).await;
+        let forwarded = if kind == MessageKind::Listen && !execution.standing {
             Forwarded::Yes
         } else {
             Forwarded::No
@@ -415,17 +415,17 @@ impl Call {
         Ok(())
     }
 
-    fn sort(&self, has_message: bool) -> Sort {
+    fn kind(&self, has_message: bool) -> MessageKind {
         let id = self.execution.id;
         match self.method.touches {
-            _ if !has_message => Sort::Listen,
-            Touches::Notice | Touches::Input => Sort::Notice,
-            Touches::Plain if self.execution.origin.request_id.is_none() => Sort::Order,
-            Touches::Session => Sort::Initialize(id),
-            Touches::TaskResult => Sort::Wait(id),
-            _ if self.task.is_some() => Sort::FollowUp(id),
-            _ if self.method.name == "resources/subscribe" => Sort::Subscribe(id),
-            _ => Sort::Call(id),
+            _ if !has_message => MessageKind::Listen,
+            Touches::Notice | Touches::Input => MessageKind::Notice,
+            Touches::Plain if self.execution.origin.request_id.is_none() => MessageKind::WorkNotice,
+            Touches::Session => MessageKind::Initialize(id),
+            Touches::TaskResult => MessageKind::Wait(id),
+            _ if self.task.is_some() => MessageKind::FollowUp(id),
+            _ if self.method.name == "resources/subscribe" => MessageKind::Subscribe(id),
+            _ => MessageKind::Call(id),
         }
     }
 
@@ -465,7 +465,7 @@ impl Call {
         if upstream.has_fences() {
             let elsewhere =
                 (elsewhere && self.visit.session.is_some()) || !upstream.settings.nested.is_empty();
-            self.visit.core.fence.fenced(Some(caller.owner), elsewhere).await?;
+            self.visit.core.enforcer.fenced(Some(caller.owner), elsewhere).await?;
         }
         Ok(())
     }
@@ -498,14 +498,14 @@ impl Visit {
         ));
         let version =
             headers.get(crate::mcp::headers::VERSION).and_then(|v| v.to_str().ok()).map(Into::into);
-        let route = Route { place: self.place.id, server, version, stateless: false };
+        let route = Route { destination: self.destination.id, server, version, stateless: false };
         let needed = !self.is_public() && {
             ended?;
             calls.iter().any(|call| call.may_become_task)
                 || authority.tasks.use_route(&upstream.name, &upstream.task_route(&route)).await?
         };
         if upstream.has_fences() {
-            self.core.fence.fenced(Some(self.caller.owner), true).await?;
+            self.core.enforcer.fenced(Some(self.caller.owner), true).await?;
         }
         if !needed {
             upstream.close(To { caller: &self.caller, route: &route }).await;

@@ -114,7 +114,7 @@ impl Visit {
         let (name, arguments) = (name.as_deref(), params.arguments(method)?);
         let listed = name
             .filter(|_| method.touches == Touches::Tool)
-            .and_then(|n| self.place.catalog.get(n));
+            .and_then(|n| self.destination.catalog.get(n));
         let stateless = revision == Revision::Stateless
             || (plain.is_some() && !headers.contains_key(headers::SESSION));
         let is_param = |name: &http::HeaderName| name.as_str().starts_with(headers::PARAM_PREFIX);
@@ -190,7 +190,7 @@ impl Visit {
         if let Some(message) = message.filter(|message| message.kind == Kind::Request) {
             remap_ids(message, &mut execution, &mut edits)?;
         }
-        let route = Route { place: self.place.id, server: None, version, stateless };
+        let route = Route { destination: self.destination.id, server: None, version, stateless };
         Ok(Draft { method, execution, route, task: None, edits, headers, offers_roots })
     }
 

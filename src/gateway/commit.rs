@@ -16,7 +16,7 @@ use super::{
     stack::document,
 };
 use crate::{
-    lease::{Deed, Effect, Late, Refusal, Resource, Verdict, Worker},
+    lease::{Effect, Late, Refusal, Resource, Verdict, Worker, WorkerAction},
     upstream::Permit,
 };
 
@@ -93,8 +93,8 @@ async fn decide(
         None => (None, Vec::new()),
     };
     let reads = action == Effect::Read && !resources.is_empty();
-    let deed = || Deed::Commit { action, resources: resources.clone() };
-    let mut act = core.authority.decide_deed(&worker, deed()).await?;
+    let work_action = || WorkerAction::Commit { action, resources: resources.clone() };
+    let mut act = core.authority.decide_worker_action(&worker, work_action()).await?;
     if reads {
         let joined = core
             .authority
@@ -103,7 +103,7 @@ async fn decide(
         joined.or(Err(UNDECIDED))?.then_some(()).ok_or(DENIED)?;
         // That took time.
         if !core.authority.still_holds(&act.execution, &act.permitted.proof) {
-            act = core.authority.decide_deed(&worker, deed()).await?;
+            act = core.authority.decide_worker_action(&worker, work_action()).await?;
         }
     }
     let mut answer =
@@ -143,7 +143,7 @@ async fn resolve(
         (_, id) => return Some((None, vec![Resource::new(&class, id)])),
     };
     let has_engine = core.settings.policy.authzen.is_some();
-    let site = (&**upstream, &*upstream.place(caller)?, caller);
+    let site = (&**upstream, &*upstream.destination(caller)?, caller);
     let resolved = targets::resolve(has_engine, rule, site, Some(vec![id])).await.ok()?.pop()?;
     let aliases = targets::aliases(rule, &resolved, &core.authority.named_paths());
     let ids = resolved.also.into_iter().chain([resolved.form.clone()]);

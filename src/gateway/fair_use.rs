@@ -14,7 +14,7 @@ use super::{
     Gateway, Visit,
     canonicalize::Draft,
     fault::Fault,
-    quota::{Admission, Place, Quota},
+    quota::{Admission, Quota, QuotaSlot},
 };
 use crate::{
     config::{Rate, Share},
@@ -66,13 +66,13 @@ impl Gateway {
                 return Err(too_many(words));
             }
         }
-        // A stream or a wait for a task has no end of its own, and would hold its place for good.
+        // A stream or a wait for a task has no end of its own, and would hold its slot for good.
         let lasts = execution.standing || draft.method.touches == Touches::TaskResult;
         let mut take = |share: Share, holder: &dyn Fn() -> Digest, words| {
             let concurrency = share.concurrency.filter(|_| !lasts);
             if share.rate.is_some() || concurrency.is_some() {
-                let place = self.usage.shares.take(holder(), share.rate, concurrency, words)?;
-                admission.shares.extend(place);
+                let slot = self.usage.shares.take(holder(), share.rate, concurrency, words)?;
+                admission.shares.extend(slot);
             }
             Ok::<_, Fault>(())
         };
@@ -114,13 +114,13 @@ impl Shares {
         rate: Option<Rate>,
         concurrency: Option<usize>,
         [too_fast, too_wide]: Words,
-    ) -> Result<Option<Place>, Fault> {
-        let place =
+    ) -> Result<Option<QuotaSlot>, Fault> {
+        let slot =
             concurrency.map(|most| self.open.take(holder, most, 0).ok_or(too_many(too_wide)));
-        let place = place.transpose()?;
+        let slot = slot.transpose()?;
         match rate.and_then(|rate| self.wait(holder, rate)) {
             Some(wait) => Err(Fault::TooFast(too_fast, wait)),
-            None => Ok(place),
+            None => Ok(slot),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Handles that need no record: a server's id, sealed with its kind, upstream, owner and expiry.
+//! Handles that need no record: a server's id, encrypted with its kind, upstream, owner and expiry.
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use uuid::Uuid;
@@ -115,7 +115,11 @@ impl Handle for PublicTask {
 
 impl Visit {
     /// `scope` is whatever else it must come back with.
-    pub(super) fn seal<H: Handle>(&self, scope: &[u8], handle: &H) -> Result<String, CryptoError> {
+    pub(super) fn encrypt<H: Handle>(
+        &self,
+        scope: &[u8],
+        handle: &H,
+    ) -> Result<String, CryptoError> {
         self.seal_until(self.handles_expire(), scope, handle)
     }
 
@@ -125,7 +129,7 @@ impl Visit {
         scope: &[u8],
         handle: &H,
     ) -> Result<String, CryptoError> {
-        self.authority().secret.handles.seal(&self.context::<H>(scope), &(until, handle))
+        self.authority().secret.handles.encrypt(&self.context::<H>(scope), &(until, handle))
     }
 
     pub(super) fn open<H: Handle>(&self, scope: &[u8], text: &str) -> Option<H> {
@@ -134,7 +138,7 @@ impl Visit {
 
     pub(super) fn open_dated<H: Handle>(&self, scope: &[u8], text: &str) -> Option<(UnixMs, H)> {
         let opened: (UnixMs, H) =
-            self.authority().secret.handles.open(&self.context::<H>(scope), text)?;
+            self.authority().secret.handles.decrypt(&self.context::<H>(scope), text)?;
         (opened.0 > clock::now()).then_some(opened)
     }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{call::Call, fault::Fault, outlet::Outlet, release::links};
 use crate::{
-    fence::Kept,
+    enforce::Kept,
     lease::{Ask, Change, Checkpoint, Flaw, Refusal, Target, Verdict},
     mcp::{Message, Touches},
     upstream::Forwarded,
@@ -26,13 +26,13 @@ impl Call {
         else {
             return;
         };
-        let fence = &self.visit.core.fence;
+        let enforcer = &self.visit.core.enforcer;
         // If the store fails, the result is withheld all the same.
         match (self.task.as_mut().and_then(|task| task.record.as_mut()), answer) {
-            (Some(task), None) => _ = fence.hold_task(task, *receipt).await,
+            (Some(task), None) => _ = enforcer.hold_task(task, *receipt).await,
             (None, Some(answer)) if !self.execution.public && !self.execution.is_nested() => {
                 if let Ok(Some(id)) =
-                    fence.hold_call(&self.execution, self.to_keep(answer), *receipt).await
+                    enforcer.hold_call(&self.execution, self.to_keep(answer), *receipt).await
                 {
                     *data = Some(json!({ "quarantine": format!("{URI}{id}") }).into());
                 }
@@ -49,15 +49,15 @@ impl Call {
         else {
             return Ok(());
         };
-        self.kept = core.fence.kept(task.id).await?.map(Box::new);
+        self.kept = core.enforcer.kept(task.id).await?.map(Box::new);
         if self.kept.is_none() {
             // It was discarded, so the server is asked again, and its pin checked.
             return Ok(core.authority.tasks.change(task, Change::Keep(false)).await?);
         }
         if matches!(self.method.touches, Touches::TaskStatus | Touches::TaskResult)
-            && let Some(held) = core.fence.held_of(&task.record.caller, task.id).await?
+            && let Some(held) = core.enforcer.held_of(&task.record.caller, task.id).await?
         {
-            self.execution.declassified.store(core.fence.is_declassified(&held).await?, Relaxed);
+            self.execution.declassified.store(core.enforcer.is_declassified(&held).await?, Relaxed);
         }
         Ok(())
     }
@@ -80,7 +80,7 @@ impl Call {
             (&visit.core, visit.authority(), Ask::message(&self.execution));
         let held = match uri.strip_prefix(URI).and_then(|id| id.parse().ok()) {
             Some(id) if !self.execution.public && !self.execution.is_nested() => {
-                core.fence.held(id).await?
+                core.enforcer.held(id).await?
             }
             _ => None,
         };
@@ -88,7 +88,7 @@ impl Call {
             held.owner == visit.caller.owner && held.upstream == visit.upstream.name
         });
         let kept = match &held {
-            Some(held) => core.fence.kept(held.execution).await?,
+            Some(held) => core.enforcer.kept(held.execution).await?,
             None => None,
         };
         let Some((held, kept @ Kept { access: Some(access), .. })) =
@@ -97,7 +97,7 @@ impl Call {
             authority.refuse(ask.flawed(Some(Flaw::UnknownHandle))).await;
             return Err(Fault::InvalidParams("Resource not found"));
         };
-        let is_declassified = core.fence.is_declassified(held).await?;
+        let is_declassified = core.enforcer.is_declassified(held).await?;
         self.execution.declassified.store(is_declassified, Relaxed);
         let answer = Kept::answer(kept.outcome(), held.execution, core.settings.limits.nesting)?;
         let (question, flaw) =

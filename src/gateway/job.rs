@@ -51,7 +51,7 @@ impl Call {
         }
         // Another replica needs the token to ask its issuer, or to exchange it.
         if visit.caller.token.is_some() && !execution.is_nested() {
-            visit.core.fence.callers.save(visit.caller.owner).await;
+            visit.core.enforcer.callers.save(visit.caller.owner).await;
         }
         self.open_permit().await
     }
@@ -94,7 +94,7 @@ impl Call {
         job.advance(if self.created.is_some() { Stage::Task } else { Stage::Finished });
         // A cancel of the call that came while its task was recorded has been acknowledged.
         if let Some((task, cause)) = self.created.as_mut().zip(self.execution.cancelled()) {
-            Box::pin(self.visit.core.fence.abort(task, cause)).await;
+            Box::pin(self.visit.core.enforcer.abort(task, cause)).await;
         }
     }
 

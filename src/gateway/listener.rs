@@ -30,7 +30,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::quota::Place;
+use super::quota::QuotaSlot;
 use crate::{
     config::{FileError, Limits, Tls},
     pem,
@@ -53,7 +53,7 @@ pub(crate) struct Listener {
 
 pub(crate) struct Connection {
     pub(super) peer: IpAddr,
-    pub(super) place: Mutex<Option<Place>>,
+    pub(super) slot: Mutex<Option<QuotaSlot>>,
     requests: AtomicU64,
 }
 
@@ -75,7 +75,7 @@ impl Listener {
         F: Future<Output = Response<B>> + Send + 'static,
         B: http_body::Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
     {
-        let places = Arc::new(Semaphore::new(self.limits.connections));
+        let slots = Arc::new(Semaphore::new(self.limits.connections));
         while let Some(accepted) = self.draining.run_until_cancelled(socket.accept()).await {
             let Ok((stream, peer)) =
                 accepted.inspect_err(|error| tracing::warn!("cannot accept: {error}"))
@@ -84,11 +84,11 @@ impl Listener {
                 continue;
             };
             // Past the limit a connection is closed at once.
-            let Ok(place) = places.clone().try_acquire_owned() else { continue };
+            let Ok(slot) = slots.clone().try_acquire_owned() else { continue };
             _ = stream.set_nodelay(true);
             let (listener, handler) = (self.clone(), handler.clone());
             self.work.spawn(async move {
-                let _place = place;
+                let _slot = slot;
                 match listener.tls.load_full().map(TlsAcceptor::from) {
                     None => listener.converse(stream, peer.ip(), handler).await,
                     Some(tls) => {
@@ -113,7 +113,7 @@ impl Listener {
         B: http_body::Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
     {
         let connection =
-            Arc::new(Connection { peer, place: Mutex::new(None), requests: AtomicU64::new(0) });
+            Arc::new(Connection { peer, slot: Mutex::new(None), requests: AtomicU64::new(0) });
         let service = service_fn(|request| {
             connection.requests.fetch_add(1, Relaxed);
             futures_util::FutureExt::map(handler(request, connection.clone()), Ok::<_, Infallible>)

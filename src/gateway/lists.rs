@@ -79,7 +79,7 @@ impl Call {
             Listing::Resources => Some(Access::of_resource(&self.visit.upstream.name, name)),
             Listing::Tools => {
                 let rule = upstream.settings.tools.rule(name)?;
-                self.visit.place.catalog.learn(name, item);
+                self.visit.destination.catalog.learn(name, item);
                 if let Some(support) =
                     item.at(&["execution", "taskSupport"]).filter(|_| rule.is_barred())
                 {
@@ -101,7 +101,7 @@ impl Call {
                     ..self.visit.tool_access(
                         name,
                         rule,
-                        self.visit.place.catalog.get(name).as_deref(),
+                        self.visit.destination.catalog.get(name).as_deref(),
                     )
                 })
             }

@@ -53,13 +53,13 @@ use self::{quota::Usage, site::Site};
 use crate::{
     clock::UnixMs,
     config::{Issuer, Settings},
-    fence::Fence,
+    enforce::Enforcer,
     identity::Identities,
     lease::{Authority, Caller, Execution, Identity, Stop},
     receipts::Journal,
     signals::Receivers,
     traces::Tracer,
-    upstream::{Place, Upstream, Upstreams, Vault},
+    upstream::{Destination, Upstream, Upstreams, Vault},
 };
 
 pub(crate) struct Gateway {
@@ -79,7 +79,7 @@ pub(crate) struct Core {
     pub(crate) identities: Arc<Identities>,
     pub(crate) upstreams: Upstreams,
     pub(crate) vault: Arc<Vault>,
-    pub(crate) fence: Arc<Fence>,
+    pub(crate) enforcer: Arc<Enforcer>,
     pub(crate) signals: Receivers,
     pub(crate) screens: Screens,
     pub(crate) journal: Arc<Journal>,
@@ -92,7 +92,7 @@ pub(crate) struct Core {
 struct Visit {
     core: Arc<Core>,
     upstream: Arc<Upstream>,
-    place: Arc<Place>,
+    destination: Arc<Destination>,
     caller: Arc<Caller>,
     /// What the client called.
     url: String,
@@ -105,7 +105,7 @@ struct Visit {
 }
 
 impl Core {
-    /// Whether the config has the call's upstream, its place there and its issuer.
+    /// Whether the config has the call's upstream, its destination there and its issuer.
     pub(crate) fn serves(&self, call: &Execution) -> bool {
         self.serves_caller(call.caller(), &call.request.question.access.upstream, call.public)
     }
@@ -116,7 +116,8 @@ impl Core {
             || issuer == Identity::KEY_ISSUER
             || Issuer::named(&self.settings.issuers, issuer).is_some();
         let has_place = self.upstreams.get(name).is_some_and(|upstream| {
-            upstream.place(&caller.identity).is_some() && (upstream.settings.public || !as_public)
+            upstream.destination(&caller.identity).is_some()
+                && (upstream.settings.public || !as_public)
         });
         is_known && has_place
     }
@@ -169,7 +170,7 @@ impl Gateway {
             executions.of_anyone(|_| true).iter().for_each(|call| _ = call.stop(Stop::Shutdown));
             _ = tokio::time::timeout(LAST_WORDS, self.work.wait()).await;
         }
-        let upstreams = self.core.fence.upstreams.load_full();
+        let upstreams = self.core.enforcer.upstreams.load_full();
         futures_util::future::join_all(upstreams.values().map(|upstream| upstream.shut_down()))
             .await;
     }

@@ -1,11 +1,11 @@
-//! A place that two callers' names lead to stays with whoever used it first.
+//! A destination that two callers' names lead to stays with whoever used it first.
 
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use super::{call::Call, fault::Fault};
 use crate::{
     clock,
-    lease::{Ask, Flaw, Identity, Shelf, StoreError, Verdict},
+    lease::{Ask, Flaw, Identity, StoreError, Table, Verdict},
     upstream::Forwarded,
 };
 
@@ -16,8 +16,8 @@ impl Call {
     /// Comes before the decision that counts, since it waits for the store.
     pub(super) async fn claim_place(&self) -> Result<(), Fault> {
         let (visit, authority) = (&self.visit, self.visit.authority());
-        let Some(claim) = &visit.place.claim else { return Ok(()) };
-        // Whoever policy refuses must not take a place from its rightful user.
+        let Some(claim) = &visit.destination.claim else { return Ok(()) };
+        // Whoever policy refuses must not take a destination from its rightful user.
         let ask = Ask::message(&self.execution).flawed(self.execution.request.flaw);
         let refusal = authority.decide(ask).await.err();
         if let Some(refusal) = refusal.filter(|refusal| refusal.verdict != Verdict::Pending) {
@@ -32,9 +32,9 @@ impl Call {
         Ok(())
     }
 
-    /// Why the place is someone else's, if it is.
+    /// Why the destination is someone else's, if it is.
     async fn rival(&self) -> Result<Option<&'static str>, StoreError> {
-        let Some(claim) = &self.visit.place.claim else { return Ok(None) };
+        let Some(claim) = &self.visit.destination.claim else { return Ok(None) };
         let Identity { issuer, principal, tenant, .. } = &self.visit.caller.identity;
         let (tenant, principal) = (tenant.as_deref(), Some(principal.as_str()));
         if claim.on_tenant && !self.is_first("tenant", &[], tenant).await? {
@@ -79,10 +79,10 @@ impl Call {
         let mut hasher = authority.secret.hasher("place-holder/1");
         hasher.part(&key).optional(holder);
         let (own, store) = (hasher.finish().to_string(), &authority.store);
-        if let Some(first) = store.get(Shelf::Places, &key).await? {
+        if let Some(first) = store.get(Table::Destinations, &key).await? {
             return Ok(first == own);
         }
-        store.swap(Shelf::Places, &key, None, own.clone(), clock::after(KEPT_FOR)).await?;
-        Ok(store.get(Shelf::Places, &key).await? == Some(own))
+        store.swap(Table::Destinations, &key, None, own.clone(), clock::after(KEPT_FOR)).await?;
+        Ok(store.get(Table::Destinations, &key).await? == Some(own))
     }
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{Core, authenticate::Endpoint, bearer, fault::Fault, mirrors};
 use crate::{
-    lease::{Access, Caller, Deed, Effect, Flaw, Late, Refusal, Terms, Verdict, Worker},
+    lease::{Access, Caller, Effect, Flaw, Late, Refusal, Terms, Verdict, Worker, WorkerAction},
     mcp::{Method, Touches},
     upstream::{Forwarded, Permit},
 };
@@ -51,7 +51,11 @@ impl Endpoint<'_> {
         let permit = core.vault.read_permit(token).filter(may_call).ok_or(NOT_HERE)?;
         let refused = |refusal| Fault::refused(refusal, Forwarded::No);
         let worker = core.worker(&permit, Late::NestedCall).await.map_err(refused)?;
-        let act = core.authority.decide_deed(&worker, Deed::Nest).await.map_err(refused)?;
+        let act = core
+            .authority
+            .decide_worker_action(&worker, WorkerAction::Nest)
+            .await
+            .map_err(refused)?;
         let (caller, effect) = (act.question.caller.clone(), act.question.access.effect);
         if self.tenant.is_some() && self.tenant != caller.identity.tenant {
             return Err(NOT_HERE);
@@ -90,7 +94,7 @@ impl Core {
             _ = authority.revocations.catch_up().await;
             return Err(authority.refuse_ended(id, &permit.upstream, with));
         };
-        self.fence.callers.recall(holder.owner()).await.map_err(undecided)?;
+        self.enforcer.callers.recall(holder.owner()).await.map_err(undecided)?;
         let worker = authority.worker(id, holder);
         let (caller, upstream) = (&worker.question.caller, &permit.upstream);
         let gives_permits = self.upstreams.get(upstream).is_some_and(|own| own.settings.permits);

@@ -22,7 +22,7 @@ pub(super) struct Usage {
     pub(super) shares: Shares,
 }
 
-pub(super) struct Place {
+pub(super) struct QuotaSlot {
     holder: Digest,
     held: Arc<DashMap<Digest, usize>>,
     in_headroom: bool,
@@ -30,11 +30,11 @@ pub(super) struct Place {
 
 /// What one request holds.
 pub(super) struct Admission {
-    stream: Place,
+    stream: QuotaSlot,
     /// Under its principal's, its tenant's and its tool's `concurrency`.
-    pub(super) shares: Vec<Place>,
+    pub(super) shares: Vec<QuotaSlot>,
     /// A connection in the headroom is counted only while its request runs.
-    extra_connection: Option<Place>,
+    extra_connection: Option<QuotaSlot>,
     /// Keeps the connection from counting as idle.
     pub(super) connection: Arc<Connection>,
 }
@@ -49,11 +49,11 @@ const CONNECTIONS: Fault = Fault::Http(
 );
 
 impl Quota {
-    pub(super) fn take(&self, holder: Digest, limit: usize, headroom: usize) -> Option<Place> {
+    pub(super) fn take(&self, holder: Digest, limit: usize, headroom: usize) -> Option<QuotaSlot> {
         let mut count = self.0.entry(holder).or_default();
         (*count < limit + headroom).then(|| {
             *count += 1;
-            Place { holder, held: self.0.clone(), in_headroom: *count > limit }
+            QuotaSlot { holder, held: self.0.clone(), in_headroom: *count > limit }
         })
     }
 }
@@ -74,14 +74,14 @@ impl Gateway {
             (&*self.usage, &self.core.settings.limits);
         let stream = streams.take(holder, limits.streams_per_caller, HEADROOM).ok_or(STREAMS)?;
         // A balancer sends many callers down one connection. It counts for the latest.
-        let (mut counted, mut extra_connection) = (connection.place.lock(), None);
-        if counted.as_ref().is_none_or(|place| place.holder != holder) {
+        let (mut counted, mut extra_connection) = (connection.slot.lock(), None);
+        if counted.as_ref().is_none_or(|slot| slot.holder != holder) {
             match connections
                 .take(holder, limits.connections_per_caller, HEADROOM)
                 .ok_or(CONNECTIONS)?
             {
-                place if place.in_headroom => extra_connection = Some(place),
-                place => *counted = Some(place),
+                slot if slot.in_headroom => extra_connection = Some(slot),
+                slot => *counted = Some(slot),
             }
         }
         Ok(Admission {
@@ -104,7 +104,7 @@ impl Admission {
     }
 }
 
-impl Drop for Place {
+impl Drop for QuotaSlot {
     fn drop(&mut self) {
         self.held.remove_if_mut(&self.holder, |_, count| {
             *count -= 1;

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{call::Call, fault::Fault, screen::asks_for_input};
 use crate::{
     config::Optional,
-    fence::Kept,
+    enforce::Kept,
     lease::Effect,
     mcp::{Message, Touches},
     secret::Digest,
@@ -18,7 +18,7 @@ use crate::{
 
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-const MAX_PLACES: u64 = 100_000;
+const MAX_DESTINATIONS: u64 = 100_000;
 
 const EMPTY: &str = "leasegate: this optional context is not available now. Go on without it.";
 
@@ -36,7 +36,7 @@ impl Recall {
         };
         let answers =
             Cache::builder().weigher(weight).max_capacity(MAX_BYTES).expire_after(AtItsEnd).build();
-        Self { answers, states: Cache::new(MAX_PLACES) }
+        Self { answers, states: Cache::new(MAX_DESTINATIONS) }
     }
 }
 
@@ -79,7 +79,7 @@ impl Call {
         let recall = &core.screens.recall;
         let state = recall
             .states
-            .get_with((self.visit.upstream.name.clone(), self.visit.place.id), rand::random);
+            .get_with((self.visit.upstream.name.clone(), self.visit.destination.id), rand::random);
         // The fingerprint too, since a server may be told the caller's groups.
         let parts = [
             &hash.0[..],
@@ -129,7 +129,7 @@ impl Call {
                 .screens
                 .recall
                 .states
-                .invalidate(&(visit.upstream.name.clone(), visit.place.id));
+                .invalidate(&(visit.upstream.name.clone(), visit.destination.id));
         }
     }
 }

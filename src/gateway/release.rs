@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     clock,
-    fence::Probe,
+    enforce::Probe,
     lease::{
         Access, Ask, Checkpoint, Effect, Flaw, Lease, MAX_PARENTS, Permitted, Proof, Question,
         Status, Target, Task, Verdict, normalized,
@@ -203,9 +203,9 @@ impl Call {
         mut task: Option<Task>,
         flaw: Flaw,
     ) -> Fault {
-        let (fence, mut seen) = (&self.visit.core.fence, Status::Working);
+        let (enforcer, mut seen) = (&self.visit.core.enforcer, Status::Working);
         if let Some(task) = &mut task
-            && let Ok(Probe::Found(status)) = fence.probe(task).await
+            && let Ok(Probe::Found(status)) = enforcer.probe(task).await
         {
             seen = status;
         }
@@ -264,7 +264,7 @@ impl Call {
             task: self.task.as_ref().map(|task| task.handle.clone()),
             may_become_task: execution.may_become_task,
         });
-        let handle = self.visit.seal(b"", &Position { event: event.to_owned(), call }).ok();
+        let handle = self.visit.encrypt(b"", &Position { event: event.to_owned(), call }).ok();
         let handle =
             handle.filter(|handle| handle.len() <= MAX_HANDLE_BYTES && !self.route.stateless)?;
         self.continuable = true;
@@ -317,7 +317,7 @@ impl Call {
                 "nextCursor" if value.raw() != r#""""# => {
                     let cursor = self
                         .visit
-                        .seal(self.method.name.as_bytes(), &Cursor(value.raw().into()))?;
+                        .encrypt(self.method.name.as_bytes(), &Cursor(value.raw().into()))?;
                     edits.replace(value, quote(&cursor));
                 }
                 "cacheScope" if !self.execution.public => edits.replace(value, r#""private""#),
@@ -390,12 +390,12 @@ impl Call {
             access: task.is_none().then(|| execution.request.question.access.clone()),
             task: task.map(|task| task.handle.clone()),
         };
-        let handle = self.visit.seal(b"", &asking)?;
+        let handle = self.visit.encrypt(b"", &asking)?;
         if handle.len() <= MAX_HANDLE_BYTES {
             return Ok(handle);
         }
         asking.access = None;
-        Ok(self.visit.seal(b"", &asking)?)
+        Ok(self.visit.encrypt(b"", &asking)?)
     }
 
     fn restore_subscription(&self, message: &Message, edits: &mut Edits) {

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::call::Call;
 use crate::{
     clock,
-    lease::Shelf,
+    lease::Table,
     mcp::{Edits, Json, Touches},
 };
 
@@ -24,7 +24,7 @@ impl Call {
 
     /// Comes before the decision, since it waits for the store.
     pub(super) async fn look_for_restart(&self) {
-        let mark = self.visit.authority().store.get(Shelf::Notes, &self.mark_name()).await;
+        let mark = self.visit.authority().store.get(Table::Notes, &self.mark_name()).await;
         if let Some(marks) = self.visit.upstream.marks(&self.route) {
             marks.found(self.visit.caller.owner, !matches!(mark, Ok(None)));
         }
@@ -37,7 +37,7 @@ impl Call {
         if marks.is_some_and(|marks| marks.is_due(visit.caller.owner, time / 10)) {
             let (store, name) = (visit.authority().store.clone(), self.mark_name());
             let until = Some(clock::after(time + time / 10));
-            tokio::spawn(async move { store.put(Shelf::Notes, &name, String::new(), until).await });
+            tokio::spawn(async move { store.put(Table::Notes, &name, String::new(), until).await });
         }
     }
 

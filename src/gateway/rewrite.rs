@@ -86,9 +86,9 @@ impl Visit {
         }
         let is_tool = message.method() == "tools/call";
         let name = message.params().filter(|_| is_tool).and_then(|params| params.text("name"));
-        let listed = name.and_then(|name| self.place.catalog.get(&name));
+        let listed = name.and_then(|name| self.destination.catalog.get(&name));
         let effect = self.effect(rule, listed.as_deref());
-        let site = (&*self.upstream, &*self.place, &self.caller.identity);
+        let site = (&*self.upstream, &*self.destination, &self.caller.identity);
         let has_engine = self.core.settings.policy.authzen.is_some();
         let rules = Rules { named: self.authority().named_paths(), has_engine };
         match Targets::of(rule, effect, site, given, &rules).await {

@@ -15,7 +15,7 @@ impl Visit {
     ) -> Result<bool, Fault> {
         let Some(capabilities) = capabilities.filter(|c| c.is_object()) else { return Ok(false) };
         let offered = Params(Some(capabilities)).at(&["roots"])?.is_some();
-        match self.place.roots.is_empty() {
+        match self.destination.roots.is_empty() {
             true => edits.remove(capabilities, "roots"),
             false => edits.set(capabilities, "roots", "{}"),
         }
@@ -37,7 +37,7 @@ impl Visit {
             changed |= has_roots;
             if !withheld.iter().any(|own| *own == key) {
                 let answer = if has_roots {
-                    self.place.roots.result().to_string()
+                    self.destination.roots.result().to_string()
                 } else {
                     answer.raw().into()
                 };
@@ -45,7 +45,7 @@ impl Visit {
             }
         }
         answers.extend(
-            withheld.iter().map(|key| (key.clone(), self.place.roots.result().to_string())),
+            withheld.iter().map(|key| (key.clone(), self.destination.roots.result().to_string())),
         );
         if let Some(params) = params.0.filter(|_| changed) {
             edits.set(params, "inputResponses", &object(answers));

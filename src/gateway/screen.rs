@@ -13,7 +13,7 @@ use super::{
 use crate::{
     config::{FileError, Screening, Secrets, Settings, ToolRule},
     content::{Classifier, Direction, Scanner, Search, project},
-    fence::Kept,
+    enforce::Kept,
     lease::{Access, Changed, Effect, Event, Flaw, Happening, Task},
     mcp::{Edits, Kind, Message, TaskView, Touches, Value, quote},
 };

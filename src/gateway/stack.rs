@@ -139,14 +139,14 @@ async fn mcp(
     };
     let id = message.as_ref().filter(|message| message.kind == Kind::Request).and_then(Message::id);
     let id = id.map(|id| id.raw().to_owned());
-    let Some(place) = endpoint.upstream.place(&caller.identity) else {
+    let Some(destination) = endpoint.upstream.destination(&caller.identity) else {
         return Ok(Box::pin(endpoint.unserved(&caller)).await.response(id.as_deref()));
     };
     let (core, upstream) = (gateway.core.clone(), endpoint.upstream.clone());
     let mut visit = Visit {
         core,
         upstream,
-        place,
+        destination,
         caller,
         url: endpoint.url,
         session: None,

@@ -16,10 +16,10 @@ use super::{
     released::{Grounds, Released},
 };
 use crate::{
-    fence::{Kept, Probe},
+    enforce::{Kept, Probe},
     lease::{Among, Ask, Cause, Checkpoint, Permitted, Proof, Refusal, Status, Task, Verdict},
     mcp::{Message, Revision, Touches, task_metadata},
-    upstream::{Exchange, Forwarded, Sort},
+    upstream::{Exchange, Forwarded, MessageKind},
 };
 
 const PAGE_LENGTH: usize = 100;
@@ -33,7 +33,7 @@ impl Call {
     /// `None` if the owner has been answered with metadata instead.
     pub(super) async fn authorize_task_call(
         &mut self,
-        sort: Sort,
+        kind: MessageKind,
         outlet: &mut Outlet,
     ) -> Result<Option<Permitted>, Fault> {
         let (touches, mut seen) = (self.method.touches, None);
@@ -42,7 +42,7 @@ impl Call {
         if touches != Touches::TaskStatus && !self.record().is_some_and(Task::is_cancelled) {
             seen = Some(self.confirm_pin().await?);
         }
-        let ask = Ask::call(&self.execution, self.checkpoint(sort))
+        let ask = Ask::call(&self.execution, self.checkpoint(kind))
             .on(self.record())
             .result(touches == Touches::TaskResult);
         let refusal = match self.visit.authority().decide(ask).await {
@@ -73,11 +73,11 @@ impl Call {
     pub(super) async fn cancel_task(&mut self, outlet: &mut Outlet) -> Result<(), Fault> {
         let task =
             self.task.as_mut().and_then(|task| task.record.as_mut()).ok_or(Fault::UnknownTask)?;
-        let known = self.visit.core.fence.cancel(task, Cause::Owner).await;
+        let known = self.visit.core.enforcer.cancel(task, Cause::Owner).await;
         if !known.map_err(|_| Fault::retry(Forwarded::Unknown))? {
             return Err(Fault::UnknownTask);
         }
-        self.visit.core.fence.task_fenced(task).await?;
+        self.visit.core.enforcer.task_fenced(task).await?;
         match (task.is_cancelled(), self.revision()) {
             (_, Revision::Stateless) => {
                 outlet.answer_metadata(&json!({ "resultType": "complete" }))
@@ -116,7 +116,7 @@ impl Call {
         let listed: Vec<_> = listed.filter_map(std::future::ready).collect().await;
         let result = match next {
             Some(next) => {
-                json!({ "tasks": listed, "nextCursor": visit.seal(scope, &Cursor(next.to_string()))? })
+                json!({ "tasks": listed, "nextCursor": visit.encrypt(scope, &Cursor(next.to_string()))? })
             }
             None => json!({ "tasks": listed }),
         };
@@ -165,7 +165,7 @@ impl Call {
     pub(super) async fn probe(&mut self) -> Result<Probe, Fault> {
         let task =
             self.task.as_mut().and_then(|task| task.record.as_mut()).ok_or(Fault::UnknownTask)?;
-        Ok(self.visit.core.fence.probe(task).await?)
+        Ok(self.visit.core.enforcer.probe(task).await?)
     }
 
     /// A refusal with the task's metadata, which its owner may always have.
@@ -200,7 +200,7 @@ impl Call {
     async fn list_entry(&self, mut task: Task, deadline: Instant) -> Option<Value> {
         let mut seen = task.state.status;
         if !seen.is_final() {
-            match timeout_at(deadline, self.visit.core.fence.probe(&mut task)).await {
+            match timeout_at(deadline, self.visit.core.enforcer.probe(&mut task)).await {
                 Ok(Ok(Probe::Found(status))) => seen = status,
                 Ok(Ok(Probe::Gone | Probe::Reissued)) => return None,
                 _ => {}

@@ -16,13 +16,13 @@ use super::{
 };
 use crate::{
     clock::{self, UnixMs},
-    fence::Probe,
+    enforce::Probe,
     lease::{
         Access, Ask, Cause, Checkpoint, Due, Execution, Flaw, Observed, Proof, Refusal, Status,
         Task, TaskRecord, Verdict, Work,
     },
     mcp::{Edits, Message, TaskView, Touches, Value, code, quote, task_metadata},
-    upstream::{Failure, Forwarded, Sort, To},
+    upstream::{Failure, Forwarded, MessageKind, To},
 };
 
 /// How long a message about an unknown task waits for a creation that is under way.
@@ -34,7 +34,7 @@ impl Call {
     pub(super) async fn record_task(
         &self,
         answer: &Message,
-        sort: Sort,
+        kind: MessageKind,
     ) -> Result<BoundTask, Fault> {
         let view = TaskView::announced(answer).and_then(TaskView::of);
         let view = view.ok_or(Fault::Upstream { failure: Failure::UNREADABLE, receipt: None })?;
@@ -45,7 +45,8 @@ impl Call {
             self.public_task(&view.server_id())?
         } else {
             let cause = execution.cancelled().or(barred.then_some(Cause::Barred));
-            let (record, callers) = (self.new_record(view, &seen, sort), &visit.core.fence.callers);
+            let (record, callers) =
+                (self.new_record(view, &seen, kind), &visit.core.enforcer.callers);
             // The record has no token, without which a restart could not ask the issuer.
             let needs_token = record.work == Work::Live && visit.caller.token.is_some();
             let token = OptionFuture::from(needs_token.then(|| callers.save(visit.caller.owner)));
@@ -76,16 +77,16 @@ impl Call {
                     live.id,
                     Due::first(),
                 );
-                visit.core.fence.callers.follow(visit.caller.owner);
+                visit.core.enforcer.callers.follow(visit.caller.owner);
             }
-            task.record.as_deref().inspect(|record| visit.core.fence.follow(record));
+            task.record.as_deref().inspect(|record| visit.core.enforcer.follow(record));
             return Ok(task);
         };
         let cause =
             if refusal.verdict == Verdict::Retry { Cause::Undecided } else { Cause::Denied };
         match task.record {
             Some(mut record) => {
-                visit.core.fence.abort(&mut record, execution.cancelled().unwrap_or(cause)).await
+                visit.core.enforcer.abort(&mut record, execution.cancelled().unwrap_or(cause)).await
             }
             None => _ = visit.upstream.cancel_task(self.to(), &task.server_id).await,
         }
@@ -267,7 +268,7 @@ impl Call {
         edits.replace(view.id, quote(&task.handle));
         if let Some(record) = &mut task.record {
             let expires_at = record.state.expires_at;
-            if !self.visit.core.fence.observe(record, &view.observed()).await? {
+            if !self.visit.core.enforcer.observe(record, &view.observed()).await? {
                 return Err(Fault::UnknownTask);
             }
             if record.state.expires_at > expires_at {
@@ -295,7 +296,10 @@ impl Call {
         let Ok(proof) = self.decide_input(task).await else { return };
         let (visit, to) = (&self.visit, To { caller: &self.visit.caller, route: &task.route });
         let holds = || visit.authority().still_holds(&self.execution, &proof);
-        visit.upstream.tell_task_roots(to, &task.server_id, &visit.place.roots, keys, holds).await;
+        visit
+            .upstream
+            .tell_task_roots(to, &task.server_id, &visit.destination.roots, keys, holds)
+            .await;
     }
 
     /// May the gateway answer a request of `task` in its client's place?
@@ -316,7 +320,7 @@ impl Call {
     ) -> Result<Result<Proof, Refusal>, Fault> {
         let authority = self.visit.authority();
         if let Some(record) = &task.record {
-            self.visit.core.fence.await_keeping(record).await;
+            self.visit.core.enforcer.await_keeping(record).await;
         }
         let (question, flaw) = match &mut task.record {
             Some(record) if discloses && !record.is_cancelled() => {
@@ -355,7 +359,7 @@ impl Call {
         Ok(BoundTask { handle, server_id: task.id, route: task.route, record: None })
     }
 
-    fn new_record(&self, view: TaskView<'_>, seen: &Observed, sort: Sort) -> TaskRecord {
+    fn new_record(&self, view: TaskView<'_>, seen: &Observed, kind: MessageKind) -> TaskRecord {
         let (request, lease, now) = (&self.execution.request, self.lease.as_ref(), clock::now());
         TaskRecord {
             owner: self.visit.caller.owner,
@@ -377,7 +381,11 @@ impl Call {
             server_id: view.server_id().into(),
             pin: seen.created_at.clone(),
             // A replayed answer must not give an expired task a second life.
-            created_at: if sort == Sort::Listen { clock::time_of(self.execution.id) } else { now },
+            created_at: if kind == MessageKind::Listen {
+                clock::time_of(self.execution.id)
+            } else {
+                now
+            },
             poll_ms: seen.poll_ms,
         }
     }

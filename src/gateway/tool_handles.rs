@@ -12,7 +12,7 @@ use super::{
 use crate::{
     clock,
     config::{Issues, ToolRule},
-    lease::{MAX_PARENTS, Shelf, StoreError},
+    lease::{MAX_PARENTS, StoreError, Table},
     mcp::{Ambiguous, Json, Method, Value},
     secret::Digest,
     upstream::{Failure, Forwarded},
@@ -88,9 +88,9 @@ impl Visit {
             }
             let (authority, issued) =
                 (self.authority(), Issued { owner: self.caller.owner, execution });
-            let sealed = authority.secret.sealer.seal(name.as_bytes(), &issued)?;
+            let encrypted = authority.secret.cipher.encrypt(name.as_bytes(), &issued)?;
             let until = clock::after(self.core.settings.limits.task_ttl);
-            authority.store.put(Shelf::Handles, &name, sealed, Some(until)).await
+            authority.store.put(Table::Handles, &name, encrypted, Some(until)).await
         };
         let writes: Vec<_> = names.into_iter().map(&record).collect();
         let recorded: Result<(), StoreError> =
@@ -113,13 +113,15 @@ impl Visit {
 
     async fn issued(&self, name: &str) -> Result<Option<Issued>, StoreError> {
         let authority = self.authority();
-        let sealed = authority.store.get(Shelf::Handles, name).await?;
-        Ok(sealed.and_then(|sealed| authority.secret.sealer.open(name.as_bytes(), &sealed)))
+        let encrypted = authority.store.get(Table::Handles, name).await?;
+        Ok(encrypted
+            .and_then(|encrypted| authority.secret.cipher.decrypt(name.as_bytes(), &encrypted)))
     }
 
     /// Each owner has processes of its own, and they may all count from one.
     fn handle_name(&self, kind: &str, handle: &str) -> String {
-        let server = if self.upstream.is_stdio() { Some(self.caller.owner) } else { self.place.id };
+        let server =
+            if self.upstream.is_stdio() { Some(self.caller.owner) } else { self.destination.id };
         let server = server.map_or([0; 16], |digest| digest.0);
         let parts = [self.upstream.name.as_bytes(), &server, kind.as_bytes(), handle.as_bytes()];
         self.authority().secret.digest("tool handle", &parts).to_string()

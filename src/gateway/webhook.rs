@@ -53,7 +53,7 @@ impl Announcer {
 
     pub(super) fn announce(&self, request: &Request) {
         let (shared, id) = (self.0.clone(), request.id.to_string());
-        let Ok(place) = self.1.clone().try_acquire_owned() else { return };
+        let Ok(slot) = self.1.clone().try_acquire_owned() else { return };
         let tool = if let Target::Tool(name) = &request.target { Some(name) } else { None };
         let data = json!({ "id": id, "upstream": request.upstream, "tool": tool, "expires_at": clock::rfc3339(request.expires_at) });
         let body = json!({ "type": "approval.requested", "timestamp": clock::rfc3339(request.created_at), "data": data }).to_string();
@@ -65,7 +65,7 @@ impl Announcer {
                     break;
                 }
             }
-            drop(place);
+            drop(slot);
         });
     }
 }

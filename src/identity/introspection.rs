@@ -20,7 +20,7 @@ use crate::{
     clock, config,
     config::Registration,
     health::Health,
-    lease::{Identity, Introspect, Said},
+    lease::{Identity, Introspect, TokenState},
     oauth::{Metadata, check_secure},
 };
 
@@ -130,7 +130,7 @@ impl Introspector {
 
 #[async_trait]
 impl Introspect for Asker {
-    async fn ask(&self, token: &str) -> Option<Said> {
+    async fn ask(&self, token: &str) -> Option<TokenState> {
         let Self(own, first, reloaded) = self;
         let issuer = reloaded.get(&own.issuer.url).map_or_else(|| own.clone(), |now| now.clone());
         let may_decline = first.is_none() && issuer.settings.jwt.is_none();
@@ -142,20 +142,24 @@ impl Introspect for Asker {
                     "{url} does not introspect its JWTs, so they work until they expire"
                 );
             });
-            return Some(Said::Unsupported);
+            return Some(TokenState::Unsupported);
         }
         if says_other_use(&answer) {
-            return Some(Said::Inactive);
+            return Some(TokenState::Inactive);
         }
         let Some(first) = first.as_ref().filter(|_| is_active(&answer)) else {
-            return Some(if is_active(&answer) { Said::Active(None) } else { Said::Inactive });
+            return Some(if is_active(&answer) {
+                TokenState::Active(None)
+            } else {
+                TokenState::Inactive
+            });
         };
         // Groups, scopes and the expiry may change. An answer about someone else is nonsense.
         let same = |now: &Identity| now.names().eq(first.names()) && now.purpose == first.purpose;
         let now = issuer.read(&answer).ok().filter(same);
         let now =
             issuer.health.note(now.ok_or("it describes an active token as someone else's"))?;
-        Some(Said::Active(Some(Arc::new(Identity { issued_at: first.issued_at, ..now }))))
+        Some(TokenState::Active(Some(Arc::new(Identity { issued_at: first.issued_at, ..now }))))
     }
 }
 

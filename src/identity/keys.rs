@@ -1,4 +1,4 @@
-//! The gateway's own keys. The store holds a hash of each, and its caller sealed.
+//! The gateway's own keys. The store holds a hash of each, and its caller encrypted.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::Rejected;
 use crate::{
     clock::{self, UnixMs},
-    lease::{Authority, Event, Happening, Identity, Shelf, StoreError, Subject},
+    lease::{Authority, Event, Happening, Identity, StoreError, Subject, Table},
     secret::{random_token, sha256},
 };
 
@@ -46,8 +46,8 @@ impl Keys {
             ..identity
         };
         let (key, name) = (Key { id, identity }, hex::encode(sha256(text.as_bytes())));
-        let sealed = self.authority.secret.sealer.seal(name.as_bytes(), &key)?;
-        self.authority.store.put(Shelf::Keys, &name, sealed, None).await?;
+        let encrypted = self.authority.secret.cipher.encrypt(name.as_bytes(), &key)?;
+        self.authority.store.put(Table::Keys, &name, encrypted, None).await?;
         // Nobody has the key until this has succeeded.
         let event = Event::new(Happening::KeyCreated, id, None, key.identity.names());
         self.authority.record(event).await.map_err(|error| StoreError(error.to_string()))?;
@@ -56,8 +56,8 @@ impl Keys {
 
     /// Every key that was ever made, oldest first.
     pub(crate) async fn list(&self) -> Result<Vec<Key>, StoreError> {
-        let stored = self.authority.store.all(Shelf::Keys).await?;
-        let keys = stored.iter().map(|(name, sealed)| self.open(name, sealed));
+        let stored = self.authority.store.all(Table::Keys).await?;
+        let keys = stored.iter().map(|(name, encrypted)| self.open(name, encrypted));
         let mut keys = keys.collect::<Result<Vec<_>, _>>()?;
         keys.sort_by_key(|key| key.id);
         Ok(keys)
@@ -65,18 +65,18 @@ impl Keys {
 
     pub(super) async fn identify(&self, hash: &[u8; 32]) -> Result<Identity, Rejected> {
         let name = hex::encode(hash);
-        let sealed = self
+        let encrypted = self
             .authority
             .store
-            .get(Shelf::Keys, &name)
+            .get(Table::Keys, &name)
             .await
             .map_err(|_| Rejected::Unavailable)?;
-        let sealed = sealed.ok_or(Rejected::Invalid("the key is unknown"))?;
-        self.open(&name, &sealed).map(|key| key.identity).map_err(|_| Rejected::Unavailable)
+        let encrypted = encrypted.ok_or(Rejected::Invalid("the key is unknown"))?;
+        self.open(&name, &encrypted).map(|key| key.identity).map_err(|_| Rejected::Unavailable)
     }
 
-    fn open(&self, name: &str, sealed: &str) -> Result<Key, StoreError> {
-        let key = self.authority.secret.sealer.open(name.as_bytes(), sealed);
+    fn open(&self, name: &str, encrypted: &str) -> Result<Key, StoreError> {
+        let key = self.authority.secret.cipher.decrypt(name.as_bytes(), encrypted);
         key.ok_or_else(|| StoreError::unreadable("key"))
     }
 }

@@ -29,7 +29,7 @@ use self::{
 use crate::{
     clock::{self, UnixMs},
     config::{self, AuthKind, FileError, Settings},
-    lease::{Authority, Caller, Identity, Introspected, Member, Said, StoreError},
+    lease::{Authority, Caller, Identity, Introspected, Member, StoreError, TokenState},
     secret::sha256,
 };
 
@@ -209,16 +209,16 @@ impl Identities {
 
     async fn confirm(&self, hash: [u8; 32], checked: &Checked) -> Result<Arc<Caller>, Rejected> {
         let caller = &checked.caller;
-        match self.authority.testimony(caller).await.ok_or(Rejected::Unavailable)?.said {
-            Said::Inactive => Err(Rejected::Invalid(REVOKED)),
-            Said::Active(Some(now))
+        match self.authority.introspection_of(caller).await.ok_or(Rejected::Unavailable)?.said {
+            TokenState::Inactive => Err(Rejected::Invalid(REVOKED)),
+            TokenState::Active(Some(now))
                 if let Some(caller) = self.authority.redescribed(caller, &now) =>
             {
                 let proof = checked.proof.clone();
                 self.checked.insert(hash, Arc::new(Checked { caller: caller.clone(), proof }));
                 Ok(caller)
             }
-            Said::Active(_) | Said::Unsupported => Ok(caller.clone()),
+            TokenState::Active(_) | TokenState::Unsupported => Ok(caller.clone()),
         }
     }
 
@@ -240,7 +240,7 @@ impl Identities {
         self.seen.note(&identity);
         let caller = self.caller(identity, proof.as_ref().map(|proof| (&proof.issuer, token)));
         if let Some(introspected) = caller.introspected.as_ref().filter(|_| is_opaque(token)) {
-            introspected.record(Said::Active(None), asked, stamp);
+            introspected.record(TokenState::Active(None), asked, stamp);
         }
         let checked = Arc::new(Checked { caller, proof });
         self.checked.insert(hash, checked.clone());

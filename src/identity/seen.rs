@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     clock,
-    lease::{Authority, Field, Identity, Shelf, Store},
+    lease::{Authority, Field, Identity, Store, Table},
     secret::Digest,
 };
 
@@ -67,13 +67,13 @@ impl Seen {
     pub(crate) async fn has(&self, field: Field, name: &str) -> bool {
         let name = field.digest(name, &self.authority.secret);
         self.recent.contains_key(&name)
-            || matches!(self.authority.store.get(Shelf::Seen, &name.to_string()).await, Ok(Some(_)))
+            || matches!(self.authority.store.get(Table::Seen, &name.to_string()).await, Ok(Some(_)))
     }
 }
 
 async fn put_all(store: &dyn Store, names: impl Iterator<Item = (Digest, Duration)>) {
     let put = |(name, time): (Digest, Duration)| async move {
-        store.put(Shelf::Seen, &name.to_string(), String::new(), Some(clock::after(time))).await
+        store.put(Table::Seen, &name.to_string(), String::new(), Some(clock::after(time))).await
     };
     futures_util::future::join_all(names.map(put)).await;
 }

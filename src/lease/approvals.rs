@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Authority, Effect, Event, Filed, Happening, Identity, Shelf, StoreError, Target};
+use super::{Authority, Effect, Event, Happening, Identity, ListItem, StoreError, Table, Target};
 use crate::{
     clock::{self, UnixMs},
     secret::Digest,
@@ -86,8 +86,8 @@ pub(crate) enum Ruling {
     Deny,
 }
 
-impl Filed for Request {
-    const SHELF: Shelf = Shelf::Approvals;
+impl ListItem for Request {
+    const TABLE: Table = Table::Approvals;
 
     fn kept_until(&self) -> UnixMs {
         self.expires_at.saturating_add(clock::millis(AFTERLIFE))
@@ -150,7 +150,7 @@ impl Authority {
                 _ => Asked::Denied,
             }
         };
-        let asked = self.refile(new.id, ask).await?;
+        let asked = self.update_list(new.id, ask).await?;
         match asked {
             Asked::Granted { id, .. } => {
                 _ = self.note(Event { about: id, ..new.event(Happening::ApprovalUsed) })
@@ -197,14 +197,14 @@ impl Authority {
             };
             self.note(Event { reason: in_time.then(|| reason.into()), ..request.event(what) });
         };
-        self.refile_and(id, rule, note).await
+        self.update_list_and(id, rule, note).await
     }
 
     /// As they now stand: those in the folder of `id`, or all.
     pub(crate) async fn approvals(&self, id: Option<Uuid>) -> Result<Vec<Request>, StoreError> {
         let mut list = match id {
-            Some(id) => self.filed(id).await?,
-            None => self.all_filed().await?,
+            Some(id) => self.list(id).await?,
+            None => self.all_lists().await?,
         };
         list.iter_mut().for_each(|own| self.settle(own));
         Ok(list)
@@ -216,7 +216,7 @@ impl Authority {
         // Longer than that, since another replica's clock may be behind.
         let until = until.saturating_add(clock::millis(MAX_GRANT_TIME));
         let taken =
-            self.store.swap(Shelf::Rounds, &id.to_string(), None, "taken".into(), until).await?;
+            self.store.swap(Table::Rounds, &id.to_string(), None, "taken".into(), until).await?;
         self.revocations.replicated().await.map(|()| taken)
     }
 

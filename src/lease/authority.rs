@@ -16,7 +16,7 @@ use parking_lot::RwLock;
 pub(crate) use proof::{MAX_LAPSES, Proof};
 pub(crate) use recheck::History;
 use uuid::Uuid;
-pub(crate) use workers::Deed;
+pub(crate) use workers::WorkerAction;
 
 use self::{
     afresh::{Decided, Flights},

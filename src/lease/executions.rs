@@ -26,7 +26,7 @@ pub(crate) struct Executions {
 
 /// What an owner's running work is decided again from.
 #[derive(Clone)]
-pub(crate) struct Attendance {
+pub(crate) struct LastSeen {
     /// The caller of its latest request to each upstream, since it may hold a token for each.
     pub(crate) callers: Vec<StoredCaller>,
     pub(crate) seen_at: UnixMs,
@@ -47,7 +47,7 @@ pub(crate) struct Running {
 
 struct Owned {
     running: Vec<Arc<Execution>>,
-    attendance: Attendance,
+    last_seen: LastSeen,
     /// Under which `owners` has it.
     keys: HashSet<Key>,
     /// Some of them may be an earlier credential's.
@@ -73,28 +73,28 @@ impl Executions {
         let is_it = |stored: &&mut StoredCaller| {
             stored.upstream == *upstream && Arc::ptr_eq(&stored.caller, caller)
         };
-        match owned.attendance.callers.iter_mut().find(is_it) {
+        match owned.last_seen.callers.iter_mut().find(is_it) {
             Some(stored) => stored.seen_at = seen_at,
             None => self.store(
                 &mut owned,
                 StoredCaller { upstream: upstream.clone(), caller: caller.clone(), seen_at },
             ),
         }
-        owned.attendance.seen_at = seen_at;
+        owned.last_seen.seen_at = seen_at;
         Running { shared, register: self.clone() }
     }
 
     /// Takes in what the store has, as far as it is later. An owner of whom nothing is known
     /// counts as seen now.
-    pub(crate) fn merge(&self, owner: Digest, saved: Option<Attendance>) {
+    pub(crate) fn merge(&self, owner: Digest, saved: Option<LastSeen>) {
         let seen_at = saved.as_ref().map(|saved| saved.seen_at);
         let first = || Owned::new(seen_at.unwrap_or_else(clock::now));
         let mut owned = self.by_owner.entry(owner).or_insert_with(first);
-        owned.attendance.seen_at = owned.attendance.seen_at.max(seen_at.unwrap_or_default());
+        owned.last_seen.seen_at = owned.last_seen.seen_at.max(seen_at.unwrap_or_default());
         for saved in saved.into_iter().flat_map(|saved| saved.callers) {
             let outlasts =
                 |own: &StoredCaller| own.upstream == saved.upstream && own.seen_at >= saved.seen_at;
-            if !owned.attendance.callers.iter().any(outlasts) {
+            if !owned.last_seen.callers.iter().any(outlasts) {
                 self.store(&mut owned, saved);
             }
         }
@@ -104,13 +104,13 @@ impl Executions {
         self.by_owner.iter().map(|owned| *owned.key()).collect()
     }
 
-    pub(crate) fn attendance(&self, owner: Digest) -> Option<Attendance> {
-        self.by_owner.get(&owner).map(|owned| owned.attendance.clone())
+    pub(crate) fn last_seen(&self, owner: Digest) -> Option<LastSeen> {
+        self.by_owner.get(&owner).map(|owned| owned.last_seen.clone())
     }
 
     pub(crate) fn stored_callers(&self) -> Vec<Arc<Caller>> {
         let mut all = Vec::new();
-        self.by_owner.iter().for_each(|owned| all.extend(owned.attendance.all().cloned()));
+        self.by_owner.iter().for_each(|owned| all.extend(owned.last_seen.all().cloned()));
         all
     }
 
@@ -139,12 +139,12 @@ impl Executions {
     /// Forgets the owners that were last seen `before` then, run nothing, and are not `watched`.
     pub(crate) fn tidy(&self, before: UnixMs, watched: impl Fn(Digest) -> bool) {
         self.by_owner.retain(|&owner, owned| {
-            if owned.running.is_empty() && owned.attendance.seen_at < before && !watched(owner) {
+            if owned.running.is_empty() && owned.last_seen.seen_at < before && !watched(owner) {
                 self.owners.lock().remove(owned.keys.drain(), owner);
                 return false;
             }
             if owned.untidy {
-                let stored = owned.attendance.all();
+                let stored = owned.last_seen.all();
                 let others = owned.running.iter().map(|execution| execution.caller());
                 let others = others.filter(|other| !stored.clone().any(|c| Arc::ptr_eq(c, other)));
                 owned.untidy = others.clone().next().is_some();
@@ -158,7 +158,7 @@ impl Executions {
     }
 
     fn store(&self, owned: &mut Owned, stored: StoredCaller) {
-        let (callers, caller) = (&mut owned.attendance.callers, stored.caller.clone());
+        let (callers, caller) = (&mut owned.last_seen.callers, stored.caller.clone());
         owned.untidy |= callers.extract_if(.., |old| old.upstream == stored.upstream).count() > 0;
         callers.push(stored);
         self.index(owned, &caller);
@@ -173,7 +173,7 @@ impl Executions {
     }
 }
 
-impl Attendance {
+impl LastSeen {
     /// The owner's stored caller there.
     pub(crate) fn at(&self, upstream: &str) -> Option<&Arc<Caller>> {
         self.callers
@@ -189,8 +189,8 @@ impl Attendance {
 
 impl Owned {
     fn new(seen_at: UnixMs) -> Self {
-        let attendance = Attendance { callers: Vec::new(), seen_at };
-        Self { running: Vec::new(), attendance, keys: HashSet::new(), untidy: false }
+        let last_seen = LastSeen { callers: Vec::new(), seen_at };
+        Self { running: Vec::new(), last_seen, keys: HashSet::new(), untidy: false }
     }
 }
 

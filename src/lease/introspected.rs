@@ -15,11 +15,11 @@ const MAX_SKEW: Duration = Duration::from_secs(30);
 #[async_trait]
 pub(crate) trait Introspect: Send + Sync {
     /// `None` if the issuer gave no answer.
-    async fn ask(&self, token: &str) -> Option<Said>;
+    async fn ask(&self, token: &str) -> Option<TokenState>;
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Said {
+pub(crate) enum TokenState {
     /// With the caller as the issuer now describes it, unless the token itself does that.
     Active(Option<Arc<Identity>>),
     Inactive,
@@ -32,14 +32,14 @@ pub(crate) struct Introspected {
     issuer: Arc<dyn Introspect>,
     /// From then on, "inactive" may only mean that it has expired.
     doubtful_from: Option<clock::UnixMs>,
-    last: Mutex<Option<Testimony>>,
+    last: Mutex<Option<IntrospectionResult>>,
     /// When the last request began, if it failed. Held while asking.
     failed: tokio::sync::Mutex<Option<Instant>>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Testimony {
-    pub(crate) said: Said,
+pub(crate) struct IntrospectionResult {
+    pub(crate) said: TokenState,
     /// It is inactive, and too early for that to be its expiry.
     revoked: bool,
     /// When the issuer was asked, and the revocation log's number then.
@@ -57,10 +57,15 @@ impl Introspected {
         Self { token: token.into(), issuer, doubtful_from, last, failed }
     }
 
-    pub(crate) fn record(&self, said: Said, asked: Instant, stamp: u64) -> Testimony {
+    pub(crate) fn record(
+        &self,
+        said: TokenState,
+        asked: Instant,
+        stamp: u64,
+    ) -> IntrospectionResult {
         let early = self.doubtful_from.is_none_or(|from| clock::now() < from);
-        let revoked = matches!(said, Said::Inactive) && (early || self.is_revoked());
-        self.last.lock().insert(Testimony { said, revoked, asked, stamp }).clone()
+        let revoked = matches!(said, TokenState::Inactive) && (early || self.is_revoked());
+        self.last.lock().insert(IntrospectionResult { said, revoked, asked, stamp }).clone()
     }
 
     pub(super) fn is_revoked(&self) -> bool {
@@ -74,9 +79,9 @@ impl Introspected {
         now: Instant,
         max_age: Duration,
         rechecked: u64,
-    ) -> Option<Testimony> {
+    ) -> Option<IntrospectionResult> {
         self.last.lock().clone().filter(|last| {
-            matches!(last.said, Said::Unsupported)
+            matches!(last.said, TokenState::Unsupported)
                 || (last.asked + max_age > now && last.stamp >= rechecked)
         })
     }
@@ -87,7 +92,7 @@ impl Introspected {
         max_age: Duration,
         rechecked: u64,
         stamp: u64,
-    ) -> Option<Testimony> {
+    ) -> Option<IntrospectionResult> {
         let now = Instant::now();
         let mut failed = self.failed.lock().await;
         if let Some(known) = self.known(now, max_age, rechecked) {
@@ -99,7 +104,7 @@ impl Introspected {
         let asked = Instant::now();
         let mut said = self.issuer.ask(&self.token).await;
         // An issuer that has spoken for this token cannot take that back.
-        said.take_if(|said| matches!(said, Said::Unsupported) && self.last.lock().is_some());
+        said.take_if(|said| matches!(said, TokenState::Unsupported) && self.last.lock().is_some());
         *failed = said.is_none().then_some(asked);
         Some(self.record(said?, asked, stamp))
     }

@@ -10,7 +10,7 @@ use tokio::{sync::watch, time::timeout};
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-use super::{Authority, Cause, Deed, Execution, Permitted, Refusal, Stop, Verdict, Worker};
+use super::{Authority, Cause, Execution, Permitted, Refusal, Stop, Verdict, Worker, WorkerAction};
 use crate::secret::Digest;
 
 /// How long an acknowledgement waits for the fences to close.
@@ -116,8 +116,8 @@ impl Job {
             cancelled: if let Stage::Cancelled(cause) = self.stage() { Some(cause) } else { None },
             task,
         };
-        let deed = Deed::Connect { destination: destination.into(), listed };
-        authority.decide_deed(&worker, deed).await.map(|act| act.permitted)
+        let work_action = WorkerAction::Connect { destination: destination.into(), listed };
+        authority.decide_worker_action(&worker, work_action).await.map(|act| act.permitted)
     }
 }
 

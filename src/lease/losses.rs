@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Shelf, Store, StoreError};
+use super::{Store, StoreError, Table};
 use crate::clock::{self, UnixMs};
 
 /// The names of its fields are a stored format.
@@ -22,13 +22,13 @@ impl Loss {
     }
 
     pub(crate) async fn declare(store: &dyn Store) -> Result<(), StoreError> {
-        store.put(Shelf::Losses, Self::KEY, Self::now(), None).await
+        store.put(Table::Losses, Self::KEY, Self::now(), None).await
     }
 
     /// When the last one was found.
     pub(crate) async fn last(store: &dyn Store) -> Result<Option<UnixMs>, StoreError> {
         let read = |text: String| serde_json::from_str(&text).map(|loss: Self| loss.at);
-        let last = store.get(Shelf::Losses, Self::KEY).await?.map(read).transpose();
+        let last = store.get(Table::Losses, Self::KEY).await?.map(read).transpose();
         last.or(Err(StoreError("the record of its last loss cannot be read".into())))
     }
 }

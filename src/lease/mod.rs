@@ -6,9 +6,9 @@
 mod approvals;
 mod authority;
 mod caller;
+mod cas_list;
 mod execution;
 mod executions;
-mod folders;
 mod index;
 mod introspected;
 mod jobs;
@@ -32,22 +32,22 @@ mod watches;
 
 pub(crate) use approvals::{Asked, MAX_GRANT_TIME, MAX_USES, Request, RequestStatus, Ruling, View};
 pub(crate) use authority::{
-    Ask, Authority, Deed, History, MAX_LAPSES, Parts, Permitted, Proof, Refusal,
+    Ask, Authority, History, MAX_LAPSES, Parts, Permitted, Proof, Refusal, WorkerAction,
 };
 pub(crate) use caller::{Bind, Caller, Field, Identity, Party, Subject};
+pub(crate) use cas_list::ListItem;
 pub(crate) use execution::{Execution, Origin, Stop};
-pub(crate) use executions::{Attendance, Running, StoredCaller};
-pub(crate) use folders::Filed;
+pub(crate) use executions::{LastSeen, Running, StoredCaller};
 pub(crate) use index::Key;
-pub(crate) use introspected::{Introspect, Introspected, Said, Testimony};
+pub(crate) use introspected::{Introspect, Introspected, IntrospectionResult, TokenState};
 pub(crate) use jobs::{Job, Jobs, Stage, Unstopped};
 pub(crate) use leases::Lease;
 pub(crate) use losses::Loss;
 pub(crate) use mirror::{Entry, Notice, Revocation};
 pub(crate) use permits::{Holder, Permits, Worker};
 pub(crate) use ports::{
-    Basis, Confirmation, OutsideEngine, Policy, PolicyRevision, Receipts, Run, SharedStore, Shelf,
-    Store, StoreError, StoredTask, Unwritten,
+    Basis, Confirmation, OutsideEngine, Policy, PolicyRevision, Receipts, Run, SharedStore, Store,
+    StoreError, StoredTask, Table, Unwritten,
 };
 pub(crate) use question::{
     Access, Approval, CanonicalRequest, Changed, Effect, Fact, Flaw, MAX_PARENTS, OtherFacts,

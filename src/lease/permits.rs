@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    Access, Authority, Cause, Execution, Identity, Loss, MAX_PARENTS, Origin, Question, Shelf,
-    Stop, Store, StoreError, Task, Work,
+    Access, Authority, Cause, Execution, Identity, Loss, MAX_PARENTS, Origin, Question, Stop,
+    Store, StoreError, Table, Task, Work,
 };
 use crate::{
     clock::{self, UnixMs},
@@ -90,17 +90,17 @@ impl Permits {
             within: execution.within.clone(),
             replica: self.store.shared().map(|shared| shared.replica().into()),
         };
-        let sealed = self.secret.sealer.seal(&context(Shelf::Calls, &name), &call)?;
-        self.store.put(Shelf::Calls, &name, sealed, Some(clock::after(self.lifetime))).await
+        let encrypted = self.secret.cipher.encrypt(&context(Table::Calls, &name), &call)?;
+        self.store.put(Table::Calls, &name, encrypted, Some(clock::after(self.lifetime))).await
     }
 
     async fn call(&self, execution: Uuid) -> Result<Option<Call>, StoreError> {
-        Ok(self.read(Shelf::Calls, execution).await?.map(|(_, call)| call))
+        Ok(self.read(Table::Calls, execution).await?.map(|(_, call)| call))
     }
 
     /// What the execution has read under its permit.
     pub(crate) async fn parents(&self, execution: Uuid) -> Result<Vec<Access>, StoreError> {
-        Ok(self.read(Shelf::Parents, execution).await?.map(|(_, all)| all).unwrap_or_default())
+        Ok(self.read(Table::Parents, execution).await?.map(|(_, all)| all).unwrap_or_default())
     }
 
     /// The same, for a decision. It fails if the store may have lost some.
@@ -115,19 +115,19 @@ impl Permits {
     async fn join(&self, execution: Uuid, read: &[Access]) -> Result<bool, StoreError> {
         let name = execution.to_string();
         loop {
-            let (old, mut parents) = match self.read(Shelf::Parents, execution).await? {
-                Some((sealed, parents)) => (Some(sealed), parents),
+            let (old, mut parents) = match self.read(Table::Parents, execution).await? {
+                Some((encrypted, parents)) => (Some(encrypted), parents),
                 None => (None, Vec::new()),
             };
             read.iter().for_each(|access| merge(&mut parents, access));
-            let new = self.secret.sealer.seal(&context(Shelf::Parents, &name), &parents)?;
+            let new = self.secret.cipher.encrypt(&context(Table::Parents, &name), &parents)?;
             let count: usize = parents.iter().map(|access| access.parents().count().max(1)).sum();
             if count > MAX_PARENTS || new.len() > MAX_PARENT_BYTES {
                 return Ok(false);
             }
             let until = clock::after(self.lifetime + AFTERLIFE);
             if old.as_ref() == Some(&new)
-                || self.store.swap(Shelf::Parents, &name, old, new, until).await?
+                || self.store.swap(Table::Parents, &name, old, new, until).await?
             {
                 return Ok(true);
             }
@@ -136,18 +136,18 @@ impl Permits {
 
     /// Once no result of the execution can be shown again.
     pub(crate) async fn forget_parents(&self, execution: Uuid) -> Result<(), StoreError> {
-        self.store.delete(Shelf::Parents, &execution.to_string()).await
+        self.store.delete(Table::Parents, &execution.to_string()).await
     }
 
     async fn read<T: serde::de::DeserializeOwned>(
         &self,
-        shelf: Shelf,
+        table: Table,
         execution: Uuid,
     ) -> Result<Option<(String, T)>, StoreError> {
         let name = execution.to_string();
-        let Some(sealed) = self.store.get(shelf, &name).await? else { return Ok(None) };
-        let opened = self.secret.sealer.open(&context(shelf, &name), &sealed);
-        Ok(Some((sealed, opened.ok_or_else(|| StoreError::unreadable("permit"))?)))
+        let Some(encrypted) = self.store.get(table, &name).await? else { return Ok(None) };
+        let opened = self.secret.cipher.decrypt(&context(table, &name), &encrypted);
+        Ok(Some((encrypted, opened.ok_or_else(|| StoreError::unreadable("permit"))?)))
     }
 }
 
@@ -218,7 +218,7 @@ impl Authority {
             self.stop_nested(owner, id, cause);
             logged = self.revocations.end(id, owner, until.max(clock::after(CANCEL_TIME))).await;
         }
-        let deleted = self.store.delete(Shelf::Calls, &id.to_string()).await;
+        let deleted = self.store.delete(Table::Calls, &id.to_string()).await;
         self.permits.needs_sweep.fetch_or(deleted.is_err(), SeqCst);
         logged.and(deleted)
     }
@@ -237,9 +237,9 @@ impl Authority {
         is_it: impl Fn(&Origin) -> bool,
         until: UnixMs,
     ) -> Result<(), StoreError> {
-        for (name, sealed) in self.store.all(Shelf::Calls).await? {
+        for (name, encrypted) in self.store.all(Table::Calls).await? {
             let call: Option<Call> =
-                self.secret.sealer.open(&context(Shelf::Calls, &name), &sealed);
+                self.secret.cipher.decrypt(&context(Table::Calls, &name), &encrypted);
             if let Some((id, _)) = name
                 .parse()
                 .ok()
@@ -247,7 +247,7 @@ impl Authority {
             {
                 self.revocations.end(id, owner, until.max(clock::after(CANCEL_TIME))).await?;
                 self.stop_nested(owner, id, Cause::Owner);
-                self.store.delete(Shelf::Calls, &name).await?;
+                self.store.delete(Table::Calls, &name).await?;
             }
         }
         Ok(())
@@ -256,14 +256,14 @@ impl Authority {
     /// Closes this gateway's calls that ended with its last run, or while the store was down.
     pub(crate) async fn sweep_permits(&self) -> Result<(), StoreError> {
         let own = self.store.shared().map(|shared| shared.replica());
-        for (name, sealed) in self.store.all(Shelf::Calls).await? {
+        for (name, encrypted) in self.store.all(Table::Calls).await? {
             let call: Option<Call> =
-                self.secret.sealer.open(&context(Shelf::Calls, &name), &sealed);
+                self.secret.cipher.decrypt(&context(Table::Calls, &name), &encrypted);
             if let Some((id, call)) = name.parse().ok().zip(call)
                 && (own.is_none() || call.replica.as_deref() == own)
                 && !self.runs(id, &call)
             {
-                self.store.delete(Shelf::Calls, &name).await?;
+                self.store.delete(Table::Calls, &name).await?;
             }
         }
         Ok(())
@@ -306,6 +306,6 @@ fn merge(parents: &mut Vec<Access>, read: &Access) {
     known.links.dedup();
 }
 
-fn context(shelf: Shelf, name: &str) -> Vec<u8> {
-    [shelf.as_str(), name].concat().into()
+fn context(table: Table, name: &str) -> Vec<u8> {
+    [table.as_str(), name].concat().into()
 }

@@ -14,14 +14,14 @@ use crate::{
 };
 
 /// State that must survive a crash. Each change is atomic, durable when it returns, and safe to
-/// repeat. Names and content arrive sealed or as keyed hashes.
+/// repeat. Names and content arrive encrypted or as keyed hashes.
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
     /// The one call that ends a fresh decision.
     async fn confirm(&self, task: Option<Uuid>) -> Result<Confirmation, StoreError>;
 
     /// The same, for what a worker does within `executions`, each of which is a task or on
-    /// [`Shelf::Calls`]. Returns the log's number. A `commit` takes its fencing number in this step.
+    /// [`Table::Calls`]. Returns the log's number. A `commit` takes its fencing number in this step.
     async fn confirm_running(
         &self,
         executions: &[Uuid],
@@ -60,7 +60,7 @@ pub(crate) trait Store: Send + Sync {
 
     async fn put(
         &self,
-        shelf: Shelf,
+        table: Table,
         key: &str,
         value: String,
         expires_at: Option<UnixMs>,
@@ -69,19 +69,19 @@ pub(crate) trait Store: Send + Sync {
     /// Puts `new` only if the value is `old`. Returns whether it was.
     async fn swap(
         &self,
-        shelf: Shelf,
+        table: Table,
         key: &str,
         old: Option<String>,
         new: String,
         expires_at: UnixMs,
     ) -> Result<bool, StoreError>;
 
-    async fn get(&self, shelf: Shelf, key: &str) -> Result<Option<String>, StoreError>;
+    async fn get(&self, table: Table, key: &str) -> Result<Option<String>, StoreError>;
 
-    async fn delete(&self, shelf: Shelf, key: &str) -> Result<(), StoreError>;
+    async fn delete(&self, table: Table, key: &str) -> Result<(), StoreError>;
 
-    /// Every key and value on a shelf.
-    async fn all(&self, shelf: Shelf) -> Result<Vec<(String, String)>, StoreError>;
+    /// Every key and value on a table.
+    async fn all(&self, table: Table) -> Result<Vec<(String, String)>, StoreError>;
 
     /// Removes the log entries and shelved values that have expired.
     async fn purge(&self, now: UnixMs) -> Result<(), StoreError>;
@@ -140,7 +140,7 @@ pub(crate) enum Run {
 pub(crate) struct StoredTask {
     pub(crate) id: Uuid,
     pub(crate) state: TaskState,
-    /// The sealed [`super::TaskRecord`].
+    /// The encrypted [`super::TaskRecord`].
     pub(crate) record: String,
     /// Stands for its owner and upstream.
     pub(crate) owner: Digest,
@@ -152,7 +152,7 @@ pub(crate) struct StoredTask {
 
 /// Small values under a name.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Shelf {
+pub(crate) enum Table {
     Keys,
     /// Keyed hashes of the names that credentials have carried.
     Seen,
@@ -187,7 +187,7 @@ pub(crate) enum Shelf {
     /// The id of each stream of signals that its transmitter keeps no description of.
     Streams,
     /// Whose each destination is that two callers' names could lead to. That never changes.
-    Places,
+    Destinations,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -269,7 +269,7 @@ impl Run {
     }
 }
 
-impl Shelf {
+impl Table {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Keys => "keys",
@@ -289,7 +289,7 @@ impl Shelf {
             Self::Reads => "reads",
             Self::Losses => "losses",
             Self::Streams => "streams",
-            Self::Places => "places",
+            Self::Destinations => "places",
         }
     }
 }

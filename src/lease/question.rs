@@ -111,7 +111,7 @@ pub(crate) struct Question {
     pub(crate) caller: Arc<Caller>,
     pub(crate) access: Access,
     pub(crate) digest: Digest,
-    /// The size of `access` in a receipt, before it is sealed.
+    /// The size of `access` in a receipt, before it is encrypted.
     pub(crate) bytes: usize,
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Access, Authority, Filed, Loss, Shelf, StoreError};
+use super::{Access, Authority, ListItem, Loss, StoreError, Table};
 use crate::{
     clock::{self, UnixMs},
     secret::Digest,
@@ -17,8 +17,8 @@ struct Read {
     until: UnixMs,
 }
 
-impl Filed for Read {
-    const SHELF: Shelf = Shelf::Reads;
+impl ListItem for Read {
+    const TABLE: Table = Table::Reads;
 
     fn kept_until(&self) -> UnixMs {
         self.until
@@ -42,7 +42,7 @@ impl Authority {
                     list.retain(|read| read.class != class);
                     list.push(Read { class: class.into(), until });
                 };
-                self.refile(Uuid::from_bytes(owner.0), note).await?;
+                self.update_list(Uuid::from_bytes(owner.0), note).await?;
                 self.reads.insert(key, until);
             }
         }
@@ -57,7 +57,7 @@ impl Authority {
         every: impl FnOnce() -> Vec<String>,
     ) -> Result<Vec<String>, StoreError> {
         // In this order, a loss that the reads show has been declared when it is looked for.
-        let reads = self.filed::<Read>(Uuid::from_bytes(owner.0)).await?;
+        let reads = self.list::<Read>(Uuid::from_bytes(owner.0)).await?;
         let lost_at = Loss::last(&*self.store).await?;
         let mut classes: BTreeSet<_> = reads.into_iter().map(|read| read.class).collect();
         let span = clock::millis(with_slack(time));

@@ -301,8 +301,8 @@ impl Revocations {
         // Before the first reading, nothing was let through that could need stopping.
         let has_read = self.has_read.load(SeqCst);
         let (entries, highest) = self.store.log_after(self.number()).await?;
-        for (number, sealed) in entries {
-            let entry = self.secret.sealer.open(CONTEXT, &sealed);
+        for (number, encrypted) in entries {
+            let entry = self.secret.cipher.decrypt(CONTEXT, &encrypted);
             let entry = entry.ok_or_else(|| StoreError::unreadable("revocation"))?;
             if self.mirror.apply(number, &entry) && has_read && !matches!(entry, Entry::Lift { .. })
             {
@@ -330,7 +330,7 @@ impl Revocations {
     }
 
     async fn append(&self, entry: &Entry, expires_at: Option<UnixMs>) -> Result<(), StoreError> {
-        self.store.append(self.secret.sealer.seal(CONTEXT, entry)?, expires_at).await?;
+        self.store.append(self.secret.cipher.encrypt(CONTEXT, entry)?, expires_at).await?;
         self.catch_up().await
     }
 }
@@ -341,8 +341,8 @@ pub(crate) async fn logged_ids(
     secret: &Secret,
 ) -> Result<Vec<Uuid>, StoreError> {
     let mut ids = Vec::new();
-    for (_, sealed) in store.log_after(0).await?.0 {
-        let entry = secret.sealer.open(CONTEXT, &sealed);
+    for (_, encrypted) in store.log_after(0).await?.0 {
+        let entry = secret.cipher.decrypt(CONTEXT, &encrypted);
         match entry.ok_or_else(|| StoreError::unreadable("revocation"))? {
             Entry::Block(Revocation { id, .. }) | Entry::Signal(Signal { id, .. }) => ids.push(id),
             _ => {}

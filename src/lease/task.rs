@@ -53,8 +53,8 @@ pub(crate) struct TaskRecord {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Route {
     /// Tells apart the servers of one upstream, which may each give out the same ids.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) place: Option<Digest>,
+    #[serde(rename = "place", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) destination: Option<Digest>,
     /// An HTTP server's session id, or the id of a stdio process.
     pub(crate) server: Option<String>,
     pub(crate) version: Option<String>,
@@ -78,7 +78,7 @@ pub(crate) struct TaskState {
     pub(crate) updated_at: UnixMs,
     pub(crate) expires_at: UnixMs,
     pub(crate) cancel: Option<Cancel>,
-    /// The URIs that its result links or embeds, each sealed.
+    /// The URIs that its result links or embeds, each encrypted.
     pub(crate) links: BTreeSet<String>,
     /// The gateway has its result, and no longer asks the server.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -1,4 +1,4 @@
-//! Task records in the store: sealed on the way in, and found by keyed hashes.
+//! Task records in the store: encrypted on the way in, and found by keyed hashes.
 
 use std::{sync::Arc, time::Duration};
 
@@ -82,7 +82,7 @@ impl Tasks {
         let stored = StoredTask {
             id,
             state,
-            record: self.secret.sealer.seal(id.as_bytes(), &record)?,
+            record: self.secret.cipher.encrypt(id.as_bytes(), &record)?,
             owner,
             server_key: self.server_key(upstream, route, &record.server_id),
             tags: names
@@ -274,17 +274,17 @@ impl Tasks {
         task: &mut Task,
         uris: &[String],
     ) -> Result<Vec<String>, StoreError> {
-        let sealed = uris.iter().map(|uri| self.secret.sealer.seal(task.id.as_bytes(), uri));
-        let mut sealed = sealed.collect::<Result<Vec<_>, _>>()?;
-        sealed.retain(|link| !task.state.links.contains(link));
-        if !sealed.is_empty() {
-            self.change(task, Change::Link(sealed)).await?;
+        let encrypted = uris.iter().map(|uri| self.secret.cipher.encrypt(task.id.as_bytes(), uri));
+        let mut encrypted = encrypted.collect::<Result<Vec<_>, _>>()?;
+        encrypted.retain(|link| !task.state.links.contains(link));
+        if !encrypted.is_empty() {
+            self.change(task, Change::Link(encrypted)).await?;
         }
         self.links(task)
     }
 
     pub(crate) fn links(&self, task: &Task) -> Result<Vec<String>, StoreError> {
-        let open = |link: &String| self.secret.sealer.open(task.id.as_bytes(), link);
+        let open = |link: &String| self.secret.cipher.decrypt(task.id.as_bytes(), link);
         let links: Option<_> = task.state.links.iter().map(open).collect();
         links.ok_or_else(|| StoreError::unreadable("parent"))
     }
@@ -319,7 +319,7 @@ impl Tasks {
 
     fn open(&self, stored: StoredTask) -> Result<Task, StoreError> {
         let StoredTask { id, mut state, record, .. } = stored;
-        let record = self.secret.sealer.open(id.as_bytes(), &record);
+        let record = self.secret.cipher.decrypt(id.as_bytes(), &record);
         if let Some(cause) = self.known_cancel(id) {
             state.apply(Change::Cancel { cause, at: clock::now() });
         }
@@ -367,7 +367,7 @@ impl Tasks {
     fn route_hasher(&self, kind: &str, upstream: &str, route: &Route) -> Hasher {
         let mut hasher = self.secret.hasher(kind);
         hasher.part(upstream).optional(route.server.as_deref());
-        route.place.inspect(|place| _ = hasher.part(place.0));
+        route.destination.inspect(|place| _ = hasher.part(place.0));
         hasher
     }
 }

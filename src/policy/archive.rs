@@ -1,4 +1,4 @@
-//! Every policy set that was ever in force, sealed, under the hash that receipts name it by.
+//! Every policy set that was ever in force, encrypted, under the hash that receipts name it by.
 
 use std::{
     fs,
@@ -29,17 +29,17 @@ impl Archive {
         let text = serde_json::to_vec(sources).map_err(|error| fault(&error))?;
         let hash = self.secret.digest("policy", &[&text]);
         if !self.path(hash).exists() {
-            let sealed =
-                self.secret.sealer.seal(&hash.0, sources).map_err(|error| fault(&error))?;
+            let encrypted =
+                self.secret.cipher.encrypt(&hash.0, sources).map_err(|error| fault(&error))?;
             state::create_folder(&self.folder)
-                .and_then(|()| state::write_private(&self.path(hash), &sealed))
+                .and_then(|()| state::write_private(&self.path(hash), &encrypted))
                 .map_err(|error| fault(&error))?;
         }
         Ok(hash)
     }
 
     pub(crate) fn find<T: DeserializeOwned>(&self, hash: Digest) -> Option<T> {
-        self.secret.sealer.open(&hash.0, &fs::read_to_string(self.path(hash)).ok()?)
+        self.secret.cipher.decrypt(&hash.0, &fs::read_to_string(self.path(hash)).ok()?)
     }
 
     fn path(&self, hash: Digest) -> PathBuf {

@@ -24,7 +24,7 @@ use crate::{
     clock::{self, UnixMs},
     config::{Receipts, WhenFull},
     lease::{Decision, Event, Field, Receipt},
-    secret::{Digest, Sealer, Secret, sha256},
+    secret::{Cipher, Digest, Secret, sha256},
     state,
 };
 
@@ -64,7 +64,7 @@ struct Open {
     bytes: u64,
     began: Instant,
     unsigned: bool,
-    sealer: Sealer,
+    cipher: Cipher,
     questions: HashMap<Digest, Remembered>,
 }
 
@@ -280,9 +280,9 @@ impl Open {
     fn create(segment: Segment, link: &Link) -> io::Result<Self> {
         let file = state::private().append(true).create(true).open(&segment.path)?;
         file.set_len(0)?;
-        let sealer = segment.create_key(&link.secret)?;
+        let cipher = segment.create_key(&link.secret)?;
         let (began, questions) = (Instant::now(), HashMap::new());
-        Ok(Self { segment, file, bytes: 0, began, unsigned: false, sealer, questions })
+        Ok(Self { segment, file, bytes: 0, began, unsigned: false, cipher, questions })
     }
 }
 
@@ -296,7 +296,8 @@ impl Link {
             }
             None => {
                 let asked = Asked { caller: Cow::Borrowed(caller), access: Cow::Borrowed(access) };
-                let sealed = open.sealer.seal(DETAIL_CONTEXT, &asked).map_err(io::Error::other)?;
+                let encrypted =
+                    open.cipher.encrypt(DETAIL_CONTEXT, &asked).map_err(io::Error::other)?;
                 let subjects = Arc::new(self.subjects(caller.names()));
                 let resources: Arc<[_]> = access
                     .parents()
@@ -307,7 +308,7 @@ impl Link {
                 }
                 let known = (self.staged_head.seq + 1, subjects.clone(), resources.clone());
                 open.questions.insert(decision.question.digest, known);
-                (Stored::Sealed(sealed), subjects, resources)
+                (Stored::Encrypted(encrypted), subjects, resources)
             }
         };
         let body = Body::Decision {
@@ -332,7 +333,8 @@ impl Link {
     }
 
     fn event(&mut self, open: &Open, event: &Event) -> io::Result<()> {
-        let seal = |text: &str| open.sealer.seal(DETAIL_CONTEXT, &text).map_err(io::Error::other);
+        let encrypt =
+            |text: &str| open.cipher.encrypt(DETAIL_CONTEXT, &text).map_err(io::Error::other);
         let body = Body::Event {
             id: event.id,
             what: event.what,
@@ -340,10 +342,10 @@ impl Link {
             upstream: event.upstream.as_deref().map(Cow::Borrowed),
             subjects: self
                 .subjects(event.names.iter().map(|(field, name)| (*field, name.as_str()))),
-            names: open.sealer.seal(DETAIL_CONTEXT, &event.names).map_err(io::Error::other)?,
-            reason: event.reason.as_deref().map(seal).transpose()?,
+            names: open.cipher.encrypt(DETAIL_CONTEXT, &event.names).map_err(io::Error::other)?,
+            reason: event.reason.as_deref().map(encrypt).transpose()?,
             operator: event.operator.as_deref().map(|name| operator_digest(name, &self.secret)),
-            operator_name: event.operator.as_deref().map(seal).transpose()?,
+            operator_name: event.operator.as_deref().map(encrypt).transpose()?,
         };
         self.stage(event.time, body)
     }

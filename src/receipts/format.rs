@@ -12,7 +12,7 @@ use crate::{
 
 pub(super) const VERSION: u32 = 1;
 
-/// What a segment's own key seals.
+/// What a segment's own key encrypts.
 pub(super) const DETAIL_CONTEXT: &[u8] = b"receipt detail";
 
 #[derive(Serialize, Deserialize)]
@@ -70,14 +70,14 @@ pub(super) enum Body<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         upstream: Option<Cow<'a, str>>,
         subjects: Subjects,
-        /// The names behind `subjects`, sealed.
+        /// The names behind `subjects`, encrypted.
         names: String,
-        /// An operator's, sealed.
+        /// An operator's, encrypted.
         #[serde(skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         operator: Option<Digest>,
-        /// The name behind `operator`, sealed.
+        /// The name behind `operator`, encrypted.
         #[serde(skip_serializing_if = "Option::is_none")]
         operator_name: Option<String>,
     },
@@ -97,12 +97,12 @@ pub(super) enum Body<'a> {
 
 pub(super) type Subjects = BTreeMap<Field, Digest>;
 
-/// A sealed [`Asked`], or the `seq` of the line in this segment that holds it.
+/// An encrypted [`Asked`], or the `seq` of the line in this segment that holds it.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 pub(super) enum Stored {
     At(u64),
-    Sealed(String),
+    Encrypted(String),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -24,7 +24,7 @@ use uuid::Uuid;
 use super::{Head, chain::Chain};
 use crate::{
     config::{self, Sync},
-    lease::{Facts, Happening, Receipt, Receipts, Shelf, Store, StoreError, Unwritten, Verdict},
+    lease::{Facts, Happening, Receipt, Receipts, Store, StoreError, Table, Unwritten, Verdict},
     metrics::Metrics,
     secret::{Digest, Secret},
 };
@@ -167,7 +167,7 @@ impl Journal {
     ) -> Result<HashMap<String, Head>, StoreError> {
         let parse =
             |(replica, head): (String, String)| Some((replica, serde_json::from_str(&head).ok()?));
-        let heads: Option<_> = store.all(Shelf::Heads).await?.into_iter().map(parse).collect();
+        let heads: Option<_> = store.all(Table::Heads).await?.into_iter().map(parse).collect();
         heads.ok_or_else(|| StoreError::unreadable("head of the receipts"))
     }
 
@@ -392,6 +392,6 @@ async fn keep_head(mut heads: watch::Receiver<Head>, store: Arc<dyn Store>, repl
     while heads.changed().await.is_ok() {
         let head = serde_json::to_string(&*heads.borrow_and_update()).unwrap_or_default();
         // The store reports its own failure, and the next head supersedes this one.
-        _ = store.put(Shelf::Heads, &replica, head, None).await;
+        _ = store.put(Table::Heads, &replica, head, None).await;
     }
 }

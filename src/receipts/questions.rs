@@ -11,10 +11,10 @@ use super::{
     format::{Asked, Body, DETAIL_CONTEXT, Line, Stored},
     segment::{MAX_LINE_BYTES, Segment},
 };
-use crate::secret::{Sealer, Secret};
+use crate::secret::{Cipher, Secret};
 
 pub(super) struct Questions {
-    key: Sealer,
+    key: Cipher,
     first: u64,
     file: BufReader<File>,
     /// Where each line starts, as far as any was looked for.
@@ -28,17 +28,19 @@ impl Questions {
         Some(Self { key: segment.key(secret)?, first: segment.first, file, starts: vec![0] })
     }
 
-    pub(super) fn open<T: DeserializeOwned>(&self, sealed: &str) -> Option<T> {
-        self.key.open(DETAIL_CONTEXT, sealed)
+    pub(super) fn open<T: DeserializeOwned>(&self, encrypted: &str) -> Option<T> {
+        self.key.decrypt(DETAIL_CONTEXT, encrypted)
     }
 
     pub(super) fn asked(&mut self, stored: &Stored) -> Option<Asked<'static>> {
         match stored {
-            Stored::Sealed(sealed) => self.open(sealed),
+            Stored::Encrypted(encrypted) => self.open(encrypted),
             Stored::At(wanted) => match serde_json::from_slice(&self.line(*wanted)?).ok()? {
                 Line {
-                    seq, body: Body::Decision { question: Stored::Sealed(sealed), .. }, ..
-                } if seq == *wanted => self.open(&sealed),
+                    seq,
+                    body: Body::Decision { question: Stored::Encrypted(encrypted), .. },
+                    ..
+                } if seq == *wanted => self.open(&encrypted),
                 _ => None,
             },
         }

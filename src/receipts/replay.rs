@@ -1,4 +1,4 @@
-//! Deriving each verdict again: from its facts, and from the archived policy and sealed question.
+//! Deriving each verdict again: from its facts, and from the archived policy and encrypted question.
 
 use std::{collections::HashMap, io, path::Path, sync::Arc};
 

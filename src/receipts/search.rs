@@ -179,7 +179,7 @@ impl Filter {
 }
 
 impl Found {
-    /// Without what is sealed, or only links the chain.
+    /// Without what is encrypted, or only links the chain.
     pub(crate) fn row(&self) -> Map<String, Value> {
         let hidden = ["v", "prev", "key", "question", "names", "reason", "operator_name"];
         let shown = self.line.iter().filter(|(name, _)| !hidden.contains(&name.as_str()));

@@ -8,11 +8,11 @@ use std::{
 };
 
 use crate::{
-    secret::{Sealer, Secret},
+    secret::{Cipher, Secret},
     state,
 };
 
-/// The longest question, sealed, with the hashes of its resources, takes under 2 MiB.
+/// The longest question, encrypted, with the hashes of its resources, takes under 2 MiB.
 pub(super) const MAX_LINE_BYTES: u64 = 8 << 20;
 const KEY_CONTEXT: &[u8] = b"segment key";
 
@@ -64,17 +64,17 @@ impl Segment {
     }
 
     /// Makes the segment's own random key, and stores it wrapped by the secret.
-    pub(super) fn create_key(&self, secret: &Secret) -> io::Result<Sealer> {
+    pub(super) fn create_key(&self, secret: &Secret) -> io::Result<Cipher> {
         let key: [u8; 32] = rand::random();
-        let wrapped = secret.sealer.seal(KEY_CONTEXT, &key).map_err(io::Error::other)?;
+        let wrapped = secret.cipher.encrypt(KEY_CONTEXT, &key).map_err(io::Error::other)?;
         state::write_private(&self.key_path(), &wrapped)?;
-        Sealer::new(&key).map_err(io::Error::other)
+        Cipher::new(&key).map_err(io::Error::other)
     }
 
     /// `None` once the key has been deleted, which erases the questions.
-    pub(super) fn key(&self, secret: &Secret) -> Option<Sealer> {
+    pub(super) fn key(&self, secret: &Secret) -> Option<Cipher> {
         let wrapped = fs::read_to_string(self.key_path()).ok()?;
-        Sealer::new(&secret.sealer.open(KEY_CONTEXT, &wrapped)?).ok()
+        Cipher::new(&secret.cipher.decrypt(KEY_CONTEXT, &wrapped)?).ok()
     }
 
     pub(super) fn erase_key(&self) -> io::Result<()> {

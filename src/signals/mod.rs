@@ -20,7 +20,7 @@ use self::receiver::{QUIET_MS, Receiver};
 use crate::{
     clock::{self, UnixMs},
     config::{FileError, Settings},
-    fence::Fence,
+    enforce::Enforcer,
     identity::Identities,
     secret::sha256,
 };
@@ -46,7 +46,7 @@ impl Receivers {
     pub(crate) fn new(
         settings: &Settings,
         identities: &Identities,
-        fence: &Arc<Fence>,
+        enforcer: &Arc<Enforcer>,
     ) -> Result<Self, FileError> {
         let mut all = Vec::new();
         for issuer in &settings.issuers {
@@ -54,7 +54,7 @@ impl Receivers {
                 issuer,
                 settings,
                 &identities.carried(&issuer.url),
-                fence,
+                enforcer,
             )?);
         }
         Ok(Self { all, logged: DashMap::new() })

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     clock::{self, UnixMs},
     config::{self, FileError, Settings},
-    fence::Fence,
+    enforce::Enforcer,
     identity::{Carried, KeySource, audiences, signed_claims},
     lease::{About, Event, Happening, Impact, Member, Name, Signal, Subject},
 };
@@ -35,7 +35,7 @@ pub(super) struct Receiver {
     /// The one that the config means. Another is only accepted too.
     is_first: bool,
     pub(super) push_url: String,
-    pub(super) fence: Arc<Fence>,
+    pub(super) enforcer: Arc<Enforcer>,
     pub(super) status: Mutex<Status>,
     keys: Arc<KeySource>,
     /// The last problem that was logged.
@@ -68,7 +68,7 @@ impl Receiver {
         issuer: &config::Issuer,
         all: &Settings,
         carried: &Carried,
-        fence: &Arc<Fence>,
+        enforcer: &Arc<Enforcer>,
     ) -> Result<Vec<Arc<Self>>, FileError> {
         let Some(settings) = &issuer.signals else { return Ok(Vec::new()) };
         let own = issuer.own_transmitters();
@@ -98,7 +98,7 @@ impl Receiver {
                 carried: carried.clone(),
                 is_first: place == 0,
                 push_url: push_url.clone(),
-                fence: fence.clone(),
+                enforcer: enforcer.clone(),
                 status: Mutex::default(),
                 logged: Mutex::default(),
                 has_sent: CancellationToken::new(),
@@ -150,8 +150,8 @@ impl Receiver {
 
     /// A value that only this gateway can have sent for a verification.
     pub(super) fn new_state(&self) -> Option<String> {
-        let sealer = &self.fence.authority.secret.sealer;
-        sealer.seal(self.transmitter.name.as_bytes(), &clock::now()).ok()
+        let cipher = &self.enforcer.authority.secret.cipher;
+        cipher.encrypt(self.transmitter.name.as_bytes(), &clock::now()).ok()
     }
 
     /// `None` for a second transmitter that has never sent anything.
@@ -201,7 +201,7 @@ impl Receiver {
         if !is_event || header.crit.is_some() {
             return Err(Refused::request("the token's `typ` is not `secevent+jwt`"));
         }
-        let keys = self.keys.for_header(header, self.fence.authority.retry_budget).await;
+        let keys = self.keys.for_header(header, self.enforcer.authority.retry_budget).await;
         let claims = signed_claims(token, header, keys.ok_or(Refused::Unavailable)?.keys.iter());
         let claims = claims
             .or(Err(Refused::Invalid("invalid_key", "no key of the transmitter signed it")))?;
@@ -220,7 +220,7 @@ impl Receiver {
     }
 
     async fn take(&self, meaning: Meaning<'_>, id: &str, kind: &str) -> Result<(), Refused> {
-        let secret = &self.fence.authority.secret;
+        let secret = &self.enforcer.authority.secret;
         match meaning {
             Meaning::Signal { impact, members, at } => {
                 let parts =
@@ -245,12 +245,12 @@ impl Receiver {
                 }
                 let signal =
                     Signal { id, impact, about, at, until, resource: None, min_revision: None };
-                let stored = self.fence.signal(signal, Happening::Signal { impact }).await;
+                let stored = self.enforcer.signal(signal, Happening::Signal { impact }).await;
                 stored.or(Err(Refused::Unavailable))?;
             }
             Meaning::Verification { state } => {
                 let context = self.transmitter.name.as_bytes();
-                let foreign = |state| secret.sealer.open::<UnixMs>(context, state).is_none();
+                let foreign = |state| secret.cipher.decrypt::<UnixMs>(context, state).is_none();
                 // Whoever set the stream up may verify it with a state of their own.
                 if self.settings.stream.is_some() && state.is_some_and(foreign) {
                     return Err(Refused::Invalid(
@@ -296,7 +296,7 @@ impl Receiver {
         self.status.lock().unread += 1;
         let issuer = Subject { issuer: Some(self.issuer.url.clone()), ..Subject::default() };
         let event = Event::new(Happening::SignalUnread, clock::new_id(), None, issuer.names());
-        self.fence.authority.note(event);
+        self.enforcer.authority.note(event);
         self.complain(format!("could not act on {what}"));
     }
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::receiver::Receiver;
 use crate::{
     clock,
-    fence::upgraded_at,
-    lease::{Shelf, StoreError},
+    enforce::upgraded_at,
+    lease::{StoreError, Table},
 };
 
 /// How long after an upgrade the stream that release 0.1.0 made is looked for.
@@ -31,8 +31,8 @@ struct Record {
 impl Receiver {
     /// `endpoint` is where the transmitter manages its streams.
     pub(super) async fn on_record(&self, endpoint: &str) -> Result<OnRecord, StoreError> {
-        let store = &*self.fence.authority.store;
-        let text = store.get(Shelf::Streams, &self.record_key(endpoint)).await?;
+        let store = &*self.enforcer.authority.store;
+        let text = store.get(Table::Streams, &self.record_key(endpoint)).await?;
         if let Some(Record { id, .. }) = text.and_then(|text| serde_json::from_str(&text).ok()) {
             return Ok(OnRecord::Id(id));
         }
@@ -46,11 +46,15 @@ impl Receiver {
 
     pub(super) async fn record(&self, endpoint: &str, id: &str) -> Result<(), StoreError> {
         let text = serde_json::json!(Record { v: 1, id: id.into() }).to_string();
-        self.fence.authority.store.put(Shelf::Streams, &self.record_key(endpoint), text, None).await
+        self.enforcer
+            .authority
+            .store
+            .put(Table::Streams, &self.record_key(endpoint), text, None)
+            .await
     }
 
     fn record_key(&self, endpoint: &str) -> String {
         let parts = [self.issuer.url.as_bytes(), endpoint.as_bytes()];
-        self.fence.authority.secret.digest("stream", &parts).to_string()
+        self.enforcer.authority.secret.digest("stream", &parts).to_string()
     }
 }

@@ -151,7 +151,7 @@ impl Receiver {
 
     /// Replicas share it, and it outlasts a rotation of the secret.
     fn description(&self) -> String {
-        let id = self.fence.authority.secret.digest("stream", &[self.issuer.url.as_bytes()]);
+        let id = self.enforcer.authority.secret.digest("stream", &[self.issuer.url.as_bytes()]);
         format!("{} {id}", ownership::PRODUCT)
     }
 
@@ -216,7 +216,7 @@ impl Receiver {
         // For each user, when to try again, if that is needed.
         let (issuer, mut tried) = (&self.issuer.url, HashMap::<String, Option<Instant>>::new());
         loop {
-            for caller in self.fence.authority.executions.stored_callers() {
+            for caller in self.enforcer.authority.executions.stored_callers() {
                 let identity = &caller.identity;
                 for user in identity.goes_by(Member::User).filter(|_| identity.issuer == *issuer) {
                     if tried

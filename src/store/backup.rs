@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Logged,
-    tables::{self, Failure, Shelved},
+    tables::{self, Failure, TableRow},
 };
 use crate::{
     clock::{self, UnixMs},
-    lease::{Shelf, StoredTask},
+    lease::{StoredTask, Table},
 };
 
 const FORMAT: u64 = 1;
 
-/// The names of its fields are a stored format. Its values are as sealed as in the store.
+/// The names of its fields are a stored format. Its values are encrypted as they are in the store.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Backup {
     leasegate_backup: u64,
@@ -26,7 +26,7 @@ pub(crate) struct Backup {
     log_number: u64,
     log: Vec<Logged>,
     tasks: Vec<StoredTask>,
-    shelves: Vec<Shelved>,
+    shelves: Vec<TableRow>,
 }
 
 impl Backup {
@@ -83,14 +83,24 @@ impl Backup {
         }
         // The receipts are not restored, a server may have given a handle to someone else, and what
         // was spent or read since stays so.
-        use Shelf::*;
-        let later_wins =
-            [Heads, Notes, Handles, Callers, Approvals, Rounds, Reads, Parents, Losses, Places];
-        let later_wins = later_wins.map(Shelf::as_str);
-        let stays = |value: &Shelved| later_wins.contains(&&*value.shelf);
+        use Table::*;
+        let later_wins = [
+            Heads,
+            Notes,
+            Handles,
+            Callers,
+            Approvals,
+            Rounds,
+            Reads,
+            Parents,
+            Losses,
+            Destinations,
+        ];
+        let later_wins = later_wins.map(Table::as_str);
+        let stays = |value: &TableRow| later_wins.contains(&&*value.table);
         let shelves = self.shelves.into_iter().chain(now.shelves.into_iter().filter(stays));
-        for Shelved { shelf, key, expires_at, value } in shelves {
-            tables::put(t, &shelf, &key, &value, expires_at)?;
+        for TableRow { table, key, expires_at, value } in shelves {
+            tables::put(t, &table, &key, &value, expires_at)?;
         }
         Ok(later.len())
     }

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     clock::UnixMs,
-    lease::{Change, Confirmation, Loss, Run, Shelf, Store, StoreError, StoredTask, TaskState},
+    lease::{Change, Confirmation, Loss, Run, Store, StoreError, StoredTask, Table, TaskState},
     secret::Digest,
 };
 
@@ -69,7 +69,7 @@ type Reply = Box<dyn FnOnce() + Send>;
 struct Joined(Option<thread::JoinHandle<()>>);
 
 impl Embedded {
-    /// Opens or creates the store. `key_id` names the secret that seals its values.
+    /// Opens or creates the store. `key_id` names the secret that encrypts its values.
     pub(crate) fn open(path: &Path, key_id: &str) -> Result<Self, OpenError> {
         let database = builder().create(path).map_err(|error| match error {
             DatabaseError::DatabaseAlreadyOpen => OpenError::InUse,
@@ -200,9 +200,9 @@ impl Shared {
         drop(closed);
         let opened = builder().open(&self.path)?;
         *self.database.write() = Some(opened);
-        let shelf = Shelf::Notes.as_str();
-        self.commit(|t| tables::put(t, shelf, "probe", &" ".repeat(PROBE_BYTES), None))?;
-        self.commit(|t| tables::delete(t, shelf, "probe"))
+        let table = Table::Notes.as_str();
+        self.commit(|t| tables::put(t, table, "probe", &" ".repeat(PROBE_BYTES), None))?;
+        self.commit(|t| tables::delete(t, table, "probe"))
     }
 
     fn commit<T>(
@@ -304,29 +304,29 @@ impl Store for Embedded {
 
     async fn put(
         &self,
-        shelf: Shelf,
+        table: Table,
         key: &str,
         value: String,
         expires_at: Option<UnixMs>,
     ) -> Result<(), StoreError> {
         let key = key.to_owned();
-        self.write(move |t| tables::put(t, shelf.as_str(), &key, &value, expires_at)).await
+        self.write(move |t| tables::put(t, table.as_str(), &key, &value, expires_at)).await
     }
 
     async fn swap(
         &self,
-        shelf: Shelf,
+        table: Table,
         key: &str,
         old: Option<String>,
         new: String,
         expires_at: UnixMs,
     ) -> Result<bool, StoreError> {
-        let (is_guarded, shelf, key) = (Witness::covers(shelf), shelf.as_str(), key.to_owned());
+        let (is_guarded, table, key) = (Witness::covers(table), table.as_str(), key.to_owned());
         let swap = move |t: &WriteTransaction| {
-            if !tables::has(t, shelf, &key, old.as_deref())? {
+            if !tables::has(t, table, &key, old.as_deref())? {
                 return Ok((false, None));
             }
-            tables::put(t, shelf, &key, &new, Some(expires_at))?;
+            tables::put(t, table, &key, &new, Some(expires_at))?;
             Ok((true, is_guarded.then(|| tables::count_guarded(t, 0)).transpose()?))
         };
         let (is_swapped, count) = self.write(swap).await?;
@@ -337,17 +337,17 @@ impl Store for Embedded {
         Ok(is_swapped)
     }
 
-    async fn get(&self, shelf: Shelf, key: &str) -> Result<Option<String>, StoreError> {
-        self.read(|t| tables::get(t, shelf.as_str(), key))
+    async fn get(&self, table: Table, key: &str) -> Result<Option<String>, StoreError> {
+        self.read(|t| tables::get(t, table.as_str(), key))
     }
 
-    async fn delete(&self, shelf: Shelf, key: &str) -> Result<(), StoreError> {
+    async fn delete(&self, table: Table, key: &str) -> Result<(), StoreError> {
         let key = key.to_owned();
-        self.write(move |t| tables::delete(t, shelf.as_str(), &key)).await
+        self.write(move |t| tables::delete(t, table.as_str(), &key)).await
     }
 
-    async fn all(&self, shelf: Shelf) -> Result<Vec<(String, String)>, StoreError> {
-        self.read(|t| tables::all(t, shelf.as_str()))
+    async fn all(&self, table: Table) -> Result<Vec<(String, String)>, StoreError> {
+        self.read(|t| tables::all(t, table.as_str()))
     }
 
     async fn purge(&self, now: UnixMs) -> Result<(), StoreError> {

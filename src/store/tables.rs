@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::Logged;
 use crate::{
     clock::{self, UnixMs},
-    lease::{Change, Run, Shelf, StoredTask, TaskState},
+    lease::{Change, Run, StoredTask, Table, TaskState},
     secret::{Digest, random_token},
 };
 
@@ -32,14 +32,16 @@ const TASKS: TableDefinition<u128, &[u8]> = TableDefinition::new("tasks");
 const TASK_TAGS: TableDefinition<(u128, u128), ()> = TableDefinition::new("task_tags");
 const TASKS_DUE: TableDefinition<(UnixMs, u128), ()> = TableDefinition::new("tasks_due");
 const TASK_COUNTS: TableDefinition<u128, u64> = TableDefinition::new("task_counts");
-/// By shelf and key: the expiry and the value.
+/// By table and key: the expiry and the value.
 const SHELVES: TableDefinition<(&str, &str), (UnixMs, &str)> = TableDefinition::new("shelves");
 const SHELF_EXPIRY: TableDefinition<(UnixMs, &str, &str), ()> =
     TableDefinition::new("shelf_expiry");
 
+/// The names of its fields are a stored format.
 #[derive(serde::Serialize, serde::Deserialize)]
-pub(super) struct Shelved {
-    pub(super) shelf: String,
+pub(super) struct TableRow {
+    #[serde(rename = "shelf")]
+    pub(super) table: String,
     pub(super) key: String,
     pub(super) expires_at: Option<UnixMs>,
     pub(super) value: String,
@@ -273,46 +275,46 @@ pub(super) fn due_tasks(
 
 pub(super) fn put(
     t: &WriteTransaction,
-    shelf: &str,
+    table: &str,
     key: &str,
     value: &str,
     expires_at: Option<UnixMs>,
 ) -> Result<(), Failure> {
     let (mut shelves, mut expiry) = (t.open_table(SHELVES)?, t.open_table(SHELF_EXPIRY)?);
-    if let Some(old) = shelves.insert((shelf, key), (expires_at.unwrap_or(UnixMs::MAX), value))? {
-        expiry.remove((old.value().0, shelf, key))?;
+    if let Some(old) = shelves.insert((table, key), (expires_at.unwrap_or(UnixMs::MAX), value))? {
+        expiry.remove((old.value().0, table, key))?;
     }
     if let Some(expires_at) = expires_at {
-        expiry.insert((expires_at, shelf, key), ())?;
+        expiry.insert((expires_at, table, key), ())?;
     }
     Ok(())
 }
 
 pub(super) fn has(
     t: &WriteTransaction,
-    shelf: &str,
+    table: &str,
     key: &str,
     value: Option<&str>,
 ) -> Result<bool, Failure> {
-    Ok(t.open_table(SHELVES)?.get((shelf, key))?.as_ref().map(|row| row.value().1) == value)
+    Ok(t.open_table(SHELVES)?.get((table, key))?.as_ref().map(|row| row.value().1) == value)
 }
 
-pub(super) fn get(t: &ReadTransaction, shelf: &str, key: &str) -> Result<Option<String>, Failure> {
-    Ok(t.open_table(SHELVES)?.get((shelf, key))?.map(|row| row.value().1.to_owned()))
+pub(super) fn get(t: &ReadTransaction, table: &str, key: &str) -> Result<Option<String>, Failure> {
+    Ok(t.open_table(SHELVES)?.get((table, key))?.map(|row| row.value().1.to_owned()))
 }
 
-pub(super) fn delete(t: &WriteTransaction, shelf: &str, key: &str) -> Result<(), Failure> {
-    if let Some(old) = t.open_table(SHELVES)?.remove((shelf, key))? {
-        t.open_table(SHELF_EXPIRY)?.remove((old.value().0, shelf, key))?;
+pub(super) fn delete(t: &WriteTransaction, table: &str, key: &str) -> Result<(), Failure> {
+    if let Some(old) = t.open_table(SHELVES)?.remove((table, key))? {
+        t.open_table(SHELF_EXPIRY)?.remove((old.value().0, table, key))?;
     }
     Ok(())
 }
 
-pub(super) fn all(t: &ReadTransaction, shelf: &str) -> Result<Vec<(String, String)>, Failure> {
+pub(super) fn all(t: &ReadTransaction, table: &str) -> Result<Vec<(String, String)>, Failure> {
     let mut found = Vec::new();
-    for row in t.open_table(SHELVES)?.range((shelf, "")..)? {
+    for row in t.open_table(SHELVES)?.range((table, "")..)? {
         let (key, value) = row?;
-        if key.value().0 != shelf {
+        if key.value().0 != table {
             break;
         }
         found.push((key.value().1.to_owned(), value.value().1.to_owned()));
@@ -320,14 +322,14 @@ pub(super) fn all(t: &ReadTransaction, shelf: &str) -> Result<Vec<(String, Strin
     Ok(found)
 }
 
-pub(super) fn shelved(t: &ReadTransaction) -> Result<Vec<Shelved>, Failure> {
+pub(super) fn shelved(t: &ReadTransaction) -> Result<Vec<TableRow>, Failure> {
     let mut found = Vec::new();
     for row in t.open_table(SHELVES)?.range(("", "")..)? {
         let (name, stored) = row?;
-        let ((shelf, key), (expiry, value)) = (name.value(), stored.value());
+        let ((table, key), (expiry, value)) = (name.value(), stored.value());
         let expires_at = Some(expiry).filter(|expiry| *expiry != UnixMs::MAX);
-        found.push(Shelved {
-            shelf: shelf.into(),
+        found.push(TableRow {
+            table: table.into(),
             key: key.into(),
             expires_at,
             value: value.into(),
@@ -348,8 +350,8 @@ pub(super) fn purge(t: &WriteTransaction, now: UnixMs) -> Result<(), Failure> {
     }
     for row in t.open_table(SHELF_EXPIRY)?.extract_if(..(now, "", ""), |_, ()| true)? {
         let key = row?.0;
-        let (_, shelf, key) = key.value();
-        shelves.remove((shelf, key))?;
+        let (_, table, key) = key.value();
+        shelves.remove((table, key))?;
     }
     Ok(())
 }
@@ -362,7 +364,7 @@ fn run_in(
     for id in executions {
         let run = match read_task(tasks, id.as_u128())? {
             Some(task) => Run::of(&task.state),
-            None if shelves.get((Shelf::Calls.as_str(), &*id.to_string()))?.is_some() => continue,
+            None if shelves.get((Table::Calls.as_str(), &*id.to_string()))?.is_some() => continue,
             None => Run::Ended,
         };
         if run != Run::Running(None) {

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{Embedded, OpenError, Redis, Role};
 use crate::{
-    lease::{Cause, Change, Delivery, Run, Shelf, Status, Store, StoredTask, TaskState},
+    lease::{Cause, Change, Delivery, Run, Status, Store, StoredTask, Table, TaskState},
     secret::Digest,
 };
 
@@ -149,7 +149,7 @@ async fn a_commit_needs_all_its_executions_to_run(store: &dyn Store) {
     store.change_task(id(3), FINISH).await.unwrap();
     // A task's state counts, though its call is still open.
     for n in [2, 4] {
-        store.put(Shelf::Calls, &id(n).to_string(), "call".into(), None).await.unwrap();
+        store.put(Table::Calls, &id(n).to_string(), "call".into(), None).await.unwrap();
     }
     for (ids, expected) in [([1, 2], Run::Cancelled), ([3, 4], Run::Ended), ([4, 5], Run::Ended)] {
         assert_eq!([run(&ids, false).await, run(&ids, true).await], [expected; 2], "{ids:?}");
@@ -166,40 +166,40 @@ async fn of_racing_swaps_one_wins(store: &dyn Store) {
     for old in [None, Some("0".to_owned())] {
         let new = |n: usize| (n + 10 * old.iter().count()).to_string();
         let swap =
-            |n| store.swap(Shelf::Parents, "key", old.clone(), new(n), u64::from(u32::MAX) << 12);
+            |n| store.swap(Table::Parents, "key", old.clone(), new(n), u64::from(u32::MAX) << 12);
         let won: Vec<_> =
             join_all((0..10).map(swap)).await.into_iter().map(Result::unwrap).collect();
         assert_eq!(won.iter().filter(|won| **won).count(), 1);
         assert_eq!(
-            store.get(Shelf::Parents, "key").await.unwrap(),
+            store.get(Table::Parents, "key").await.unwrap(),
             won.iter().position(|w| *w).map(new)
         );
-        store.put(Shelf::Parents, "key", "0".into(), None).await.unwrap();
+        store.put(Table::Parents, "key", "0".into(), None).await.unwrap();
     }
 }
 
 async fn shelves_are_separate(store: &dyn Store) {
-    for (shelf, key, value) in
-        [(Shelf::Keys, "a", "old"), (Shelf::Keys, "a", "new"), (Shelf::Seen, "b", "other")]
+    for (table, key, value) in
+        [(Table::Keys, "a", "old"), (Table::Keys, "a", "new"), (Table::Seen, "b", "other")]
     {
-        store.put(shelf, key, value.into(), None).await.unwrap();
+        store.put(table, key, value.into(), None).await.unwrap();
     }
-    assert_eq!(store.get(Shelf::Keys, "a").await.unwrap().as_deref(), Some("new"));
-    assert_eq!(store.get(Shelf::Seen, "a").await.unwrap(), None);
-    assert_eq!(store.all(Shelf::Keys).await.unwrap(), [("a".into(), "new".into())]);
-    assert_eq!(store.all(Shelf::Heads).await.unwrap(), []);
-    store.delete(Shelf::Seen, "a").await.unwrap();
-    store.delete(Shelf::Seen, "b").await.unwrap();
-    assert_eq!(store.all(Shelf::Seen).await.unwrap(), []);
-    assert_eq!(store.all(Shelf::Keys).await.unwrap().len(), 1);
+    assert_eq!(store.get(Table::Keys, "a").await.unwrap().as_deref(), Some("new"));
+    assert_eq!(store.get(Table::Seen, "a").await.unwrap(), None);
+    assert_eq!(store.all(Table::Keys).await.unwrap(), [("a".into(), "new".into())]);
+    assert_eq!(store.all(Table::Heads).await.unwrap(), []);
+    store.delete(Table::Seen, "a").await.unwrap();
+    store.delete(Table::Seen, "b").await.unwrap();
+    assert_eq!(store.all(Table::Seen).await.unwrap(), []);
+    assert_eq!(store.all(Table::Keys).await.unwrap().len(), 1);
 }
 
 async fn purge_removes_only_what_expired(store: &dyn Store) {
     let base = store.confirm(None).await.unwrap().log_number;
-    store.put(Shelf::Seen, "kept", String::new(), Some(10)).await.unwrap();
+    store.put(Table::Seen, "kept", String::new(), Some(10)).await.unwrap();
     for (key, expires_at) in [("kept", None), ("later", Some(30)), ("past", Some(10))] {
         store.append(key.into(), expires_at).await.unwrap();
-        store.put(Shelf::Seen, key, String::new(), expires_at).await.unwrap();
+        store.put(Table::Seen, key, String::new(), expires_at).await.unwrap();
     }
     for (now, left) in
         [(5, &["kept", "later", "past"][..]), (20, &["kept", "later"]), (40, &["kept"])]
@@ -208,7 +208,7 @@ async fn purge_removes_only_what_expired(store: &dyn Store) {
         let (entries, highest) = store.log_after(0).await.unwrap();
         assert_eq!(entries.iter().map(|(_, entry)| entry).collect::<Vec<_>>(), left);
         assert_eq!(highest, base + 3, "a number is never given out again");
-        let mut shelved = store.all(Shelf::Seen).await.unwrap();
+        let mut shelved = store.all(Table::Seen).await.unwrap();
         shelved.sort();
         assert_eq!(shelved.iter().map(|(key, _)| key).collect::<Vec<_>>(), left);
     }
@@ -219,7 +219,7 @@ async fn what_was_acknowledged_survives_a_stop_and_a_crash() {
     let [stopped, crashed] = [(); 2].map(|()| tempdir().unwrap());
     let store = open(stopped.path(), "key").unwrap();
     store.append("revoked".into(), None).await.unwrap();
-    store.put(Shelf::Keys, "id", "hash".into(), None).await.unwrap();
+    store.put(Table::Keys, "id", "hash".into(), None).await.unwrap();
     insert(&store, [task(1), task(2)]).await;
     let cancelled = store.change_task(id(1), CANCEL).await.unwrap();
     // A copy of the open file is what a killed process leaves.
@@ -230,7 +230,7 @@ async fn what_was_acknowledged_survives_a_stop_and_a_crash() {
         let confirmed = store.confirm(Some(id(1))).await.unwrap();
         assert_eq!((confirmed.log_number, &confirmed.task), (1, &cancelled));
         assert_eq!(store.log_after(0).await.unwrap(), (vec![(1, "revoked".into())], 1));
-        assert_eq!(store.get(Shelf::Keys, "id").await.unwrap().as_deref(), Some("hash"));
+        assert_eq!(store.get(Table::Keys, "id").await.unwrap().as_deref(), Some("hash"));
         assert_eq!(store.task(id(2)).await.unwrap().unwrap().record, "sealed 2");
         assert_eq!(store.count_tasks(tag("ann")).await.unwrap(), 2);
         assert_eq!(page(&store, Some(tag("even")), None, 9).await, [2]);
@@ -272,16 +272,16 @@ async fn a_restore_leaves_a_reissued_handle_with_its_later_owner() {
     let folder = tempdir().unwrap();
     let store = open(folder.path(), "key").unwrap();
     let put = async |owner: &str| {
-        for shelf in [Shelf::Handles, Shelf::Consents] {
-            store.put(shelf, "a", owner.into(), None).await.unwrap();
+        for table in [Table::Handles, Table::Consents] {
+            store.put(table, "a", owner.into(), None).await.unwrap();
         }
     };
     put("ann").await;
     let backup = store.backup().unwrap().to_string();
     put("bob").await;
     store.restore(super::Backup::read(backup.as_bytes(), "key").unwrap()).unwrap();
-    for (shelf, owner) in [(Shelf::Handles, "bob"), (Shelf::Consents, "ann")] {
-        assert_eq!(store.get(shelf, "a").await.unwrap().unwrap(), owner);
+    for (table, owner) in [(Table::Handles, "bob"), (Table::Consents, "ann")] {
+        assert_eq!(store.get(table, "a").await.unwrap().unwrap(), owner);
     }
 }
 

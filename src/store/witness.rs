@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    lease::{Shelf, StoreError},
+    lease::{StoreError, Table},
     state,
 };
 
@@ -34,8 +34,8 @@ struct Written {
 }
 
 impl Witness {
-    pub(super) fn covers(shelf: Shelf) -> bool {
-        matches!(shelf, Shelf::Approvals | Shelf::Rounds | Shelf::Reads | Shelf::Parents)
+    pub(super) fn covers(table: Table) -> bool {
+        matches!(table, Table::Approvals | Table::Rounds | Table::Reads | Table::Parents)
     }
 
     pub(super) fn read(path: PathBuf) -> Result<Arc<Self>, String> {

@@ -3,11 +3,11 @@
 
 mod catalog;
 mod credentials;
+mod destination;
 mod egress;
 mod exchange;
 mod http;
 mod own;
-mod place;
 mod schema;
 mod stdio;
 mod survey;
@@ -19,14 +19,14 @@ use ::http::HeaderMap;
 use bytes::Bytes;
 pub(crate) use catalog::{Catalog, Listed};
 pub(crate) use credentials::{Consent, Credential, Permit, Vault};
+pub(crate) use destination::{Destination, Roots};
 pub(crate) use exchange::{Exchange, Failure, Forwarded, Head, Incoming, Turn};
-pub(crate) use place::{Place, Roots};
 pub(crate) use schema::{MOST_LENIENT, Schema, Types};
 pub(crate) use survey::Offered;
 use uuid::Uuid;
 
 use self::{
-    place::{Link, Places},
+    destination::{Destinations, Link},
     traffic::Traffic,
 };
 use crate::{
@@ -44,7 +44,7 @@ pub(crate) struct Upstream {
     pub(crate) traffic: Arc<Traffic>,
     /// No typed path may lead to these.
     pub(crate) own_files: Arc<OwnFiles>,
-    places: Places,
+    destinations: Destinations,
     /// Absent for an HTTP server.
     pool: Option<Arc<stdio::Pool>>,
 }
@@ -57,7 +57,7 @@ pub(crate) struct To<'a> {
 }
 
 pub(crate) struct Outgoing {
-    pub(crate) sort: Sort,
+    pub(crate) kind: MessageKind,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Bytes,
     /// It has a side effect or starts a task, so a wait voids its permission: see [`Turn`].
@@ -68,7 +68,7 @@ pub(crate) struct Outgoing {
 
 /// What a transport must know of a message. A request's id is that of its execution.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Sort {
+pub(crate) enum MessageKind {
     Initialize(Uuid),
     /// A request that any process of the session can answer.
     Call(Uuid),
@@ -81,7 +81,7 @@ pub(crate) enum Sort {
     /// A notification or an answer.
     Notice,
     /// A notification that starts work, and so needs a process.
-    Order,
+    WorkNotice,
     /// Opens or resumes an event stream.
     Listen,
     Close,
@@ -96,7 +96,7 @@ pub(crate) fn all(
     let own_files = Arc::new(OwnFiles::of(settings));
     let upstream = |(name, upstream): (&String, &config::Upstream)| {
         let (name, limits): (Arc<str>, _) = (name.as_str().into(), settings.limits);
-        let places = Places::new(&name, upstream, settings, &own_files, vault)?;
+        let destinations = Destinations::new(&name, upstream, settings, &own_files, vault)?;
         let kept = earlier.get(&name).and_then(|earlier| earlier.pool.clone());
         let new = |processes| {
             kept.unwrap_or_else(|| stdio::Pool::new(&name, processes, limits, settings.base_url()))
@@ -110,7 +110,7 @@ pub(crate) fn all(
                 settings: upstream.clone(),
                 traffic,
                 own_files: own_files.clone(),
-                places,
+                destinations,
                 pool,
             }),
         ))
@@ -120,8 +120,8 @@ pub(crate) fn all(
 
 impl Upstream {
     /// `None` if it does not serve this caller.
-    pub(crate) fn place(&self, caller: &Identity) -> Option<Arc<Place>> {
-        self.places.of(caller)
+    pub(crate) fn destination(&self, caller: &Identity) -> Option<Arc<Destination>> {
+        self.destinations.of(caller)
     }
 
     pub(crate) fn forward(&self, _: Permitted, to: To<'_>, outgoing: Outgoing) -> Exchange {
@@ -129,7 +129,7 @@ impl Upstream {
     }
 
     pub(crate) fn inherit_catalogs(&self, earlier: &Self) {
-        self.places.inherit_catalogs(&earlier.places);
+        self.destinations.inherit_catalogs(&earlier.destinations);
     }
 
     pub(crate) fn is_stdio(&self) -> bool {
@@ -191,7 +191,7 @@ impl Upstream {
     pub(crate) fn try_sandbox(&self) -> Result<(), String> {
         let fault =
             |error| format!("upstream {}: its sandbox cannot be set up: {error}", self.name);
-        self.places.try_sandbox().map_err(fault)
+        self.destinations.try_sandbox().map_err(fault)
     }
 
     pub(crate) fn reap_idle(&self) {
@@ -205,8 +205,8 @@ impl Upstream {
     }
 
     fn send(&self, to: To<'_>, own: bool, outgoing: Outgoing) -> Exchange {
-        let place = self.place(&to.caller.identity);
-        match (place.as_ref().map(|place| &place.link), &self.pool) {
+        let destination = self.destination(&to.caller.identity);
+        match (destination.as_ref().map(|destination| &destination.link), &self.pool) {
             (Some(Link::Http(server)), _) => Exchange::Http(server.send(to, own, outgoing)),
             (Some(Link::Stdio(launch)), Some(pool)) => {
                 pool.send(to, own, launch, outgoing).map_or_else(Exchange::Failed, Exchange::Stdio)
@@ -217,7 +217,7 @@ impl Upstream {
     }
 }
 
-impl Sort {
+impl MessageKind {
     fn id(self) -> Option<Uuid> {
         match self {
             Self::Initialize(id)
@@ -225,7 +225,7 @@ impl Sort {
             | Self::Subscribe(id)
             | Self::FollowUp(id)
             | Self::Wait(id) => Some(id),
-            Self::Notice | Self::Order | Self::Listen | Self::Close => None,
+            Self::Notice | Self::WorkNotice | Self::Listen | Self::Close => None,
         }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{Failure, Incoming, Outgoing, Roots, Sort, To, Upstream};
+use super::{Failure, Incoming, MessageKind, Outgoing, Roots, To, Upstream};
 use crate::{
     clock,
     lease::Observed,
@@ -55,7 +55,7 @@ impl Upstream {
             let params = json!({ "requestId": call });
             let body =
                 json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params });
-            _ = self.tell(to, Outgoing::own(to, Sort::Notice, body.to_string())).await;
+            _ = self.tell(to, Outgoing::own(to, MessageKind::Notice, body.to_string())).await;
         }
     }
 
@@ -65,7 +65,7 @@ impl Upstream {
             (code::METHOD_NOT_FOUND, quote("the gateway did not pass this request on"));
         let body =
             format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":{text}}}}}"#);
-        _ = self.tell(to, Outgoing::own(to, Sort::Notice, body)).await;
+        _ = self.tell(to, Outgoing::own(to, MessageKind::Notice, body)).await;
     }
 
     /// Answers `roots/list`, if its permission `holds` after any wait. `id` is JSON text.
@@ -76,7 +76,8 @@ impl Upstream {
         id: &str,
         holds: impl Fn() -> bool,
     ) {
-        let answer = Outgoing { acts: true, ..Outgoing::own(to, Sort::Notice, roots.answer(id)) };
+        let answer =
+            Outgoing { acts: true, ..Outgoing::own(to, MessageKind::Notice, roots.answer(id)) };
         _ = self.tell_while(to, answer, holds).await;
     }
 
@@ -97,7 +98,7 @@ impl Upstream {
 
     pub(crate) async fn close(&self, to: To<'_>) {
         if to.route.server.is_some() && !to.route.stateless {
-            _ = self.tell(to, Outgoing::own(to, Sort::Close, String::new())).await;
+            _ = self.tell(to, Outgoing::own(to, MessageKind::Close, String::new())).await;
         }
     }
 
@@ -142,24 +143,24 @@ impl Upstream {
 }
 
 impl Outgoing {
-    pub(super) fn own(to: To<'_>, sort: Sort, body: String) -> Self {
+    pub(super) fn own(to: To<'_>, kind: MessageKind, body: String) -> Self {
         let version = to.route.version.as_deref().and_then(|version| version.try_into().ok());
         let headers = version.map(|version| (headers::VERSION, version)).into_iter().collect();
-        Self { sort, headers, body: body.into(), acts: false, job: None }
+        Self { kind, headers, body: body.into(), acts: false, job: None }
     }
 }
 
 fn follow_up(to: To<'_>, method: &'static str, params: Value) -> Outgoing {
     let task = params.get("taskId").and_then(Value::as_str).filter(|_| to.route.stateless);
     let name = task.map(|task| (headers::NAME, headers::encode(task)));
-    let mut request = request(to, Sort::FollowUp, method, params);
+    let mut request = request(to, MessageKind::FollowUp, method, params);
     request.headers.extend(name);
     request
 }
 
 pub(super) fn request(
     to: To<'_>,
-    sort: fn(Uuid) -> Sort,
+    kind: fn(Uuid) -> MessageKind,
     method: &'static str,
     mut params: Value,
 ) -> Outgoing {
@@ -173,7 +174,7 @@ pub(super) fn request(
     }
     let id = clock::new_id();
     let body = json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params });
-    let mut request = Outgoing::own(to, sort(id), body.to_string());
+    let mut request = Outgoing::own(to, kind(id), body.to_string());
     if to.route.stateless {
         request.headers.insert(headers::METHOD, HeaderValue::from_static(method));
     }

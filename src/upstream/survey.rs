@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Catalog, Failure, Incoming, Outgoing, Sort, To, Upstream, own};
+use super::{Catalog, Failure, Incoming, MessageKind, Outgoing, To, Upstream, own};
 use crate::{
     lease::{Caller, Route},
     mcp::{self, Kind, Message, Revision, code},
@@ -58,12 +58,14 @@ impl Upstream {
     ) -> Result<bool, Failure> {
         let mut params = json!({});
         for _ in 0..MAX_PAGES {
-            let ask = |sort| self.answer(to, own::request(to, sort, "tools/list", params.clone()));
+            let ask = |kind| self.answer(to, own::request(to, kind, "tools/list", params.clone()));
             // A follow-up starts no process, but neither is it handed the requests that a program
             // makes for a client's call.
             let (_, answer) =
-                match ask(if self.is_stdio() { Sort::FollowUp } else { Sort::Call }).await {
-                    Err(Failure::Gone) if self.is_stdio() => ask(Sort::Call).await?,
+                match ask(if self.is_stdio() { MessageKind::FollowUp } else { MessageKind::Call })
+                    .await
+                {
+                    Err(Failure::Gone) if self.is_stdio() => ask(MessageKind::Call).await?,
                     answer => answer?,
                 };
             if answer.error_code() == Some(code::METHOD_NOT_FOUND) {
@@ -87,11 +89,13 @@ impl Upstream {
             "clientInfo": own::client_info(),
         });
         let to = To { caller, route: &Route::default() };
-        let opened =
-            match self.answer(to, own::request(to, Sort::Initialize, "initialize", params)).await {
-                Err(Failure::Status(_)) => None,
-                opened => Some(opened?),
-            };
+        let opened = match self
+            .answer(to, own::request(to, MessageKind::Initialize, "initialize", params))
+            .await
+        {
+            Err(Failure::Status(_)) => None,
+            opened => Some(opened?),
+        };
         let version =
             |answer: &Message| Some(answer.result()?.text("protocolVersion")?.into_owned());
         let Some((server, version)) = opened.and_then(|(id, answer)| Some((id, version(&answer)?)))
@@ -102,7 +106,7 @@ impl Upstream {
         let route = Route { server, version: Some(version), ..Route::default() };
         let to = To { caller, route: &route };
         let notice = json!({ "jsonrpc": "2.0", "method": "notifications/initialized" });
-        self.tell(to, Outgoing::own(to, Sort::Notice, notice.to_string())).await?;
+        self.tell(to, Outgoing::own(to, MessageKind::Notice, notice.to_string())).await?;
         Ok(route)
     }
 

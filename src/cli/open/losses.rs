@@ -12,7 +12,7 @@ use crate::{
     client::BoxError,
     clock,
     config::{FileError, Settings},
-    lease::{Authority, Change, Event, Happening, Impact, Shelf, Store, StoreError, logged_ids},
+    lease::{Authority, Change, Event, Happening, Impact, Store, StoreError, Table, logged_ids},
     receipts::{Journal, Tail},
     secret::Secret,
     state::StateDir,
@@ -144,12 +144,12 @@ impl Losses {
     }
 
     pub(super) async fn load(store: &dyn Store) -> Result<Self, StoreError> {
-        let Some(text) = store.get(Shelf::Notes, KEY).await? else { return Ok(Self::default()) };
+        let Some(text) = store.get(Table::Notes, KEY).await? else { return Ok(Self::default()) };
         serde_json::from_str(&text).or(Err(StoreError("its note of losses cannot be read".into())))
     }
 
     async fn save(&self, store: &dyn Store) -> Result<(), StoreError> {
         let text = serde_json::json!(Self { v: 1, ..self.clone() }).to_string();
-        store.put(Shelf::Notes, KEY, text, None).await
+        store.put(Table::Notes, KEY, text, None).await
     }
 }

@@ -15,14 +15,14 @@ use crate::{
     lease::{Effect, Identity, MAX_PARENTS, PathFlaw, Resource},
     mcp::{Edits, Value, quote},
     target::{Entry, NamedPaths, Resolved, Resolver, Search},
-    upstream::{Place, Upstream},
+    upstream::{Destination, Upstream},
 };
 
 /// Requests that look at the disk at once. Cancels need the same threads.
 static TURNS: Semaphore = Semaphore::const_new(16);
 
 /// For whom a path is resolved, and at which server.
-pub(crate) type Site<'a> = (&'a Upstream, &'a Place, &'a Identity);
+pub(crate) type Site<'a> = (&'a Upstream, &'a Destination, &'a Identity);
 
 /// What is known of the rules that will decide.
 pub(crate) struct Rules {
@@ -235,12 +235,12 @@ async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 pub(crate) async fn resolve(
     has_engine: bool,
     rule: &ResourceRule,
-    (upstream, place, caller): Site<'_>,
+    (upstream, destination, caller): Site<'_>,
     texts: Option<Vec<String>>,
 ) -> Result<Vec<Resolved>, Refused> {
     let texts = texts.filter(|all| all.len() <= MAX_PARENTS);
     let (settings, texts) = rule.resolve.as_ref().zip(texts).ok_or(Unreadable::Bad)?;
-    let (local, roots) = (settings.local.unwrap_or(upstream.is_stdio()), place.roots.paths());
+    let (local, roots) = (settings.local.unwrap_or(upstream.is_stdio()), destination.roots.paths());
     let mut base = match &settings.base {
         Some(base) => Some(PathBuf::from(base.fill(caller).ok_or(Unreadable::Bad)?)),
         None => None,

@@ -28,7 +28,7 @@ impl Visit {
     ) -> Result<(), Fault> {
         let question = &draft.execution.request.question;
         let tool = question.access.tool().unwrap_or_default();
-        if self.place.catalog.is_unlisted(tool) {
+        if self.destination.catalog.is_unlisted(tool) {
             *draft = self.read_request(headers, message, rewritten, true)?;
             return Ok(());
         }
@@ -57,7 +57,7 @@ impl Visit {
             (_, Forwarded::No) => self.fault(failure, None),
             _ => self.fault(Failure::NoSchema, None),
         })?;
-        self.calls_unlisted = self.place.catalog.get(tool).is_none_or(|own| !own.is_fresh());
+        self.calls_unlisted = self.destination.catalog.get(tool).is_none_or(|own| !own.is_fresh());
         *draft = self.read_request(headers, message, rewritten, true)?;
         Ok(())
     }
@@ -71,12 +71,12 @@ impl Visit {
     }
 
     async fn list_for(&self, tool: &str, route: &Route) -> Result<(), Failure> {
-        let catalog = &self.place.catalog;
+        let catalog = &self.destination.catalog;
         let _turn = timeout(PATIENCE, catalog.listing.lock()).await;
         if catalog.get(tool).is_some_and(|listed| listed.is_fresh()) {
             return Ok(());
         }
-        if let Some(credential) = self.place.credential()
+        if let Some(credential) = self.destination.credential()
             && !credential.is_ready(&self.caller)
         {
             credential.prepare(&self.caller).await?;

@@ -68,7 +68,7 @@ impl Visit {
             let values = found.into_iter().flatten().flat_map(arguments::spread);
             let texts = values.filter_map(|value| Some(value.as_str()?.into_owned()));
             let texts = texts.filter(|text| !text.is_empty()).collect();
-            let site = (&*self.upstream, &*self.place, &self.caller.identity);
+            let site = (&*self.upstream, &*self.destination, &self.caller.identity);
             // A path that has no one form is refused further on.
             let Ok(resolved) = resolve(false, resource, site, Some(texts)).await else {
                 return Ok(false);

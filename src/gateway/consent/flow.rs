@@ -44,12 +44,16 @@ pub(super) enum Step {
 }
 
 impl Ticket {
-    pub(super) fn seal(&self, authority: &Authority) -> Result<String, CryptoError> {
-        authority.secret.handles.seal(TICKET, self)
+    pub(super) fn encrypt(&self, authority: &Authority) -> Result<String, CryptoError> {
+        authority.secret.handles.encrypt(TICKET, self)
     }
 
-    pub(super) fn open(authority: &Authority, sealed: &str) -> Option<Self> {
-        authority.secret.handles.open(TICKET, sealed).filter(|own: &Self| own.holds(authority))
+    pub(super) fn open(authority: &Authority, encrypted: &str) -> Option<Self> {
+        authority
+            .secret
+            .handles
+            .decrypt(TICKET, encrypted)
+            .filter(|own: &Self| own.holds(authority))
     }
 
     fn holds(&self, authority: &Authority) -> bool {
@@ -60,11 +64,12 @@ impl Ticket {
 impl Browser<'_> {
     /// `state` comes back in the next request, and opens this cookie alone.
     pub(super) fn with_flow(&self, mut page: Response<Body>, state: &str, flow: Flow) -> Page {
-        let sealed = self.core.authority.secret.handles.seal(&context(state), &flow);
-        let sealed = sealed.ok().filter(|sealed| sealed.len() <= MAX_COOKIE_BYTES);
-        let sealed = sealed.ok_or(Problem::Failed("the flow does not fit in a cookie".into()))?;
+        let encrypted = self.core.authority.secret.handles.encrypt(&context(state), &flow);
+        let encrypted = encrypted.ok().filter(|encrypted| encrypted.len() <= MAX_COOKIE_BYTES);
+        let encrypted =
+            encrypted.ok_or(Problem::Failed("the flow does not fit in a cookie".into()))?;
         let seconds = clock::until(flow.ticket.until).as_secs().try_into().unwrap_or_default();
-        self.set_cookie(&mut page, state, sealed, Duration::seconds(seconds));
+        self.set_cookie(&mut page, state, encrypted, Duration::seconds(seconds));
         Ok(page)
     }
 
@@ -77,7 +82,7 @@ impl Browser<'_> {
         let lines = self.head.headers.get_all(header::COOKIE).into_iter();
         let lines = lines.map(|line| String::from_utf8_lossy(line.as_bytes()));
         let cookie = lines.flat_map(Cookie::split_parse).flatten().find(|c| c.name() == name)?;
-        let flow: Flow = authority.secret.handles.open(&context(state), cookie.value())?;
+        let flow: Flow = authority.secret.handles.decrypt(&context(state), cookie.value())?;
         flow.ticket.holds(authority).then_some(flow)
     }
 

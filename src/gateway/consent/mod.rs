@@ -1,7 +1,7 @@
 //! The link at which a user lets the gateway use a server in their name.
 //!
 //! Anyone may come by a link, so the browser first proves whose it is. Each step then hands the
-//! next a sealed cookie, and a step that is opened in another browser leads nowhere.
+//! next an encrypted cookie, and a step that is opened in another browser leads nowhere.
 
 mod flow;
 mod page;
@@ -54,8 +54,8 @@ impl Visit {
             until: clock::after(LINK_TIME),
         };
         let base = self.core.settings.base_url();
-        let link = |sealed| Fault::NeedsConsent(format!("{base}{PATH}start?ticket={sealed}"));
-        ticket.seal(self.authority()).map_or_else(Fault::from, link)
+        let link = |encrypted| Fault::NeedsConsent(format!("{base}{PATH}start?ticket={encrypted}"));
+        ticket.encrypt(self.authority()).map_or_else(Fault::from, link)
     }
 }
 
@@ -137,8 +137,9 @@ impl Browser<'_> {
     }
 
     fn credential(&self, ticket: &Ticket) -> Result<Arc<Credential>, Problem> {
-        let place = self.core.upstreams.get(&ticket.upstream).and_then(|u| u.place(&ticket.user));
-        let credential = place.and_then(|place| place.credential().cloned());
+        let destination =
+            self.core.upstreams.get(&ticket.upstream).and_then(|u| u.destination(&ticket.user));
+        let credential = destination.and_then(|destination| destination.credential().cloned());
         credential.filter(|credential| credential.needs_consent()).ok_or(Problem::Stale)
     }
 

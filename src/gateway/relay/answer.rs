@@ -15,7 +15,7 @@ use crate::{
     },
     lease::{MAX_LAPSES, Stage},
     mcp::{Message, TaskView, Touches, code, headers},
-    upstream::{Exchange, Forwarded, Sort},
+    upstream::{Exchange, Forwarded, MessageKind},
 };
 
 /// How long the end of a stream is awaited after its answer.
@@ -35,7 +35,7 @@ impl Relay<'_> {
             && let Some(result) = answer.result()
             && result.get("isError").and_then(|flag| flag.as_bool()) != Some(true)
         {
-            self.call.visit.place.catalog.has_run_unlisted(tool);
+            self.call.visit.destination.catalog.has_run_unlisted(tool);
         }
         let is_mcp = self.call.method.touches != Touches::Plain;
         let announces =
@@ -50,7 +50,7 @@ impl Relay<'_> {
         // Recorded first, whatever becomes of the client, so that no task is orphaned.
         let created = match announces {
             true => Some(
-                Box::pin(self.call.record_task(&answer, self.sort))
+                Box::pin(self.call.record_task(&answer, self.kind))
                     .await
                     .map_err(Fault::after_answer)?,
             ),
@@ -72,7 +72,7 @@ impl Relay<'_> {
             _ => self.status,
         };
         let failed_to_open =
-            matches!(self.sort, Sort::Initialize(_)) && answer.error_code().is_some();
+            matches!(self.kind, MessageKind::Initialize(_)) && answer.error_code().is_some();
         if failed_to_open {
             self.outlet.headers.remove(headers::SESSION);
         }
@@ -81,7 +81,7 @@ impl Relay<'_> {
             Box::pin(self.call.visit.upstream.close(self.call.to())).await;
         }
         // A connection whose stream was not read to its end cannot be used again.
-        if matches!(self.exchange, Exchange::Http(_)) && self.sort != Sort::Listen {
+        if matches!(self.exchange, Exchange::Http(_)) && self.kind != MessageKind::Listen {
             _ = timeout(END_TIME, self.exchange.next()).await;
         }
         Ok(Next::Over)

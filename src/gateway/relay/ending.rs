@@ -11,7 +11,7 @@ use crate::{
     lease::{Ask, Authority, Cause, Event, Execution, Happening, Late, Stage, Status, Stop},
     mcp::{Kind, Message, TaskView, Touches},
     metrics,
-    upstream::{Exchange, Failure, Forwarded, Incoming, Sort, To},
+    upstream::{Exchange, Failure, Forwarded, Incoming, MessageKind, To},
 };
 
 /// How long the answer to a cancelled call is awaited, in case it announces a task.
@@ -72,7 +72,7 @@ impl Relay<'_> {
             .end_job(if timed_out { Stage::Cancelled(Cause::Expired) } else { Stage::Finished })
             .await;
         self.outlet.fail(&self.call.visit.fault(failure, receipt));
-        if matches!(self.sort, Sort::Initialize(_)) {
+        if matches!(self.kind, MessageKind::Initialize(_)) {
             self.call.visit.upstream.close(self.call.to()).await;
         } else if timed_out {
             self.call.execution.stop(Stop::Cancelled(Cause::Expired));
@@ -82,7 +82,7 @@ impl Relay<'_> {
     }
 
     fn resumes_call(&self) -> bool {
-        self.sort == Sort::Listen && !self.call.execution.standing
+        self.kind == MessageKind::Listen && !self.call.execution.standing
     }
 
     /// Whatever became of the GET, the call itself was sent. If it still runs, a cancel or
@@ -95,7 +95,7 @@ impl Relay<'_> {
     }
 
     pub(super) async fn stop(&mut self, stop: Stop) -> Result<Next, Fault> {
-        let unsent = self.exchange.recall() && self.sort != Sort::Listen;
+        let unsent = self.exchange.recall() && self.kind != MessageKind::Listen;
         let forwarded = if unsent { Forwarded::No } else { self.forwarded };
         let (call, authority) = (&*self.call, self.call.visit.authority());
         let revoked = authority.is_revoked(&call.visit.caller);
@@ -163,7 +163,7 @@ impl Relay<'_> {
             && let Ok(Some(answer)) = timeout(ORPHAN_WAIT, self.late_answer()).await
         {
             if TaskView::announced(&answer).is_some() {
-                _ = self.call.record_task(&answer, self.sort).await;
+                _ = self.call.record_task(&answer, self.kind).await;
             } else {
                 note_late(self.call.visit.authority(), &self.call.execution, &answer);
             }
@@ -180,12 +180,12 @@ impl Relay<'_> {
             (std::mem::replace(&mut self.exchange, Exchange::Spent), &*self.call);
         let can_come = call.visit.upstream.is_stdio() || !call.route.stateless;
         let is_wanted = can_come && call.execution.is_tool_call() && !call.execution.public;
-        let Some(place) = LATE_LISTENERS.try_acquire().ok().filter(|_| is_wanted) else { return };
+        let Some(slot) = LATE_LISTENERS.try_acquire().ok().filter(|_| is_wanted) else { return };
         let (authority, execution) =
             (call.visit.core.authority.clone(), call.execution.shared.clone());
         exchange.mute();
         tokio::spawn(timeout(LATE_WAIT, async move {
-            let _place = place;
+            let _slot = slot;
             loop {
                 match exchange.next().await {
                     Ok(Incoming::Message(answer, _)) if answer.kind == Kind::Answer => {

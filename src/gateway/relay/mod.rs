@@ -21,7 +21,7 @@ use crate::{
     clock,
     lease::{Ask, Cause, Permitted, Proof, Stop},
     mcp::{Kind, Message, Touches, events, headers},
-    upstream::{Exchange, Failure, Forwarded, Head, Incoming, Roots, Sort},
+    upstream::{Exchange, Failure, Forwarded, Head, Incoming, MessageKind, Roots},
 };
 
 /// Below the 30 s and more after which load balancers cut a quiet connection.
@@ -33,7 +33,7 @@ const MAX_EARLY: usize = 64;
 
 pub(super) struct Relay<'a> {
     call: &'a mut Call,
-    sort: Sort,
+    kind: MessageKind,
     exchange: Exchange,
     /// Of a message that acts, which the transport may make wait.
     proof: Option<Proof>,
@@ -57,7 +57,7 @@ enum Next {
 impl<'a> Relay<'a> {
     pub(super) fn new(
         call: &'a mut Call,
-        sort: Sort,
+        kind: MessageKind,
         exchange: Exchange,
         proof: Option<Proof>,
         outlet: &'a mut Outlet,
@@ -73,7 +73,7 @@ impl<'a> Relay<'a> {
         }
         Self {
             call,
-            sort,
+            kind,
             exchange,
             proof,
             outlet,
@@ -208,7 +208,7 @@ impl<'a> Relay<'a> {
 
     async fn decide_again(&mut self) -> Result<Permitted, Fault> {
         let call = &*self.call;
-        let ask = Ask::message(&call.execution).on(call.record()).at(call.checkpoint(self.sort));
+        let ask = Ask::message(&call.execution).on(call.record()).at(call.checkpoint(self.kind));
         let decided = call.visit.authority().decide(ask).await;
         decided.map_err(|refusal| Fault::refused(refusal, Forwarded::No))
     }
@@ -224,7 +224,8 @@ impl<'a> Relay<'a> {
     }
 
     fn begin(&mut self, head: Head) -> Result<Next, Fault> {
-        let (call, opens_session) = (&mut *self.call, matches!(self.sort, Sort::Initialize(_)));
+        let (call, opens_session) =
+            (&mut *self.call, matches!(self.kind, MessageKind::Initialize(_)));
         (self.status, call.credential) = (head.status, head.credential);
         self.outlet.headers.extend(head.retry_after.map(|after| (RETRY_AFTER, after)));
         if call.visit.upstream.is_stdio() {
@@ -247,15 +248,15 @@ impl<'a> Relay<'a> {
             call.visit.session = Some((session.id, until));
         }
         let no_stream = head.status.is_success() || matches!(head.status.as_u16(), 404..=406 | 501);
-        match self.sort {
-            Sort::Notice | Sort::Order if head.status.is_success() => {
+        match self.kind {
+            MessageKind::Notice | MessageKind::WorkNotice if head.status.is_success() => {
                 self.outlet.accept();
                 return Ok(Next::Over);
             }
-            Sort::Listen if !head.streams && call.took_over => {
+            MessageKind::Listen if !head.streams && call.took_over => {
                 return Ok(self.fail_to_resume());
             }
-            Sort::Listen if !head.streams && no_stream => {
+            MessageKind::Listen if !head.streams && no_stream => {
                 return Err(Fault::MethodNotAllowed("POST, DELETE"));
             }
             _ if head.streams => _ = self.outlet.stream(),
@@ -271,7 +272,7 @@ impl<'a> Relay<'a> {
         };
         let refused_request =
             answer.result().is_none_or(|result| result.is_null()) && !self.status.is_success();
-        refused_request || answer.id().map_or(self.sort != Sort::Listen, own)
+        refused_request || answer.id().map_or(self.kind != MessageKind::Listen, own)
     }
 
     async fn pass(&mut self, message: Message, event: Option<Arc<str>>) -> Result<Next, Fault> {
@@ -361,7 +362,7 @@ impl<'a> Relay<'a> {
         }
         let authority = call.visit.authority();
         let holds = || proof.as_ref().is_none_or(|own| authority.still_holds(&call.execution, own));
-        upstream.tell_roots(call.to(), &call.visit.place.roots, id.raw(), holds).await;
+        upstream.tell_roots(call.to(), &call.visit.destination.roots, id.raw(), holds).await;
         Ok(())
     }
 

@@ -17,8 +17,8 @@ use tokio::{
 use super::{Ask, Authority};
 use crate::{
     lease::{
-        Answer, Caller, Checkpoint, Confirmation, Execution, Facts, Identity, Key, Lease, Question,
-        Run, Said, StoreError, Testimony,
+        Answer, Caller, Checkpoint, Confirmation, Execution, Facts, Identity, IntrospectionResult,
+        Key, Lease, Question, Run, StoreError, TokenState,
     },
     secret::Digest,
 };
@@ -67,7 +67,7 @@ impl Authority {
 
     /// What the issuer has said of `caller`'s token within a lease, or says now. `None` if it
     /// gives no answer within the retry budget.
-    pub(crate) async fn testimony(&self, caller: &Caller) -> Option<Testimony> {
+    pub(crate) async fn introspection_of(&self, caller: &Caller) -> Option<IntrospectionResult> {
         let ask = || self.introspect(caller, self.leases.duration);
         self.within_budget(ask).await
     }
@@ -94,19 +94,19 @@ impl Authority {
         // An issuer cannot tell a token that has expired from one that was revoked.
         if caller.introspected.is_some() && !caller.identity.has_expired() {
             let max_age = if ask.may_lease() { duration } else { Duration::ZERO };
-            let testimony = self.introspect(caller, max_age).await?;
+            let result = self.introspect(caller, max_age).await?;
             let acts = ask.call || ask.checkpoint != Checkpoint::ProtectedRead;
-            match testimony.said {
-                Said::Inactive if acts || caller.is_withdrawn() => {
+            match result.said {
+                TokenState::Inactive if acts || caller.is_withdrawn() => {
                     let facts = Facts { revoked: true, ..self.local_facts(ask) };
                     return Some(Decided { facts, ..self.undecided(ask) });
                 }
-                Said::Active(described) => {
-                    testified = Some((testimony.asked, testimony.stamp));
+                TokenState::Active(described) => {
+                    testified = Some((result.asked, result.stamp));
                     let now = described.and_then(|identity| self.redescribed(caller, &identity));
                     reworded = now.map(|now| self.question(&now, ask.question.access.clone()));
                 }
-                Said::Inactive | Said::Unsupported => {}
+                TokenState::Inactive | TokenState::Unsupported => {}
             }
         }
         let ask = &reworded.as_ref().map_or(*ask, |question| ask.about(question));
@@ -172,18 +172,18 @@ impl Authority {
         Some(Arc::new(now.introspected(token, &self.secret)))
     }
 
-    async fn introspect(&self, caller: &Caller, max_age: Duration) -> Option<Testimony> {
+    async fn introspect(&self, caller: &Caller, max_age: Duration) -> Option<IntrospectionResult> {
         let (token, stamp) = (caller.introspected.as_ref()?, self.revocations.number());
         let rechecked = self.revocations.standing(&caller.identity).rechecked;
         if let Some(known) = token.known(Instant::now(), max_age, rechecked) {
             return Some(known);
         }
         let was_withdrawn = caller.is_withdrawn();
-        let testimony = token.ask(max_age, rechecked, stamp).await;
+        let result = token.ask(max_age, rechecked, stamp).await;
         if caller.is_withdrawn() && !was_withdrawn {
             self.watches.urge(self.watches.find(&[Key::owner(caller.owner)]));
         }
-        testimony
+        result
     }
 
     async fn ask_policy(&self, ask: &Ask<'_>) -> Answers {

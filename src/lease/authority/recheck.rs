@@ -77,21 +77,21 @@ impl Authority {
         &self,
         origin: &Arc<Question>,
     ) -> (Arc<Question>, Option<clock::UnixMs>) {
-        let attendance = self.executions.attendance(origin.caller.owner);
-        let stored = attendance.as_ref().and_then(|owner| owner.at(&origin.access.upstream));
+        let last_seen = self.executions.last_seen(origin.caller.owner);
+        let stored = last_seen.as_ref().and_then(|owner| owner.at(&origin.access.upstream));
         let question = match stored.filter(|stored| !Arc::ptr_eq(stored, &origin.caller)) {
             Some(stored) if !self.stands_in(origin, stored) => {
                 self.question(stored, origin.access.clone())
             }
             _ => origin.clone(),
         };
-        (question, attendance.map(|owner| owner.seen_at))
+        (question, last_seen.map(|owner| owner.seen_at))
     }
 
     /// The question with which work began, from its record.
     pub(crate) fn origin(&self, owner: Digest, caller: Identity, access: Access) -> Arc<Question> {
-        let attendance = self.executions.attendance(owner);
-        let stored = attendance.as_ref().and_then(|owner| owner.at(&access.upstream));
+        let last_seen = self.executions.last_seen(owner);
+        let stored = last_seen.as_ref().and_then(|owner| owner.at(&access.upstream));
         // The stored one has its token, which the record has not.
         let creator = stored.filter(|stored| stored.identity == caller).cloned();
         self.question(&creator.unwrap_or_else(|| self.caller(caller)), access)

@@ -16,7 +16,7 @@ use crate::{
     clock::UnixMs,
     lease::{
         CanonicalRequest, Cause, Change, Confirmation, Observed, Origin, PolicyRevision, Request,
-        RequestStatus, Shelf, Status, Stop, StoredTask, Subject, Target, TaskRecord, TaskState,
+        RequestStatus, Status, Stop, StoredTask, Subject, Table, Target, TaskRecord, TaskState,
         Unwritten, View,
     },
     secret::Digest,
@@ -204,7 +204,7 @@ async fn an_old_decision_holds_only_under_a_lease() {
 async fn a_stored_request_that_shows_only_part_of_its_call_is_over() {
     for (cut, expected) in [(false, RequestStatus::Pending), (true, RequestStatus::Expired)] {
         let gate = Gate::new(LONG, LONG).await;
-        let id = gate.authority.file_id(&ann());
+        let id = gate.authority.new_list_id(&ann());
         let view = View {
             arguments: "{}".into(),
             other_params: None,

@@ -10,7 +10,7 @@ use crate::lease::{
     Question, Resource, Stop, Verdict, Work, Worker,
 };
 
-pub(crate) enum Deed {
+pub(crate) enum WorkerAction {
     /// On these resources, besides the execution's own.
     Commit { action: Effect, resources: Vec<Resource> },
     /// `listed` says whether the config lets the worker go there.
@@ -19,7 +19,7 @@ pub(crate) enum Deed {
     Nest,
 }
 
-/// A deed that may go ahead.
+/// A action that may go ahead.
 pub(crate) struct Act {
     pub(crate) permitted: Permitted,
     /// What was decided, for the caller that now speaks for the work.
@@ -29,14 +29,18 @@ pub(crate) struct Act {
 
 impl Authority {
     /// Each is a side effect, decided on the execution's own tool and resources.
-    pub(crate) async fn decide_deed(&self, worker: &Worker, deed: Deed) -> Result<Act, Refusal> {
+    pub(crate) async fn decide_worker_action(
+        &self,
+        worker: &Worker,
+        work_action: WorkerAction,
+    ) -> Result<Act, Refusal> {
         let (own, seen_at) = self.question_of_work(&worker.question);
-        let (method, late) = match deed {
-            Deed::Commit { .. } => ("(commit)", Late::Commit),
-            Deed::Connect { .. } => ("(egress)", Late::Connection),
-            Deed::Nest => ("(nested)", Late::NestedCall),
+        let (method, late) = match work_action {
+            WorkerAction::Commit { .. } => ("(commit)", Late::Commit),
+            WorkerAction::Connect { .. } => ("(egress)", Late::Connection),
+            WorkerAction::Nest => ("(nested)", Late::NestedCall),
         };
-        let (access, flaw) = deed.applied_to(own.access.clone(), worker.work);
+        let (access, flaw) = work_action.applied_to(own.access.clone(), worker.work);
         let flaw = flaw.or(self.attended_for(seen_at).is_zero().then_some(Flaw::Unattended));
         let question = self.question(&own.caller, access);
         let request =
@@ -84,7 +88,7 @@ impl Authority {
     }
 }
 
-impl Deed {
+impl WorkerAction {
     fn applied_to(self, mut access: Access, work: Work) -> (Access, Option<Flaw>) {
         let (mut flaw, mut is_new) = (None, true);
         match self {

@@ -13,9 +13,9 @@ use super::{
 use crate::{
     clock,
     lease::{
-        About, Access, Ask, Authority, Bind, CanonicalRequest, Cause, Checkpoint, Deed, Effect,
+        About, Access, Ask, Authority, Bind, CanonicalRequest, Cause, Checkpoint, Effect,
         Execution, Identity, Impact, Observed, Origin, Parts, Signal, Status, Subject, Target,
-        Task, TaskRecord,
+        Task, TaskRecord, WorkerAction,
     },
     secret::Secret,
 };
@@ -163,9 +163,17 @@ impl Node {
     pub(super) async fn commit(&self, user: usize, id: Option<Uuid>) -> Option<()> {
         let worker = self.authority.worker(id?, self.authority.holder(id?).await.ok()??);
         sleep(Duration::from_millis(self.world.below(3000) as u64)).await;
-        let (deed, began) =
-            (Deed::Commit { action: Effect::Read, resources: Vec::new() }, self.world.now());
-        self.authority.decide_deed(&worker, deed).await.ok()?.permitted.fencing_number.unwrap();
+        let (work_action, began) = (
+            WorkerAction::Commit { action: Effect::Read, resources: Vec::new() },
+            self.world.now(),
+        );
+        self.authority
+            .decide_worker_action(&worker, work_action)
+            .await
+            .ok()?
+            .permitted
+            .fencing_number
+            .unwrap();
         self.world.note(Fact::Allowed { user, task: id, fresh: true, began });
         self.world.note(Fact::Committed);
         Some(())

@@ -20,7 +20,7 @@ use crate::{
     clock::UnixMs,
     lease::{
         Answer, Change, Confirmation, Policy, PolicyRevision, Question, Receipt, Receipts, Run,
-        SharedStore, Shelf, Store, StoreError, StoredTask, TaskState, Unwritten,
+        SharedStore, Store, StoreError, StoredTask, Table, TaskState, Unwritten,
     },
     secret::Digest,
 };
@@ -225,7 +225,7 @@ impl Store for Link {
 
     async fn put(
         &self,
-        _: Shelf,
+        _: Table,
         key: &str,
         call: String,
         _: Option<UnixMs>,
@@ -235,7 +235,7 @@ impl Store for Link {
 
     async fn swap(
         &self,
-        _: Shelf,
+        _: Table,
         _: &str,
         _: Option<String>,
         _: String,
@@ -244,15 +244,15 @@ impl Store for Link {
         unreachable!("no decision needs it")
     }
 
-    async fn get(&self, _: Shelf, key: &str) -> Result<Option<String>, StoreError> {
+    async fn get(&self, _: Table, key: &str) -> Result<Option<String>, StoreError> {
         self.call(|[data, _]| data.calls.get(key).cloned()).await
     }
 
-    async fn delete(&self, _: Shelf, key: &str) -> Result<(), StoreError> {
+    async fn delete(&self, _: Table, key: &str) -> Result<(), StoreError> {
         self.call(|[data, _]| _ = data.calls.remove(key)).await
     }
 
-    async fn all(&self, _: Shelf) -> Result<Vec<(String, String)>, StoreError> {
+    async fn all(&self, _: Table) -> Result<Vec<(String, String)>, StoreError> {
         unreachable!("no decision needs it")
     }
 

@@ -12,7 +12,7 @@ use tokio::{
 use super::{PAGE_LENGTH, link::Link, name, optional};
 use crate::{
     client::BoxError,
-    lease::{Shelf, Store},
+    lease::{Store, Table},
     store::{Embedded, Logged},
 };
 
@@ -58,11 +58,11 @@ impl Copies {
         loop {
             let began = Instant::now();
             let copy = async {
-                let count: u64 = link.call("count_shelf", Shelf::Keys.as_str()).await?;
+                let count: u64 = link.call("count_shelf", Table::Keys.as_str()).await?;
                 if count != known {
-                    for (key, value) in link.shelf(Shelf::Keys).await? {
-                        if self.disk.get(Shelf::Keys, &key).await?.is_none() {
-                            self.disk.put(Shelf::Keys, &key, value, None).await?;
+                    for (key, value) in link.table(Table::Keys).await? {
+                        if self.disk.get(Table::Keys, &key).await?.is_none() {
+                            self.disk.put(Table::Keys, &key, value, None).await?;
                         }
                     }
                 }
@@ -84,10 +84,10 @@ impl Copies {
             restored += link.call::<u64>("restore", page).await?;
         }
         // These never change, and a key ends only by an entry of the log.
-        for shelf in [Shelf::Keys, Shelf::Places] {
-            for page in self.disk.all(shelf).await?.chunks(PAGE_LENGTH) {
+        for table in [Table::Keys, Table::Destinations] {
+            for page in self.disk.all(table).await?.chunks(PAGE_LENGTH) {
                 let put = |(key, value): &(String, String)| {
-                    link.call::<()>("put", (name(shelf, key), value.clone(), ""))
+                    link.call::<()>("put", (name(table, key), value.clone(), ""))
                 };
                 try_join_all(page.iter().map(put)).await?;
             }

@@ -34,7 +34,7 @@ use crate::{
     clock::{self, UnixMs},
     config,
     health::Health,
-    lease::{Shelf, Store, StoreError},
+    lease::{Store, StoreError, Table},
     secret::random_token,
     store::Embedded,
 };
@@ -145,11 +145,11 @@ impl Link {
         self.call_on(&mut self.calls.clone(), name, arguments).await
     }
 
-    pub(super) async fn shelf(&self, shelf: Shelf) -> RedisResult<Vec<(String, String)>> {
+    pub(super) async fn table(&self, table: Table) -> RedisResult<Vec<(String, String)>> {
         let mut found: Vec<(String, String)> = Vec::new();
         loop {
             let after = optional(found.last().map(|(key, _)| key));
-            let page: Vec<_> = self.call("shelf", (shelf.as_str(), after, PAGE_LENGTH)).await?;
+            let page: Vec<_> = self.call("shelf", (table.as_str(), after, PAGE_LENGTH)).await?;
             let more = page.len() == PAGE_LENGTH;
             found.extend(page);
             if !more {
@@ -330,7 +330,7 @@ impl Keeper {
 
     /// Puts this replica's copies back, once for each generation.
     async fn restore(&self, link: &Link) -> Result<(), BoxError> {
-        let earlier = self.copies.disk.get(Shelf::Notes, "generation").await?;
+        let earlier = self.copies.disk.get(Table::Notes, "generation").await?;
         if earlier.as_ref() == Some(&link.generation) {
             return Ok(());
         }
@@ -341,7 +341,7 @@ impl Keeper {
                 "Redis restarted, failed over or lost its data; {restored} entries of the revocation log were put back"
             );
         }
-        _ = self.copies.disk.put(Shelf::Notes, "generation", link.generation.clone(), None).await;
+        _ = self.copies.disk.put(Table::Notes, "generation", link.generation.clone(), None).await;
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use tokio::sync::Notify;
 use super::{link::Link, name};
 use crate::{
     client::BoxError,
-    lease::{Loss, Shelf, Store},
+    lease::{Loss, Store, Table},
     store::Embedded,
 };
 
@@ -19,12 +19,12 @@ impl Guard {
     /// Declares a loss if Redis's count is below the witness's, or if Redis was found empty by
     /// a replica that knew it before.
     pub(super) async fn join(&self, link: &Link, disk: &Embedded) -> Result<(), BoxError> {
-        let earlier = disk.get(Shelf::Notes, "generation").await?;
+        let earlier = disk.get(Table::Notes, "generation").await?;
         let is_back = earlier.as_ref().is_some_and(|earlier| earlier != link.generation());
         // The embedded store's reads do not move to Redis.
         let has_moved = disk.witness.has_moved(true)
-            || (earlier.is_none() && !disk.all(Shelf::Reads).await?.is_empty());
-        let loss = (name(Shelf::Losses, Loss::KEY), Loss::now());
+            || (earlier.is_none() && !disk.all(Table::Reads).await?.is_empty());
+        let loss = (name(Table::Losses, Loss::KEY), Loss::now());
         let arguments = (disk.witness.count(), has_moved, is_back, loss);
         let (count, is_lost): (u64, bool) = link.call("check_guarded", arguments).await?;
         if is_lost {

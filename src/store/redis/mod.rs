@@ -25,7 +25,7 @@ use crate::{
     clock::UnixMs,
     config,
     lease::{
-        Change, Confirmation, Run, SharedStore, Shelf, Store, StoreError, StoredTask, TaskState,
+        Change, Confirmation, Run, SharedStore, Store, StoreError, StoredTask, Table, TaskState,
     },
     secret::Digest,
 };
@@ -80,8 +80,8 @@ impl Redis {
     }
 
     /// These are one replica's own, like its receipts.
-    fn local(&self, shelf: Shelf) -> Option<&Embedded> {
-        matches!(shelf, Shelf::Heads | Shelf::Notes).then_some(&self.keeper.copies.disk)
+    fn local(&self, table: Table) -> Option<&Embedded> {
+        matches!(table, Table::Heads | Table::Notes).then_some(&self.keeper.copies.disk)
     }
 }
 
@@ -190,30 +190,30 @@ impl Store for Redis {
 
     async fn put(
         &self,
-        shelf: Shelf,
+        table: Table,
         key: &str,
         value: String,
         expires_at: Option<UnixMs>,
     ) -> Result<(), StoreError> {
-        if self.local(shelf).is_none() {
-            self.call::<()>("put", (name(shelf, key), &value, optional(expires_at))).await?;
+        if self.local(table).is_none() {
+            self.call::<()>("put", (name(table, key), &value, optional(expires_at))).await?;
         }
-        if self.local(shelf).is_some() || matches!(shelf, Shelf::Keys) {
-            self.keeper.copies.disk.put(shelf, key, value, expires_at).await?;
+        if self.local(table).is_some() || matches!(table, Table::Keys) {
+            self.keeper.copies.disk.put(table, key, value, expires_at).await?;
         }
         Ok(())
     }
 
     async fn swap(
         &self,
-        shelf: Shelf,
+        table: Table,
         key: &str,
         old: Option<String>,
         new: String,
         expires_at: UnixMs,
     ) -> Result<bool, StoreError> {
-        let arguments = (name(shelf, key), optional(old), new, expires_at);
-        if !Witness::covers(shelf) {
+        let arguments = (name(table, key), optional(old), new, expires_at);
+        if !Witness::covers(table) {
             return self.call("swap", arguments).await;
         }
         let count: Option<u64> = self.call("swap_guarded", arguments).await?;
@@ -225,37 +225,37 @@ impl Store for Redis {
         Ok(count.is_some())
     }
 
-    async fn get(&self, shelf: Shelf, key: &str) -> Result<Option<String>, StoreError> {
-        if let Some(local) = self.local(shelf) {
-            return local.get(shelf, key).await;
+    async fn get(&self, table: Table, key: &str) -> Result<Option<String>, StoreError> {
+        if let Some(local) = self.local(table) {
+            return local.get(table, key).await;
         }
-        if !matches!(shelf, Shelf::Places) {
-            return self.call("get", name(shelf, key)).await;
+        if !matches!(table, Table::Destinations) {
+            return self.call("get", name(table, key)).await;
         }
         // Whoever has relied on a place's holder keeps a copy, and puts it back after a loss.
         let disk = &self.keeper.copies.disk;
-        if let Some(holder) = disk.get(shelf, key).await? {
+        if let Some(holder) = disk.get(table, key).await? {
             return Ok(Some(holder));
         }
-        let holder: Option<String> = self.call("get", name(shelf, key)).await?;
+        let holder: Option<String> = self.call("get", name(table, key)).await?;
         if let Some(holder) = holder.clone() {
-            disk.put(shelf, key, holder, None).await?;
+            disk.put(table, key, holder, None).await?;
         }
         Ok(holder)
     }
 
-    async fn delete(&self, shelf: Shelf, key: &str) -> Result<(), StoreError> {
-        match self.local(shelf) {
-            Some(local) => local.delete(shelf, key).await,
-            None => self.call("delete", name(shelf, key)).await,
+    async fn delete(&self, table: Table, key: &str) -> Result<(), StoreError> {
+        match self.local(table) {
+            Some(local) => local.delete(table, key).await,
+            None => self.call("delete", name(table, key)).await,
         }
     }
 
-    async fn all(&self, shelf: Shelf) -> Result<Vec<(String, String)>, StoreError> {
-        if let Some(local) = self.local(shelf) {
-            return local.all(shelf).await;
+    async fn all(&self, table: Table) -> Result<Vec<(String, String)>, StoreError> {
+        if let Some(local) = self.local(table) {
+            return local.all(table).await;
         }
-        Ok(self.keeper.serving().await?.shelf(shelf).await?)
+        Ok(self.keeper.serving().await?.table(table).await?)
     }
 
     /// Like the removal of tasks that are due, also while Redis is out of memory, which this may end.
@@ -321,8 +321,8 @@ fn read_tasks(rows: Vec<(String, Vec<u8>, Vec<u8>)>) -> Vec<StoredTask> {
     rows.into_iter().filter_map(task).collect()
 }
 
-fn name(shelf: Shelf, key: &str) -> String {
-    format!("{}:{key}", shelf.as_str())
+fn name(table: Table, key: &str) -> String {
+    format!("{}:{key}", table.as_str())
 }
 
 /// An argument keeps its place when it is absent.

@@ -35,7 +35,7 @@ const UNAVAILABLE: Failure =
 
 pub(crate) struct Credential {
     upstream: Arc<str>,
-    /// Changes with the place, the URL, the client and what it asks for, so no token goes astray.
+    /// Changes with the destination, the URL, the client and what it asks for, so no token goes astray.
     id: Digest,
     /// The server's, without a query.
     url: String,
@@ -66,7 +66,7 @@ struct Held {
 
 enum Serves {
     Anyone,
-    /// Any caller of the place, until a revocation matches the one who consented.
+    /// Any caller of the destination, until a revocation matches the one who consented.
     UntilRevoked {
         holder: Box<Identity>,
         since: u64,
@@ -82,7 +82,7 @@ enum Serves {
 impl Credential {
     pub(super) fn new(
         upstream: &Arc<str>,
-        place: Option<Digest>,
+        destination: Option<Digest>,
         url: &Url,
         auth: &Auth,
         client: &Client,
@@ -91,7 +91,8 @@ impl Credential {
         let url = url[..Position::AfterPath].to_owned();
         let client_id = auth.client.as_ref().map(|client| &client.id);
         let asks = (&auth.scopes, &auth.resource, &auth.audience);
-        let id = Digest::unkeyed(&json!([upstream, place, url, auth.issuer, client_id, asks]));
+        let id =
+            Digest::unkeyed(&json!([upstream, destination, url, auth.issuer, client_id, asks]));
         let (upstream, auth, client, vault) =
             (upstream.clone(), auth.clone(), client.clone(), vault.clone());
         Arc::new(Self { upstream, id, url, auth, client, vault })

@@ -1,4 +1,4 @@
-//! Where tokens are kept: all of them in memory, and users' consents sealed in the store.
+//! Where tokens are kept: all of them in memory, and users' consents encrypted in the store.
 
 use std::{
     sync::{Arc, atomic::AtomicBool},
@@ -16,7 +16,7 @@ use crate::{
     client::BoxError,
     clock::UnixMs,
     config::{AuthKind, Issuer, Registration, Settings},
-    lease::{Authority, Event, Happening, Identity, Shelf, StoreError},
+    lease::{Authority, Event, Happening, Identity, StoreError, Table},
     secret::Digest,
     upstream::Failure,
 };
@@ -96,8 +96,9 @@ impl Vault {
 
     /// The consents that a revocation has ended.
     pub(crate) async fn withdrawn(&self) -> Result<Vec<Consent>, Failure> {
-        let stored = self.authority()?.store.all(Shelf::Consents).await?;
-        let consents = stored.iter().filter_map(|(name, sealed)| self.open(name, sealed).ok());
+        let stored = self.authority()?.store.all(Table::Consents).await?;
+        let consents =
+            stored.iter().filter_map(|(name, encrypted)| self.open(name, encrypted).ok());
         Ok(consents.filter(|consent| self.blocked_since(&consent.holder, consent.since)).collect())
     }
 
@@ -130,8 +131,8 @@ impl Vault {
 
     pub(super) async fn load(&self, credential: Digest) -> Result<Option<Consent>, Failure> {
         let name = self.name(credential)?;
-        let sealed = self.authority()?.store.get(Shelf::Consents, &name).await?;
-        sealed.map(|sealed| self.open(&name, &sealed)).transpose()
+        let encrypted = self.authority()?.store.get(Table::Consents, &name).await?;
+        encrypted.map(|encrypted| self.open(&name, &encrypted)).transpose()
     }
 
     /// A refresh token may be good for one use, so one replica refreshes while the others wait.
@@ -144,13 +145,13 @@ impl Vault {
 
     pub(super) async fn save(&self, consent: &Consent) -> Result<(), Failure> {
         let (authority, name) = (self.authority()?, self.name(consent.credential)?);
-        let sealed = authority.secret.sealer.seal(name.as_bytes(), consent);
-        let sealed = sealed.map_err(StoreError::from)?;
-        Ok(authority.store.put(Shelf::Consents, &name, sealed, None).await?)
+        let encrypted = authority.secret.cipher.encrypt(name.as_bytes(), consent);
+        let encrypted = encrypted.map_err(StoreError::from)?;
+        Ok(authority.store.put(Table::Consents, &name, encrypted, None).await?)
     }
 
     pub(super) async fn delete(&self, consent: &Consent) -> Result<(), Failure> {
-        self.authority()?.store.delete(Shelf::Consents, &self.name(consent.credential)?).await?;
+        self.authority()?.store.delete(Table::Consents, &self.name(consent.credential)?).await?;
         self.note(consent, Happening::ConsentDeleted)
     }
 
@@ -163,8 +164,8 @@ impl Vault {
         Ok(self.authority()?.secret.digest("consent", &[&credential.0]).to_string())
     }
 
-    fn open(&self, name: &str, sealed: &str) -> Result<Consent, Failure> {
-        let consent = self.authority()?.secret.sealer.open(name.as_bytes(), sealed);
+    fn open(&self, name: &str, encrypted: &str) -> Result<Consent, Failure> {
+        let consent = self.authority()?.secret.cipher.decrypt(name.as_bytes(), encrypted);
         Ok(consent.ok_or_else(|| StoreError::unreadable("consent"))?)
     }
 }

@@ -156,10 +156,10 @@ where
     F: Future<Output = io::Result<S>>,
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        match (accept().await, proxy.upgrade(), places.clone().try_acquire_owned()) {
-            (Ok(stream), Some(proxy), Ok(place)) => _ = tokio::spawn(proxy.converse(stream, place)),
+        match (accept().await, proxy.upgrade(), slots.clone().try_acquire_owned()) {
+            (Ok(stream), Some(proxy), Ok(slot)) => _ = tokio::spawn(proxy.converse(stream, slot)),
             (Err(_), ..) => tokio::time::sleep(ACCEPT_PAUSE).await,
             _ => {}
         }

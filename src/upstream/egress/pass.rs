@@ -22,7 +22,7 @@ pub(in crate::upstream) struct Pass {
     state: Mutex<State>,
     /// The connections that need no execution.
     always: Connections,
-    places: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ struct Connections {
 pub(super) struct Hold {
     pub(super) cut: CancellationToken,
     _open: TaskTrackerToken,
-    _place: OwnedSemaphorePermit,
+    _slot: OwnedSemaphorePermit,
 }
 
 impl Pass {
@@ -52,7 +52,7 @@ impl Pass {
             credentials: super::new_credentials(),
             state: Mutex::default(),
             always: Connections::default(),
-            places: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
         })
     }
 
@@ -81,8 +81,8 @@ impl Pass {
     pub(super) fn hold(&self, for_work: bool) -> Option<Hold> {
         let state = self.state.lock();
         let Connections { cut, open } = if for_work { &state.for_work } else { &self.always };
-        let place = self.places.clone().try_acquire_owned().ok()?;
-        Some(Hold { cut: cut.clone(), _open: open.token(), _place: place })
+        let slot = self.slots.clone().try_acquire_owned().ok()?;
+        Some(Hold { cut: cut.clone(), _open: open.token(), _slot: slot })
     }
 
     pub(super) fn has_work(&self) -> bool {

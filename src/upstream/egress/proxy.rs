@@ -72,12 +72,12 @@ impl Proxy {
     pub(super) async fn converse(
         self: Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        place: OwnedSemaphorePermit,
+        slot: OwnedSemaphorePermit,
     ) {
-        let place = Arc::new(place);
+        let slot = Arc::new(slot);
         let service = service_fn(|request| async {
             Ok::<_, Infallible>(
-                self.answer(request, place.clone()).await.unwrap_or_else(Refused::response),
+                self.answer(request, slot.clone()).await.unwrap_or_else(Refused::response),
             )
         });
         let mut builder = server::conn::http1::Builder::new();
@@ -88,7 +88,7 @@ impl Proxy {
     async fn answer(
         &self,
         mut request: Request<Incoming>,
-        place: Arc<OwnedSemaphorePermit>,
+        slot: Arc<OwnedSemaphorePermit>,
     ) -> Result<Response<Body>, Refused> {
         let credentials = request.headers().get(header::PROXY_AUTHORIZATION);
         let pass =
@@ -109,7 +109,7 @@ impl Proxy {
                     copy_bidirectional(&mut inner, &mut stream).await.ok()
                 };
                 hold.cut.run_until_cancelled(carry).await;
-                drop((stream, hold, place));
+                drop((stream, hold, slot));
             });
             return Ok(Response::new(Either::Right(Full::default())));
         }

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::{Body, CUT, Server, dispatch::Dispatch};
 use crate::{
     mcp::{Kind, Message, headers},
-    upstream::{Failure, Head, Incoming, Sort},
+    upstream::{Failure, Head, Incoming, MessageKind},
 };
 
 type Delivery = BoxFuture<'static, Result<Response<Body>, Failure>>;
@@ -21,7 +21,7 @@ pub(crate) struct Exchange {
     state: State,
     server: Arc<Server>,
     dispatch: Arc<Dispatch>,
-    sort: Sort,
+    kind: MessageKind,
     in_session: bool,
 }
 
@@ -54,10 +54,10 @@ impl Exchange {
         server: Arc<Server>,
         response: Delivery,
         dispatch: Arc<Dispatch>,
-        sort: Sort,
+        kind: MessageKind,
         in_session: bool,
     ) -> Self {
-        Self { state: State::Sending(response), server, dispatch, sort, in_session }
+        Self { state: State::Sending(response), server, dispatch, kind, in_session }
     }
 
     pub(in crate::upstream) async fn next(&mut self) -> Result<Incoming, Failure> {
@@ -88,12 +88,12 @@ impl Exchange {
             }
             State::Events(events) => {
                 // A resumed stream's answer has an earlier request's id, which the relay knows.
-                if self.sort == Sort::Listen {
+                if self.kind == MessageKind::Listen {
                     return events.next(self.server.limits.nesting).await;
                 }
                 loop {
                     let incoming = events.next(self.server.limits.nesting).await?;
-                    match (Whose::of(&incoming, self.sort, StatusCode::OK), &incoming) {
+                    match (Whose::of(&incoming, self.kind, StatusCode::OK), &incoming) {
                         (Whose::Own, _) if !events.is_astray => self.dispatch.was_answered(),
                         (Whose::Own, _) => {}
                         (Whose::Foreign, _) => {
@@ -122,7 +122,7 @@ impl Exchange {
 
     /// Only an answer with the request's id shows that the connection is in step.
     fn check(&self, incoming: Incoming, status: StatusCode) -> Result<Incoming, Failure> {
-        match Whose::of(&incoming, self.sort, status) {
+        match Whose::of(&incoming, self.kind, status) {
             Whose::Own => self.dispatch.was_answered(),
             Whose::Unknown => {}
             Whose::Foreign => {
@@ -140,7 +140,7 @@ impl Exchange {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => return Err(Failure::Unauthorized),
             // A web framework's own page: there is no route for GET, and the session is fine.
             StatusCode::NOT_FOUND
-                if self.sort == Sort::Listen
+                if self.kind == MessageKind::Listen
                     && !headers::has_type(&head.headers, headers::JSON) => {}
             StatusCode::NOT_FOUND if self.in_session => return Err(Failure::Gone),
             _ if status.is_redirection() => return Err(Failure::Status(status)),
@@ -148,7 +148,8 @@ impl Exchange {
         }
         let streams =
             status == StatusCode::OK && headers::has_type(&head.headers, headers::EVENT_STREAM);
-        let wants_no_answer = matches!(self.sort, Sort::Notice | Sort::Order | Sort::Close);
+        let wants_no_answer =
+            matches!(self.kind, MessageKind::Notice | MessageKind::WorkNotice | MessageKind::Close);
         let is_empty = http_body::Body::size_hint(&body).exact() == Some(0);
         if wants_no_answer && (status == StatusCode::ACCEPTED || (status.is_success() && is_empty))
         {
@@ -201,14 +202,14 @@ impl Exchange {
 }
 
 impl Whose {
-    fn of(incoming: &Incoming, sort: Sort, status: StatusCode) -> Self {
+    fn of(incoming: &Incoming, kind: MessageKind, status: StatusCode) -> Self {
         let id = match incoming {
             Incoming::Message(answer, _) if answer.kind == Kind::Answer => answer.id(),
             _ => None,
         };
         let Some(id) = id.filter(|id| !id.is_null()) else { return Self::Unknown };
         match id.as_str().and_then(|id| id.parse::<Uuid>().ok()) {
-            Some(id) if Some(id) == sort.id() => Self::Own,
+            Some(id) if Some(id) == kind.id() => Self::Own,
             // Some servers make up an id for a request that they could not read.
             None if !status.is_success() => Self::Unknown,
             _ => Self::Foreign,

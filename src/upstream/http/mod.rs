@@ -26,7 +26,7 @@ use tower_http::decompression::Decompression;
 use url::{Position, Url};
 
 use self::{dispatch::Dispatch, pool::Unanswered};
-use super::{Credential, Failure, Outgoing, Sort, To, credentials::Bearer, exchange::Wait};
+use super::{Credential, Failure, MessageKind, Outgoing, To, credentials::Bearer, exchange::Wait};
 use crate::{
     client::{self, BoxError},
     config::Limits,
@@ -92,10 +92,10 @@ impl Server {
 
     /// `own` marks one of the gateway's own messages.
     pub(super) fn send(self: &Arc<Self>, to: To<'_>, own: bool, outgoing: Outgoing) -> Exchange {
-        let Outgoing { sort, mut headers, body, acts, .. } = outgoing;
-        let method = match sort {
-            Sort::Listen => Method::GET,
-            Sort::Close => Method::DELETE,
+        let Outgoing { kind, mut headers, body, acts, .. } = outgoing;
+        let method = match kind {
+            MessageKind::Listen => Method::GET,
+            MessageKind::Close => Method::DELETE,
             _ => Method::POST,
         };
         let session = to.route.server.as_deref().and_then(|id| id.try_into().ok());
@@ -105,7 +105,7 @@ impl Server {
         let bearer = Bearer { caller: to.caller.clone(), own };
         let dispatch = Arc::new(Dispatch::new(to.caller.owner, acts));
         let response = Box::pin(self.clone().deliver(request, bearer, dispatch.clone()));
-        Exchange::new(self.clone(), response, dispatch, sort, in_session)
+        Exchange::new(self.clone(), response, dispatch, kind, in_session)
     }
 
     /// A message is sent again only after an answer which says that the server did not take it.

@@ -36,7 +36,7 @@ use self::{
     session::Session,
     spares::{Handle, Spares},
 };
-use super::{Failure, Outgoing, Sort, To, Upstream, egress::Proxy, place::Link};
+use super::{Failure, MessageKind, Outgoing, To, Upstream, destination::Link, egress::Proxy};
 use crate::{
     clock::UnixMs,
     config::{Isolation, Limits, Processes},
@@ -63,7 +63,7 @@ pub(super) struct Pool {
     stateless: DashMap<Digest, Uuid>,
     /// By owner, so that one caller's crashes hold up nobody else: their count, and the last.
     crashes: DashMap<Digest, (u32, Instant)>,
-    places: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
     processes: TaskTracker,
     /// By session and generation, until each is dead.
     living: DashMap<(Uuid, u64), (Arc<Session>, Arc<Handle>)>,
@@ -132,7 +132,7 @@ impl Pool {
             sessions: DashMap::new(),
             stateless: DashMap::new(),
             crashes: DashMap::new(),
-            places: Arc::new(Semaphore::new(settings.max)),
+            slots: Arc::new(Semaphore::new(settings.max)),
             processes: TaskTracker::new(),
             settings,
         })
@@ -146,15 +146,17 @@ impl Pool {
         outgoing: Outgoing,
     ) -> Result<Exchange, Failure> {
         let launch = &self.latest_launch(to).unwrap_or_else(|| launch.clone());
-        let mut session = match (outgoing.sort, &to.route.server) {
-            (Sort::Initialize(_), _) => self.open(to, launch, false),
+        let mut session = match (outgoing.kind, &to.route.server) {
+            (MessageKind::Initialize(_), _) => self.open(to, launch, false),
             (_, Some(_)) => self.find(to.route).ok_or(Failure::Gone)?,
             (_, None) if to.route.stateless => self.of_owner(to, launch),
             (_, None) => return Err(Failure::NeedsSession),
         };
-        let (sort, caller) = (outgoing.sort, Some(to.caller).filter(|_| !own));
-        if matches!(sort, Sort::Call(_) | Sort::Subscribe(_) | Sort::Order)
-            && !session.adopt(launch)
+        let (kind, caller) = (outgoing.kind, Some(to.caller).filter(|_| !own));
+        if matches!(
+            kind,
+            MessageKind::Call(_) | MessageKind::Subscribe(_) | MessageKind::WorkNotice
+        ) && !session.adopt(launch)
         {
             // Its work goes on, and its client opens another session.
             session = session.stateless.then(|| self.of_owner(to, launch)).ok_or(Failure::Gone)?;
@@ -164,13 +166,13 @@ impl Pool {
         }
         let job = outgoing.job.as_ref().filter(|job| job.execution.is_tool_call());
         let alone = job.filter(|_| self.settings.isolation == Isolation::Call);
-        let is_new = alone.is_some() || matches!(sort, Sort::Initialize(_));
+        let is_new = alone.is_some() || matches!(kind, MessageKind::Initialize(_));
         if let Some(job) = alone {
             session = Arc::new(session.for_call(job)?);
             self.sessions.insert(session.id, session.clone());
         }
         let sent = session.send(self, to.route, caller, outgoing);
-        if sort == Sort::Close || (is_new && sent.is_err()) {
+        if kind == MessageKind::Close || (is_new && sent.is_err()) {
             self.forget(&session);
         } else if is_new && !own && !self.crashes.contains_key(&session.owner) {
             self.warm_up(&session.launch());
@@ -210,7 +212,7 @@ impl Pool {
     }
 
     pub(super) async fn shut_down(self: &Arc<Self>) {
-        self.places.close();
+        self.slots.close();
         self.end_spares_older_than(Duration::ZERO);
         self.all().iter().for_each(|session| self.forget(session));
         self.processes.close();
@@ -245,7 +247,7 @@ impl Pool {
 
     /// A request that began before a reload must not bring the old command back.
     fn latest_launch(&self, to: To<'_>) -> Option<Arc<Launch>> {
-        match &self.latest.load().upgrade()?.place(&to.caller.identity)?.link {
+        match &self.latest.load().upgrade()?.destination(&to.caller.identity)?.link {
             Link::Stdio(launch) => Some(launch.clone()),
             Link::Http(_) => None,
         }
@@ -272,7 +274,7 @@ impl Pool {
             own.retain(|session| session.tenant == waking.tenant);
             self.evict_past(most, &own, "this tenant runs its `max_processes_per_tenant` already")?;
         }
-        let free = || self.places.clone().try_acquire_owned().ok().map(Room::Free);
+        let free = || self.slots.clone().try_acquire_owned().ok().map(Room::Free);
         let evict = || self.evict_spare().then_some(Room::Soon);
         if let Some(room) = self.take_spare(launch).or_else(free).or_else(evict) {
             return Ok(room);

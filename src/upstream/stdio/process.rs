@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     mcp::{Kind, Message, events},
-    upstream::{Failure, Incoming, Roots, Sort},
+    upstream::{Failure, Incoming, MessageKind, Roots},
 };
 
 /// Messages that wait for the process to read its input.
@@ -47,7 +47,7 @@ pub(super) struct Process {
 pub(super) enum Room {
     Spare(Box<Started>, OwnedSemaphorePermit),
     Free(OwnedSemaphorePermit),
-    /// The place that a reaped process is about to leave.
+    /// The slot that a reaped process is about to leave.
     Soon,
 }
 
@@ -83,9 +83,9 @@ impl Process {
         replay: Option<Handshake>,
     ) -> Self {
         let ((queue, queued), unwanted) = (mpsc::channel(QUEUE_LENGTH), CancellationToken::new());
-        let (spare, place) = match room {
-            Room::Spare(started, place) => (Some(*started), Some(place)),
-            Room::Free(place) => (None, Some(place)),
+        let (spare, slot) = match room {
+            Room::Spare(started, slot) => (Some(*started), Some(slot)),
+            Room::Free(slot) => (None, Some(slot)),
             Room::Soon => (None, None),
         };
         let handle = spare.as_ref().map_or_else(|| pool.new_handle(), |spare| spare.handle.clone());
@@ -101,13 +101,13 @@ impl Process {
         pool.processes.spawn(async move {
             let ready = async {
                 sleep(rest).await;
-                match place {
-                    Some(place) => Some(place),
-                    None => life.pool.places.clone().acquire_owned().await.ok(),
+                match slot {
+                    Some(slot) => Some(slot),
+                    None => life.pool.slots.clone().acquire_owned().await.ok(),
                 }
             };
             match life.unwanted.run_until_cancelled(ready).await {
-                Some(Some(_place)) => life.run(spare, queued, replay).await,
+                Some(Some(_slot)) => life.run(spare, queued, replay).await,
                 _ => _ = OptionFuture::from(spare.map(|spare| spare.end(&life.pool))).await,
             }
             life.handle.dead.cancel();
@@ -189,7 +189,7 @@ impl Life {
         if let Some(Handshake { id, request }) = replay {
             let (mut exchange, request) = Exchange::open(
                 &self.session,
-                Sort::Initialize(id),
+                MessageKind::Initialize(id),
                 request,
                 String::new(),
                 usize::MAX,

@@ -22,7 +22,7 @@ use crate::{
     clock::{self, UnixMs},
     lease::{Caller, Effect, Job, Route, Work},
     secret::Digest,
-    upstream::{Failure, Outgoing, Sort},
+    upstream::{Failure, MessageKind, Outgoing},
 };
 
 /// A session whose `initialize` is larger is not kept past its first process.
@@ -113,12 +113,17 @@ impl Session {
         caller: Option<&Arc<Caller>>,
         outgoing: Outgoing,
     ) -> Result<Exchange, Failure> {
-        let Outgoing { sort, body, acts, job, .. } = outgoing;
+        let Outgoing { kind, body, acts, job, .. } = outgoing;
         caller.inspect(|caller| self.state.lock().caller = (*caller).clone());
-        let starts =
-            matches!(sort, Sort::Initialize(_) | Sort::Call(_) | Sort::Subscribe(_) | Sort::Order);
+        let starts = matches!(
+            kind,
+            MessageKind::Initialize(_)
+                | MessageKind::Call(_)
+                | MessageKind::Subscribe(_)
+                | MessageKind::WorkNotice
+        );
         if starts {
-            self.wake(pool, sort, &body)?;
+            self.wake(pool, kind, &body)?;
         }
         let mut state = self.state.lock();
         let name = self.name(state.generation);
@@ -127,7 +132,7 @@ impl Session {
         if state.closed || (is_past && !starts) {
             return Err(Failure::Gone);
         }
-        if sort != Sort::Listen {
+        if kind != MessageKind::Listen {
             state.used = Instant::now();
         }
         // A call that might only become a task also `acts`.
@@ -135,18 +140,20 @@ impl Session {
             && job
                 .as_ref()
                 .is_none_or(|job| job.execution.request.question.access.effect != Effect::Read);
-        let (running, asked) = (state.running(), sort.id().map_or(0, clock::time_of));
-        if writes && matches!(sort, Sort::Call(_)) && state.restarts.bars(asked, running) {
+        let (running, asked) = (state.running(), kind.id().map_or(0, clock::time_of));
+        if writes && matches!(kind, MessageKind::Call(_)) && state.restarts.bars(asked, running) {
             return Err(Failure::Restarted);
         }
-        state.subscribed |= matches!(sort, Sort::Subscribe(_));
-        let (exchange, queued) = Exchange::open(self, sort, body, name, pool.limits.message_size);
-        match (&state.process, sort) {
-            (_, Sort::Listen | Sort::Close) | (None, Sort::Notice) => queued.acknowledge(),
+        state.subscribed |= matches!(kind, MessageKind::Subscribe(_));
+        let (exchange, queued) = Exchange::open(self, kind, body, name, pool.limits.message_size);
+        match (&state.process, kind) {
+            (_, MessageKind::Listen | MessageKind::Close) | (None, MessageKind::Notice) => {
+                queued.acknowledge()
+            }
             (Some(process), _) => {
                 job.into_iter().for_each(|job| self.fence(job, process.handle.clone()));
                 let queued = queued.acting(acts);
-                if writes && pool.settings.serial_writes && matches!(sort, Sort::Call(_)) {
+                if writes && pool.settings.serial_writes && matches!(kind, MessageKind::Call(_)) {
                     pool.turns.write(&self.launch.load(), process, queued);
                 } else {
                     process.write(queued)?;
@@ -284,7 +291,12 @@ impl Session {
         wanted
     }
 
-    fn wake(self: &Arc<Self>, pool: &Arc<Pool>, sort: Sort, body: &Bytes) -> Result<(), Failure> {
+    fn wake(
+        self: &Arc<Self>,
+        pool: &Arc<Pool>,
+        kind: MessageKind,
+        body: &Bytes,
+    ) -> Result<(), Failure> {
         {
             let mut state = self.state.lock();
             // From here on it is not idle, so it is not reaped before the message is queued.
@@ -310,7 +322,7 @@ impl Session {
         let replay = state.handshake.clone();
         state.process = Some(Process::start(pool, self, state.generation, rest, room, replay));
         self.board.announce(self.name(state.generation));
-        if let Sort::Initialize(id) = sort
+        if let MessageKind::Initialize(id) = kind
             && body.len() <= MAX_HANDSHAKE_BYTES
         {
             state.handshake = Some(Handshake { id, request: body.clone() });

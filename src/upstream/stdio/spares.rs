@@ -38,7 +38,7 @@ pub(super) struct Spares(Mutex<Vec<Spare>>);
 struct Spare {
     launch: Arc<Launch>,
     started: Started,
-    place: OwnedSemaphorePermit,
+    slot: OwnedSemaphorePermit,
     since: Instant,
 }
 
@@ -93,31 +93,31 @@ impl Pool {
         self.end_spares(|spare| spare.started.group.has_exited());
         let mut spares = self.spares.0.lock();
         let at = spares.iter().position(|spare| *spare.launch == *launch)?;
-        let Spare { started, place, .. } = spares.remove(at);
-        Some(Room::Spare(started.into(), place))
+        let Spare { started, slot, .. } = spares.remove(at);
+        Some(Room::Spare(started.into(), slot))
     }
 
     pub(super) fn give_back(self: &Arc<Self>, room: Room) {
-        if let Room::Spare(started, place) = room {
-            self.end_spare(*started, place);
+        if let Room::Spare(started, slot) = room {
+            self.end_spare(*started, slot);
         }
     }
 
-    /// Starts spares for `launch`, in places that are free.
+    /// Starts spares for `launch`, in slots that are free.
     pub(super) fn warm_up(self: &Arc<Self>, launch: &Arc<Launch>) {
         if self.settings.warm == 0 {
             return;
         }
         let mut spares = self.spares.0.lock();
         for _ in spares.iter().filter(|spare| spare.launch == *launch).count()..self.settings.warm {
-            let Ok(place) = self.places.clone().try_acquire_owned() else { return };
+            let Ok(slot) = self.slots.clone().try_acquire_owned() else { return };
             // The call that needs a process is told of the failure.
             let Ok(started) = Started::new(self, launch, self.new_handle()) else { return };
-            spares.push(Spare { launch: launch.clone(), started, place, since: Instant::now() });
+            spares.push(Spare { launch: launch.clone(), started, slot, since: Instant::now() });
         }
     }
 
-    /// Gives up the oldest spare's place. Returns whether there was one.
+    /// Gives up the oldest spare's slot. Returns whether there was one.
     pub(super) fn evict_spare(self: &Arc<Self>) -> bool {
         let mut first = true;
         self.end_spares(|_| std::mem::take(&mut first));
@@ -134,16 +134,16 @@ impl Pool {
     }
 
     fn end_spares(self: &Arc<Self>, wanted: impl FnMut(&mut Spare) -> bool) {
-        for Spare { started, place, .. } in self.spares.0.lock().extract_if(.., wanted) {
-            self.end_spare(started, place);
+        for Spare { started, slot, .. } in self.spares.0.lock().extract_if(.., wanted) {
+            self.end_spare(started, slot);
         }
     }
 
-    fn end_spare(self: &Arc<Self>, started: Started, place: OwnedSemaphorePermit) {
+    fn end_spare(self: &Arc<Self>, started: Started, slot: OwnedSemaphorePermit) {
         let pool = self.clone();
         self.processes.spawn(async move {
             started.end(&pool).await;
-            drop(place);
+            drop(slot);
         });
     }
 }

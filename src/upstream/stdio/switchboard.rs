@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     mcp::{Kind, Message, key},
-    upstream::{Failure, Head, Incoming, Sort, exchange::LastLook},
+    upstream::{Failure, Head, Incoming, MessageKind, exchange::LastLook},
 };
 
 /// Messages that wait for a client to open a stream. Past either limit the oldest is dropped.
@@ -39,7 +39,7 @@ struct Board {
 }
 
 struct Listener {
-    sort: Sort,
+    kind: MessageKind,
     to: Sender,
     ticket: Arc<Ticket>,
     /// Bounds the queue, so that the process need not wait for a slow reader.
@@ -50,7 +50,7 @@ pub(crate) struct Exchange {
     session: Arc<Session>,
     from: mpsc::UnboundedReceiver<Result<Incoming, Failure>>,
     ticket: Arc<Ticket>,
-    sort: Sort,
+    kind: MessageKind,
 }
 
 impl Switchboard {
@@ -70,7 +70,7 @@ impl Switchboard {
         };
         let named = named.and_then(|id| id.as_str()?.parse::<Uuid>().ok());
         let Board { calls, stream, backlog } = &mut *board;
-        let own = calls.iter().position(|call| named.is_some() && call.sort.id() == named);
+        let own = calls.iter().position(|call| named.is_some() && call.kind.id() == named);
         if message.kind == Kind::Answer {
             if let Some(at) = own {
                 let call = calls.remove(at);
@@ -82,8 +82,9 @@ impl Switchboard {
         // A client may have no standing stream, and a call's log should come before its answer.
         let for_a_call =
             message.kind == Kind::Request || message.method() == "notifications/message";
-        let latest =
-            calls.iter().rposition(|call| matches!(call.sort, Sort::Call(_) | Sort::Wait(_)));
+        let latest = calls
+            .iter()
+            .rposition(|call| matches!(call.kind, MessageKind::Call(_) | MessageKind::Wait(_)));
         let latest = latest.filter(|_| for_a_call);
         match (own.or(latest), &*stream) {
             (Some(at), _) => {
@@ -126,7 +127,7 @@ impl Switchboard {
     pub(super) fn fail_named(&self, text: &[u8], failure: Failure) {
         let is_named = |id: Uuid| memchr::memmem::find(text, id.to_string().as_bytes()).is_some();
         let mut board = self.0.lock();
-        for call in board.calls.extract_if(.., |call| call.sort.id().is_some_and(is_named)) {
+        for call in board.calls.extract_if(.., |call| call.kind.id().is_some_and(is_named)) {
             _ = call.to.send(Err(failure));
         }
     }
@@ -159,7 +160,7 @@ impl Switchboard {
 
 impl Listener {
     fn head(&self, process: String) -> Head {
-        let streams = self.sort == Sort::Listen;
+        let streams = self.kind == MessageKind::Listen;
         Head { status: StatusCode::OK, server: Some(process), streams, ..Head::default() }
     }
 
@@ -183,28 +184,28 @@ impl Listener {
 impl Exchange {
     pub(super) fn open(
         session: &Arc<Session>,
-        sort: Sort,
+        kind: MessageKind,
         body: Bytes,
         process: String,
         budget: usize,
     ) -> (Self, Queued) {
         let ((to, from), ticket) = (mpsc::unbounded_channel(), Ticket::new(body));
-        let listener = Listener { sort, to: to.clone(), ticket: ticket.clone(), budget };
+        let listener = Listener { kind, to: to.clone(), ticket: ticket.clone(), budget };
         let mut head = None;
-        match sort {
-            Sort::Notice | Sort::Order => head = Some(listener.head(process)),
+        match kind {
+            MessageKind::Notice | MessageKind::WorkNotice => head = Some(listener.head(process)),
             _ => listener.greet(process),
         }
         let mut board = session.board.0.lock();
-        match sort {
-            Sort::Notice | Sort::Order | Sort::Close => {}
-            Sort::Listen => {
+        match kind {
+            MessageKind::Notice | MessageKind::WorkNotice | MessageKind::Close => {}
+            MessageKind::Listen => {
                 board.backlog.drain(..).for_each(|message| _ = listener.pass(message));
                 board.stream = Some(listener);
             }
             _ => {
                 // A task's request for input may have come while nobody listened.
-                if matches!(sort, Sort::Wait(_) | Sort::Call(_)) {
+                if matches!(kind, MessageKind::Wait(_) | MessageKind::Call(_)) {
                     let waiting = std::mem::take(&mut board.backlog).into_iter();
                     let (requests, rest): (VecDeque<_>, _) =
                         waiting.partition(|m| m.kind == Kind::Request);
@@ -215,7 +216,7 @@ impl Exchange {
             }
         }
         let queued = Queued::new(ticket.clone(), to, head);
-        (Self { session: session.clone(), from, ticket, sort }, queued)
+        (Self { session: session.clone(), from, ticket, kind }, queued)
     }
 
     pub(in crate::upstream) async fn next(&mut self) -> Result<Incoming, Failure> {
@@ -234,8 +235,8 @@ impl Exchange {
         self.ticket.abandoned.cancel();
         let mut board = self.session.board.0.lock();
         let own = board.calls.iter_mut().find(|call| Arc::ptr_eq(&call.ticket, &self.ticket));
-        if let Some((own, id)) = own.zip(self.sort.id()) {
-            own.sort = Sort::FollowUp(id);
+        if let Some((own, id)) = own.zip(self.kind.id()) {
+            own.kind = MessageKind::FollowUp(id);
         }
     }
 
@@ -250,7 +251,7 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if self.sort.id().is_some() {
+        if self.kind.id().is_some() {
             self.recall();
         }
         self.ticket.abandoned.cancel();

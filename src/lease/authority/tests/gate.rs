@@ -201,7 +201,7 @@ macro_rules! switched_store {
 switched_store! {
     confirm(task: Option<Uuid>) -> Confirmation;
     confirm_running(executions: &[Uuid], commit: bool) -> (u64, crate::lease::Run);
-    swap(shelf: Shelf, key: &str, old: Option<String>, new: String, expires_at: UnixMs) -> bool;
+    swap(table: Table, key: &str, old: Option<String>, new: String, expires_at: UnixMs) -> bool;
     append(entry: String, expires_at: Option<UnixMs>) -> ();
     log_after(number: u64) -> (Vec<(u64, String)>, u64);
     insert_task(task: StoredTask) -> (TaskState, u64);
@@ -211,9 +211,9 @@ switched_store! {
     tasks(tag: Option<Digest>, after: Option<Uuid>, limit: usize) -> Vec<StoredTask>;
     count_tasks(owner: Digest) -> u64;
     due_tasks(now: UnixMs, limit: usize) -> Vec<StoredTask>;
-    put(shelf: Shelf, key: &str, value: String, expires_at: Option<UnixMs>) -> ();
-    get(shelf: Shelf, key: &str) -> Option<String>;
-    delete(shelf: Shelf, key: &str) -> ();
-    all(shelf: Shelf) -> Vec<(String, String)>;
+    put(table: Table, key: &str, value: String, expires_at: Option<UnixMs>) -> ();
+    get(table: Table, key: &str) -> Option<String>;
+    delete(table: Table, key: &str) -> ();
+    all(table: Table) -> Vec<(String, String)>;
     purge(now: UnixMs) -> ();
 }

@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout_at},
 };
 
-use super::{Fence, revoke::AT_ONCE};
+use super::{Enforcer, revoke::AT_ONCE};
 use crate::{
     clock,
     config::Settings,
@@ -42,7 +42,7 @@ const CHORES_EVERY: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_secs(10);
 
 pub(crate) struct Watchdog {
-    fence: Arc<Fence>,
+    enforcer: Arc<Enforcer>,
     grace: Duration,
     /// Between two rechecks, and between two tries of one that fails.
     pace: Duration,
@@ -53,19 +53,19 @@ pub(crate) struct Watchdog {
 }
 
 impl Watchdog {
-    pub(crate) fn new(settings: &Settings, fence: Arc<Fence>) -> Arc<Self> {
+    pub(crate) fn new(settings: &Settings, enforcer: Arc<Enforcer>) -> Arc<Self> {
         let grace = settings.lease.grace;
         let pause = (grace / 4).min(settings.lease.duration).min(Duration::from_secs(5));
         let pace = Duration::from_secs(1).div_f64(settings.rechecks_per_second() as f64);
         let deciding = Health::new("deciding running work again".into());
-        Arc::new(Self { cancelling: DashMap::new(), deciding, fence, grace, pace, pause })
+        Arc::new(Self { cancelling: DashMap::new(), deciding, enforcer, grace, pace, pause })
     }
 
     /// Never returns.
     pub(crate) async fn run(self: Arc<Self>) {
         let loaded = AtomicBool::new(false);
         let load = async {
-            let (shared, mut known) = (self.fence.authority.store.shared(), None);
+            let (shared, mut known) = (self.enforcer.authority.store.shared(), None);
             let health = Health::new("finding the stored tasks to watch".into());
             loop {
                 // Tasks change hands whenever a replica comes or goes.
@@ -81,9 +81,9 @@ impl Watchdog {
             }
         };
         let chores = async {
-            let authority = &self.fence.authority;
+            let authority = &self.enforcer.authority;
             for round in 0u64.. {
-                self.fence.callers.save_all(false).await;
+                self.enforcer.callers.save_all(false).await;
                 self.summarize(false).await;
                 if round % LINGER.as_secs() == 0 {
                     let before = clock::now().saturating_sub(clock::millis(LINGER));
@@ -99,42 +99,42 @@ impl Watchdog {
 
     /// Stores what a later start goes on from.
     pub(crate) async fn close(&self) {
-        self.fence.callers.save_all(true).await;
+        self.enforcer.callers.save_all(true).await;
         self.summarize(true).await;
     }
 
     async fn load(&self) -> Result<(), StoreError> {
         let (mut after, mut owners) = (None, HashSet::new());
-        self.fence.authority.revocations.catch_up().await?;
+        self.enforcer.authority.revocations.catch_up().await?;
         // A failover may have brought closed ones back.
-        self.fence.authority.permits.needs_sweep.store(true, SeqCst);
+        self.enforcer.authority.permits.needs_sweep.store(true, SeqCst);
         loop {
-            let tasks = self.fence.authority.tasks.any_after(after).await?;
+            let tasks = self.enforcer.authority.tasks.any_after(after).await?;
             let Some((last, _)) = tasks.last() else { return Ok(()) };
             after = Some(*last);
             for (id, task) in tasks {
                 let needs_end = |task: &&Task| !task.state.status.is_final();
                 if let Some(task) =
-                    task.as_ref().filter(needs_end).filter(|t| self.fence.is_mine(t))
+                    task.as_ref().filter(needs_end).filter(|t| self.enforcer.is_mine(t))
                 {
-                    self.fence.follow(task);
+                    self.enforcer.follow(task);
                 }
                 match task {
-                    Some(task) if !self.fence.is_mine(&task) => {
-                        self.fence.authority.watches.remove_task(id)
+                    Some(task) if !self.enforcer.is_mine(&task) => {
+                        self.enforcer.authority.watches.remove_task(id)
                     }
-                    Some(task) if self.fence.died_with_process(&task).await => {
-                        self.fence.authority.tasks.remove(id).await?;
+                    Some(task) if self.enforcer.died_with_process(&task).await => {
+                        self.enforcer.authority.tasks.remove(id).await?;
                     }
                     Some(task) if task.runs_live() => {
                         if owners.insert(task.record.owner) {
-                            self.fence.callers.restore(task.record.owner).await?;
+                            self.enforcer.callers.restore(task.record.owner).await?;
                         }
                         self.resume(task);
                     }
                     // The store may have lost it, and the sweeper would never send it.
                     Some(task) if task.state.owes_cancel() => {
-                        self.fence.authority.tasks.restore_cancel(&task).await?;
+                        self.enforcer.authority.tasks.restore_cancel(&task).await?;
                     }
                     _ => {}
                 }
@@ -144,18 +144,18 @@ impl Watchdog {
     }
 
     fn resume(&self, Task { id, record, .. }: Task) {
-        let authority = &self.fence.authority;
+        let authority = &self.enforcer.authority;
         let origin = authority.origin(record.owner, record.caller, record.access);
         let due = match authority.is_revoked(&authority.question_of_work(&origin).0.caller) {
             true => Due::first(),
             false => Due { generation: Some(authority.generation()), at: Instant::now() },
         };
         authority.watches.add_task(origin, id, due);
-        self.fence.callers.follow(record.owner);
+        self.enforcer.callers.follow(record.owner);
     }
 
     async fn watch(self: &Arc<Self>) {
-        let (authority, mut checks) = (&self.fence.authority, JoinSet::new());
+        let (authority, mut checks) = (&self.enforcer.authority, JoinSet::new());
         let (mut turn, mut rested) = (Instant::now(), Instant::now());
         let health = Health::new("rechecking running work on time".into());
         loop {
@@ -204,10 +204,11 @@ impl Watchdog {
     }
 
     async fn check(self: Arc<Self>, watched: Watched, mut history: History) {
-        let (authority, generation) = (&self.fence.authority, self.fence.authority.generation());
+        let (authority, generation) =
+            (&self.enforcer.authority, self.enforcer.authority.generation());
         // If this fails, the owner may well have been seen elsewhere.
         let is_current = watched.kind != WatchKind::Work
-            || self.fence.callers.refresh(watched.origin.caller.owner).await.is_ok();
+            || self.enforcer.callers.refresh(watched.origin.caller.owner).await.is_ok();
         let (question, seen_at) = authority.question_of(&watched);
         let attended = authority.attended_for(seen_at.filter(|_| is_current));
         let unattended = attended.is_zero();
@@ -261,14 +262,14 @@ impl Watchdog {
         let cancel = async |task| {
             let _turn = turns.acquire().await;
             // What fails stays watched.
-            _ = self.fence.cancel_watched(task, cause).await;
+            _ = self.enforcer.cancel_watched(task, cause).await;
         };
         stream::iter(watched.tasks.clone()).for_each_concurrent(AT_ONCE, cancel).await;
     }
 
     /// The store retires a task whose id its server gave out again, and tells nobody.
     async fn drop_retired(&self, watched: &Watched) {
-        let authority = &self.fence.authority;
+        let authority = &self.enforcer.authority;
         for id in &watched.tasks {
             if authority
                 .tasks
@@ -283,11 +284,11 @@ impl Watchdog {
 
     fn put_back(&self, watched: &Watched, history: History, generation: u64, after: Duration) {
         let due = Due { generation: Some(generation), at: Instant::now() + after };
-        self.fence.authority.watches.put_back(watched.id, history, due);
+        self.enforcer.authority.watches.put_back(watched.id, history, due);
     }
 
     async fn summarize(&self, all: bool) {
-        let authority = &self.fence.authority;
+        let authority = &self.enforcer.authority;
         for histories in authority.watches.take_histories(all).chunks_mut(4096) {
             histories.iter_mut().for_each(|history| authority.summarize(history));
             // The receipts' queue is also the callers'.

@@ -8,10 +8,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::Fence;
+use super::Enforcer;
 use crate::{
     clock,
-    lease::{Caller, SharedStore, Shelf, StoreError, Task, Unstopped},
+    lease::{Caller, SharedStore, StoreError, Table, Task, Unstopped},
     secret::Digest,
 };
 
@@ -22,7 +22,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// A replica reports anew after half of this.
 const REPORT_TIME: Duration = Duration::from_secs(24 * 3600);
 
-impl Fence {
+impl Enforcer {
     /// Waits for the work that has been stopped, of one owner or of all. With `elsewhere`, it may
     /// have run at another replica.
     pub(crate) async fn fenced(
@@ -58,7 +58,7 @@ impl Fence {
         let authority = &self.authority;
         for upstream in self.upstreams.load().values() {
             let has_gone_on = |caller: &Caller| {
-                let owner = authority.executions.attendance(caller.owner);
+                let owner = authority.executions.last_seen(caller.owner);
                 owner
                     .iter()
                     .flat_map(|owner| owner.at(&upstream.name))
@@ -75,7 +75,7 @@ impl Fence {
             let (number, until) =
                 (acted.borrow_and_update().to_string(), clock::after(REPORT_TIME));
             if self.fenced_here(None).await.is_ok()
-                && store.put(Shelf::Enforced, shared.replica(), number, Some(until)).await.is_ok()
+                && store.put(Table::Enforced, shared.replica(), number, Some(until)).await.is_ok()
             {
                 _ = timeout(REPORT_TIME / 2, acted.changed()).await;
             } else {
@@ -102,7 +102,7 @@ impl Fence {
 
     async fn is_enforced(&self, shared: &dyn SharedStore, number: u64) -> Result<bool, StoreError> {
         let reports: HashMap<_, _> =
-            self.authority.store.all(Shelf::Enforced).await?.into_iter().collect();
+            self.authority.store.all(Table::Enforced).await?.into_iter().collect();
         let has_acted = |name| reports.get(name).and_then(|own| own.parse().ok()) >= Some(number);
         let alive = shared.alive();
         Ok(!alive.is_empty()

@@ -10,7 +10,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::{Fence, Probe};
+use super::{Enforcer, Probe};
 use crate::lease::{Cause, Stage, StoreError, Task, Work};
 
 /// The shortest and the longest pause between two looks. Within them, a quarter of the time so far.
@@ -30,7 +30,7 @@ pub(super) struct Followed {
     done: CancellationToken,
 }
 
-impl Fence {
+impl Enforcer {
     /// Does nothing for a task whose end matters to no fence.
     pub(crate) fn follow(&self, task: &Task) {
         let is_program = self.upstream_of(task).is_some_and(|upstream| upstream.is_stdio());

@@ -4,12 +4,12 @@
 use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
-use super::{Authority, Identity, Loss, Party, Shelf, StoreError};
+use super::{Authority, Identity, Loss, Party, StoreError, Table};
 use crate::clock::{self, UnixMs};
 
 /// The names of its fields are a stored format.
-pub(crate) trait Filed: Serialize + DeserializeOwned {
-    const SHELF: Shelf;
+pub(crate) trait ListItem: Serialize + DeserializeOwned {
+    const TABLE: Table;
 
     fn kept_until(&self) -> UnixMs;
 
@@ -24,37 +24,37 @@ pub(crate) trait Filed: Serialize + DeserializeOwned {
 
 impl Authority {
     /// A new id, whose first half names the principal's folder.
-    pub(crate) fn file_id(&self, identity: &Identity) -> Uuid {
+    pub(crate) fn new_list_id(&self, identity: &Identity) -> Uuid {
         let mut hasher = self.secret.hasher("folder");
         Party::Principal.names(identity).into_iter().for_each(|name| _ = hasher.optional(name));
         Uuid::from_u64_pair(Uuid::from_bytes(hasher.finish().0).as_u64_pair().0, rand::random())
     }
 
     /// All that is in the folder which `id` names.
-    pub(crate) async fn filed<T: Filed>(&self, id: Uuid) -> Result<Vec<T>, StoreError> {
+    pub(crate) async fn list<T: ListItem>(&self, id: Uuid) -> Result<Vec<T>, StoreError> {
         let name = folder(id);
-        self.open_folder(&name, self.store.get(T::SHELF, &name).await?.as_deref()).await
+        self.decrypt_list(&name, self.store.get(T::TABLE, &name).await?.as_deref()).await
     }
 
-    pub(crate) async fn all_filed<T: Filed>(&self) -> Result<Vec<T>, StoreError> {
+    pub(crate) async fn all_lists<T: ListItem>(&self) -> Result<Vec<T>, StoreError> {
         let mut all = Vec::new();
-        for (name, sealed) in self.store.all(T::SHELF).await? {
-            all.extend(self.open_folder::<T>(&name, Some(&sealed)).await?);
+        for (name, encrypted) in self.store.all(T::TABLE).await? {
+            all.extend(self.decrypt_list::<T>(&name, Some(&encrypted)).await?);
         }
         Ok(all)
     }
 
     /// `change` runs again if another change came first. The outcome would survive a failover.
-    pub(crate) async fn refile<T: Filed, R>(
+    pub(crate) async fn update_list<T: ListItem, R>(
         &self,
         id: Uuid,
         change: impl Fn(&mut Vec<T>) -> R,
     ) -> Result<R, StoreError> {
-        self.refile_and(id, change, |_| ()).await
+        self.update_list_and(id, change, |_| ()).await
     }
 
     /// `stored` is told as soon as the outcome is in force, though it may fail to be replicated.
-    pub(super) async fn refile_and<T: Filed, R>(
+    pub(super) async fn update_list_and<T: ListItem, R>(
         &self,
         id: Uuid,
         change: impl Fn(&mut Vec<T>) -> R,
@@ -62,29 +62,29 @@ impl Authority {
     ) -> Result<R, StoreError> {
         let name = folder(id);
         loop {
-            let old = self.store.get(T::SHELF, &name).await?;
-            let mut list = self.open_folder(&name, old.as_deref()).await?;
+            let old = self.store.get(T::TABLE, &name).await?;
+            let mut list = self.decrypt_list(&name, old.as_deref()).await?;
             let outcome = change(&mut list);
-            let new = self.secret.sealer.seal(&context::<T>(&name), &list)?;
+            let new = self.secret.cipher.encrypt(&context::<T>(&name), &list)?;
             if old.as_ref().map_or(list.is_empty(), |old| *old == new) {
                 stored(&outcome);
                 return Ok(outcome);
             }
             let until = list.iter().map(T::kept_until).max().unwrap_or_else(clock::now);
-            if self.store.swap(T::SHELF, &name, old, new, until).await? {
+            if self.store.swap(T::TABLE, &name, old, new, until).await? {
                 stored(&outcome);
                 return self.revocations.replicated().await.map(|()| outcome);
             }
         }
     }
 
-    async fn open_folder<T: Filed>(
+    async fn decrypt_list<T: ListItem>(
         &self,
         name: &str,
-        sealed: Option<&str>,
+        encrypted: Option<&str>,
     ) -> Result<Vec<T>, StoreError> {
-        let Some(sealed) = sealed else { return Ok(Vec::new()) };
-        let list: Option<Vec<T>> = self.secret.sealer.open(&context::<T>(name), sealed);
+        let Some(encrypted) = encrypted else { return Ok(Vec::new()) };
+        let list: Option<Vec<T>> = self.secret.cipher.decrypt(&context::<T>(name), encrypted);
         let mut list = list.ok_or_else(|| StoreError::unreadable("list"))?;
         list.retain(|own| own.kept_until() > clock::now());
         if list.iter().any(T::gives_access)
@@ -100,6 +100,6 @@ fn folder(id: Uuid) -> String {
     format!("{:016x}", id.as_u64_pair().0)
 }
 
-fn context<T: Filed>(name: &str) -> Vec<u8> {
-    [T::SHELF.as_str(), name].concat().into()
+fn context<T: ListItem>(name: &str) -> Vec<u8> {
+    [T::TABLE.as_str(), name].concat().into()
 }

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Fence;
+use super::Enforcer;
 use crate::{
     clock::UnixMs,
     lease::{
         Access, Ask, CanonicalRequest, Change, Changed, Checkpoint, Execution, Origin, Refusal,
-        Shelf, StoreError, Task, Verdict,
+        StoreError, Table, Task, Verdict,
     },
     mcp::{Malformed, Message, TaskView},
     upstream::{Failure, To},
@@ -51,7 +51,7 @@ impl Kept {
     }
 }
 
-impl Fence {
+impl Enforcer {
     /// Returns whether the server is needed no longer. An HTTP server keeps what may be shown.
     pub(super) async fn keep(&self, task: &mut Task, is_program: bool) -> Result<bool, StoreError> {
         let (authority, record) = (&self.authority, &task.record);
@@ -112,16 +112,19 @@ impl Fence {
         kept: &Kept,
         until: UnixMs,
     ) -> Result<(), StoreError> {
-        let sealed = self.authority.secret.sealer.seal(&context(execution), kept)?;
-        self.authority.store.put(Shelf::Results, &execution.to_string(), sealed, Some(until)).await
+        let encrypted = self.authority.secret.cipher.encrypt(&context(execution), kept)?;
+        self.authority
+            .store
+            .put(Table::Results, &execution.to_string(), encrypted, Some(until))
+            .await
     }
 
     pub(crate) async fn kept(&self, task: Uuid) -> Result<Option<Kept>, StoreError> {
         let authority = &self.authority;
-        let sealed = authority.store.get(Shelf::Results, &task.to_string()).await?;
-        let open = |sealed: String| authority.secret.sealer.open(&context(task), &sealed);
-        sealed
-            .map(|sealed| open(sealed).ok_or_else(|| StoreError::unreadable("result")))
+        let encrypted = authority.store.get(Table::Results, &task.to_string()).await?;
+        let open = |encrypted: String| authority.secret.cipher.decrypt(&context(task), &encrypted);
+        encrypted
+            .map(|encrypted| open(encrypted).ok_or_else(|| StoreError::unreadable("result")))
             .transpose()
     }
 }

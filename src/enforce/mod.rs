@@ -47,7 +47,7 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(3600);
 const LAST_LOOK: Duration = Duration::from_millis(50);
 const MAX_NOTED: u64 = 10_000;
 
-pub(crate) struct Fence {
+pub(crate) struct Enforcer {
     this: Weak<Self>,
     pub(crate) authority: Arc<Authority>,
     /// With those that a reload removed, whose tasks can still be cancelled.
@@ -76,7 +76,7 @@ pub(crate) enum Probe {
     Failed(Failure),
 }
 
-impl Fence {
+impl Enforcer {
     pub(crate) fn new(
         authority: Arc<Authority>,
         upstreams: Upstreams,
@@ -259,8 +259,9 @@ impl Fence {
 
     fn upstream_of(&self, task: &Task) -> Option<Arc<Upstream>> {
         let (name, caller) = (&task.record.access.upstream, &task.record.caller);
-        let serves =
-            |upstream: &&Arc<Upstream>| upstream.name == *name && upstream.place(caller).is_some();
+        let serves = |upstream: &&Arc<Upstream>| {
+            upstream.name == *name && upstream.destination(caller).is_some()
+        };
         let current = self.upstreams.load().get(name).cloned();
         let former = || self.former.lock().iter().rev().find(serves).cloned();
         current.iter().find(serves).cloned().or_else(former).or(current)
@@ -270,8 +271,8 @@ impl Fence {
     async fn creator(&self, task: &Task) -> Arc<Caller> {
         let (record, authority) = (&task.record, &self.authority);
         let mut caller = Caller::new(record.caller.clone(), authority.bind, &authority.secret);
-        let place = self.upstream_of(task).and_then(|u| u.place(&record.caller));
-        if place.is_some_and(|place| place.credential().is_some()) {
+        let destination = self.upstream_of(task).and_then(|u| u.destination(&record.caller));
+        if destination.is_some_and(|destination| destination.credential().is_some()) {
             caller.token = self.callers.token_of(record.owner, &record.access.upstream).await;
         }
         Arc::new(caller)

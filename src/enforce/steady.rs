@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::{
     clock::{self, UnixMs},
-    lease::{Shelf, Store},
+    lease::{Store, Table},
 };
 
 pub(super) const NOTE: &str = "clock";
@@ -23,7 +23,7 @@ impl SteadyClock {
     pub(super) async fn load(store: &dyn Store) -> Self {
         // The first note of the time would make a new state folder look like an upgraded one.
         _ = super::upgraded_at(store).await;
-        let noted = store.get(Shelf::Notes, NOTE).await.ok().flatten().and_then(|t| t.parse().ok());
+        let noted = store.get(Table::Notes, NOTE).await.ok().flatten().and_then(|t| t.parse().ok());
         Self { time: noted.unwrap_or_else(clock::now), read: Instant::now(), noted: None }
     }
 
@@ -33,7 +33,7 @@ impl SteadyClock {
         self.time = wall.clamp(self.time, self.time.saturating_add(2 * clock::millis(passed)));
         if self.noted.is_none_or(|at| at.elapsed() > NOTE_EVERY) {
             self.noted = Some(Instant::now());
-            _ = store.put(Shelf::Notes, NOTE, self.time.to_string(), None).await;
+            _ = store.put(Table::Notes, NOTE, self.time.to_string(), None).await;
         }
         self.time.min(wall)
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
-use super::{Fence, Probe};
+use super::{Enforcer, Probe};
 use crate::{
     clock::{self, UnixMs},
     lease::{
@@ -55,7 +55,7 @@ impl Stopped {
     }
 }
 
-impl Fence {
+impl Enforcer {
     /// What revoking `subject` would stop now, as far as this replica and the store know.
     pub(crate) async fn preview(&self, subject: &Subject) -> Result<Stopped, StoreError> {
         let (executions, keys) =

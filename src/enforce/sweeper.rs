@@ -4,7 +4,7 @@ use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 
 use futures_util::{StreamExt, stream};
 
-use super::{Fence, Probe, revoke::AT_ONCE, steady::SteadyClock};
+use super::{Enforcer, Probe, revoke::AT_ONCE, steady::SteadyClock};
 use crate::{
     clock,
     health::Health,
@@ -15,7 +15,7 @@ use crate::{
 const PAUSE: Duration = Duration::from_millis(500);
 const BATCH_LENGTH: usize = 256;
 
-impl Fence {
+impl Enforcer {
     /// Never returns. A failed step is tried again next time, and the store logs its own failure.
     pub(crate) async fn sweep(&self) {
         let tasks = async {

@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Fence, Kept, results::MAX_KEPT_BYTES};
+use super::{Enforcer, Kept, results::MAX_KEPT_BYTES};
 use crate::{
     clock::{self, UnixMs},
     lease::{
-        Access, Change, Event, Execution, Filed, Happening, Identity, Shelf, StoreError, Task,
+        Access, Change, Event, Execution, Happening, Identity, ListItem, StoreError, Table, Task,
     },
     secret::Digest,
 };
@@ -35,8 +35,8 @@ pub(crate) struct Held {
     pub(crate) declassified: Option<(String, u64)>,
 }
 
-impl Filed for Held {
-    const SHELF: Shelf = Shelf::Quarantine;
+impl ListItem for Held {
+    const TABLE: Table = Table::Quarantine;
 
     fn kept_until(&self) -> UnixMs {
         self.expires_at
@@ -49,7 +49,7 @@ impl Held {
     }
 }
 
-impl Fence {
+impl Enforcer {
     /// Returns its id in quarantine, unless it is discarded. A cancelled task's always is.
     pub(crate) async fn hold_task(
         &self,
@@ -95,7 +95,7 @@ impl Fence {
     }
 
     pub(crate) async fn held(&self, id: Uuid) -> Result<Option<Held>, StoreError> {
-        Ok(self.authority.filed::<Held>(id).await?.into_iter().find(|held| held.id == id))
+        Ok(self.authority.list::<Held>(id).await?.into_iter().find(|held| held.id == id))
     }
 
     pub(crate) async fn held_of(
@@ -103,7 +103,7 @@ impl Fence {
         caller: &Identity,
         execution: Uuid,
     ) -> Result<Option<Held>, StoreError> {
-        let all = self.authority.filed::<Held>(self.authority.file_id(caller)).await?;
+        let all = self.authority.list::<Held>(self.authority.new_list_id(caller)).await?;
         Ok(all.into_iter().find(|held| held.execution == execution))
     }
 
@@ -127,13 +127,13 @@ impl Fence {
             held.declassified = Some((reason.into(), self.authority.revocations.number()));
             Some(held.clone())
         };
-        self.authority.refile(id, mark).await
+        self.authority.update_list(id, mark).await
     }
 
     pub(crate) async fn discard(&self, held: &Held) -> Result<(), StoreError> {
-        self.authority.store.delete(Shelf::Results, &held.execution.to_string()).await?;
+        self.authority.store.delete(Table::Results, &held.execution.to_string()).await?;
         self.authority
-            .refile(held.id, |all: &mut Vec<Held>| all.retain(|other| other.id != held.id))
+            .update_list(held.id, |all: &mut Vec<Held>| all.retain(|other| other.id != held.id))
             .await
     }
 
@@ -145,7 +145,7 @@ impl Fence {
         receipt: Option<Uuid>,
     ) -> Held {
         Held {
-            id: self.authority.file_id(caller),
+            id: self.authority.new_list_id(caller),
             execution,
             is_task: false,
             owner,
@@ -170,7 +170,7 @@ impl Fence {
                 .then(|| all.push(new.clone()))
                 .map(|()| new.clone())
         };
-        let held = self.authority.refile(new.id, file).await?;
+        let held = self.authority.update_list(new.id, file).await?;
         if held.as_ref().is_none_or(|held| held.id == new.id) {
             let what = if held.is_some() {
                 Happening::Quarantined

@@ -21,19 +21,19 @@ use super::{Catalog, Credential, Vault, http, stdio};
 use crate::{
     client::{self, Client, Trust},
     config::{
-        self, Auth, Destination, FileError, Limits, OwnFiles, Program, Settings, Slot, Template,
-        Transport, spellings,
+        self, Auth, FileError, Limits, OwnFiles, Program, Settings, Slot, Template, Transport,
+        spellings,
     },
     lease::Identity,
     secret::Digest,
 };
 
-/// A place that is dropped is made again, and forgets only which tools were listed.
-const MAX_PLACES: u64 = 20_000;
+/// A destination that is dropped is made again, and forgets only which tools were listed.
+const MAX_DESTINATIONS: u64 = 20_000;
 const IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
 
-pub(crate) struct Place {
-    /// Absent if every caller has the same place.
+pub(crate) struct Destination {
+    /// Absent if every caller has the same destination.
     pub(crate) id: Option<Digest>,
     pub(crate) catalog: Catalog,
     pub(crate) roots: Roots,
@@ -42,7 +42,7 @@ pub(crate) struct Place {
     pub(super) link: Link,
 }
 
-/// Two callers' names may lead to one place, so the first to use it is put on record.
+/// Two callers' names may lead to one destination, so the first to use it is put on record.
 pub(crate) struct Claim {
     /// Nothing tells the server the tenant, so it serves only one.
     pub(crate) on_tenant: bool,
@@ -50,7 +50,7 @@ pub(crate) struct Claim {
     pub(crate) on_principal: bool,
     /// The names lead to files, where `Acme` is `acme`.
     pub(crate) on_spelling: bool,
-    /// The record has been found to name this place's user.
+    /// The record has been found to name this destination's user.
     pub(crate) is_granted: AtomicBool,
 }
 
@@ -63,7 +63,7 @@ pub(super) enum Link {
 #[derive(Clone, PartialEq)]
 pub(crate) struct Roots(Vec<Url>);
 
-pub(super) struct Places {
+pub(super) struct Destinations {
     name: Arc<str>,
     folder: PathBuf,
     working_folder: PathBuf,
@@ -82,21 +82,21 @@ pub(super) struct Places {
     tenants: BTreeMap<String, Source>,
     /// For every caller, if no tenant is listed.
     any: Option<Source>,
-    shared: Option<Arc<Place>>,
-    known: Cache<Digest, Arc<Place>>,
-    /// Places from before a reload, until each is made again.
-    earlier: DashMap<Digest, Arc<Place>>,
+    shared: Option<Arc<Destination>>,
+    known: Cache<Digest, Arc<Destination>>,
+    /// Destinations from before a reload, until each is made again.
+    earlier: DashMap<Digest, Arc<Destination>>,
 }
 
 struct Source {
-    destination: Destination,
+    destination: config::Destination,
     by_tenant: bool,
     by_user: bool,
     pool: Option<Arc<http::Pool>>,
     issuer_client: Option<Client>,
 }
 
-impl Places {
+impl Destinations {
     pub(super) fn new(
         name: &Arc<str>,
         upstream: &config::Upstream,
@@ -104,8 +104,8 @@ impl Places {
         own_files: &Arc<OwnFiles>,
         vault: &Arc<Vault>,
     ) -> Result<Self, FileError> {
-        let known = Cache::builder().max_capacity(MAX_PLACES).time_to_idle(IDLE_TIME);
-        let mut places = Self {
+        let known = Cache::builder().max_capacity(MAX_DESTINATIONS).time_to_idle(IDLE_TIME);
+        let mut destinations = Self {
             name: name.clone(),
             folder: upstream.folder.clone(),
             working_folder: upstream.working_folder().to_owned(),
@@ -128,13 +128,14 @@ impl Places {
         for (tenant, destination) in &upstream.destinations {
             let source = Source::new(destination, tenant.is_some())?;
             match tenant {
-                Some(tenant) => _ = places.tenants.insert(tenant.clone(), source),
-                None => places.any = Some(source),
+                Some(tenant) => _ = destinations.tenants.insert(tenant.clone(), source),
+                None => destinations.any = Some(source),
             }
         }
-        let shared = places.any.as_ref().filter(|source| !source.by_tenant);
-        places.shared = shared.and_then(|source| places.make(source, None, &Identity::default()));
-        Ok(places)
+        let shared = destinations.any.as_ref().filter(|source| !source.by_tenant);
+        destinations.shared =
+            shared.and_then(|source| destinations.make(source, None, &Identity::default()));
+        Ok(destinations)
     }
 
     /// Clients do not list tools again after a reload.
@@ -142,16 +143,19 @@ impl Places {
         if let Some((own, was)) = self.shared.as_ref().zip(earlier.shared.as_ref()) {
             own.catalog.inherit(&was.catalog);
         }
-        let unused = earlier.earlier.iter().map(|place| (*place.key(), place.value().clone()));
-        let known = earlier.known.iter().map(|(id, place)| (*id, place));
+        let unused = earlier
+            .earlier
+            .iter()
+            .map(|destination| (*destination.key(), destination.value().clone()));
+        let known = earlier.known.iter().map(|(id, destination)| (*id, destination));
         known
             .chain(unused)
-            .take(MAX_PLACES as usize)
-            .for_each(|(id, place)| _ = self.earlier.insert(id, place));
+            .take(MAX_DESTINATIONS as usize)
+            .for_each(|(id, destination)| _ = self.earlier.insert(id, destination));
     }
 
     /// `None` if the upstream does not serve this caller.
-    pub(super) fn of(&self, caller: &Identity) -> Option<Arc<Place>> {
+    pub(super) fn of(&self, caller: &Identity) -> Option<Arc<Destination>> {
         // Whoever only lists its tools for `check` has no issuer.
         if !caller.issuer.is_empty()
             && self.issuer.as_ref().is_some_and(|own| *own != caller.issuer)
@@ -219,7 +223,12 @@ impl Places {
             .collect()
     }
 
-    fn make(&self, source: &Source, id: Option<Digest>, caller: &Identity) -> Option<Arc<Place>> {
+    fn make(
+        &self,
+        source: &Source,
+        id: Option<Digest>,
+        caller: &Identity,
+    ) -> Option<Arc<Destination>> {
         let fill = |template: &Template| template.fill(caller);
         let root = |path| Url::from_file_path(self.folder.join(fill(path)?)).ok();
         let roots = Roots(source.destination.roots.iter().map(root).collect::<Option<_>>()?);
@@ -273,12 +282,12 @@ impl Places {
             on_spelling,
             is_granted: false.into(),
         });
-        Some(Arc::new(Place { id, catalog, roots, claim, link }))
+        Some(Arc::new(Destination { id, catalog, roots, claim, link }))
     }
 }
 
 impl Source {
-    fn new(destination: &Destination, listed: bool) -> Result<Self, FileError> {
+    fn new(destination: &config::Destination, listed: bool) -> Result<Self, FileError> {
         // A server that knows its users may list other tools, and count ids anew, for each.
         let by_user =
             destination.has(Slot::Principal) || destination.auth().is_some_and(Auth::is_personal);
@@ -295,7 +304,7 @@ impl Source {
     }
 }
 
-impl Place {
+impl Destination {
     pub(crate) fn is_claimed(&self) -> bool {
         self.claim.as_ref().is_none_or(|claim| claim.is_granted.load(Relaxed))
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::steady;
 use crate::{
     clock::{self, UnixMs},
-    lease::{Shelf, Store, StoreError},
+    lease::{Store, StoreError, Table},
 };
 
 const NOTE: &str = "upgrade";
@@ -20,13 +20,13 @@ struct Upgrade {
 /// `None` if 0.1.0 never served from it. This must be asked before the clock is first noted, since
 /// that note, which only a serving gateway makes, is all that tells.
 pub(crate) async fn upgraded_at(store: &dyn Store) -> Result<Option<UnixMs>, StoreError> {
-    let has_served = store.get(Shelf::Notes, steady::NOTE).await?.is_some();
-    if let Some(text) = store.get(Shelf::Notes, NOTE).await? {
+    let has_served = store.get(Table::Notes, steady::NOTE).await?.is_some();
+    if let Some(text) = store.get(Table::Notes, NOTE).await? {
         return Ok(serde_json::from_str(&text).ok().and_then(|own: Upgrade| own.at));
     }
     let at = has_served.then(clock::now);
     store
-        .put(Shelf::Notes, NOTE, serde_json::json!(Upgrade { v: 1, at }).to_string(), None)
+        .put(Table::Notes, NOTE, serde_json::json!(Upgrade { v: 1, at }).to_string(), None)
         .await?;
     Ok(at)
 }

@@ -8,12 +8,12 @@ use std::{
 use futures_util::{StreamExt, stream};
 use uuid::Uuid;
 
-use super::{Fence, revoke::AT_ONCE};
+use super::{Enforcer, revoke::AT_ONCE};
 use crate::lease::{
     Cause, Event, Happening, Impact, Key, Signal, Stop, StoreError, WatchId, WatchKind,
 };
 
-impl Fence {
+impl Enforcer {
     /// When this returns, the signal is stored and in force, its streams are closed, its processes
     /// dead and its cancels are on their way. If it fails, the signal is in force here all the same, unless
     /// too many are. `what` goes on record if the signal is new.

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::Fence;
+use super::Enforcer;
 use crate::{
     lease::{Cause, Entry, Execution, Impact, Key, Notice, Stop, Task},
     secret::{Digest, sha256},
 };
 
-impl Fence {
+impl Enforcer {
     /// Whether this replica watches and sweeps `task`: the one that it began on or, while that is
     /// away, one that all agree on.
     pub(super) fn is_mine(&self, task: &Task) -> bool {

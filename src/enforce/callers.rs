@@ -11,7 +11,7 @@ use crate::{
     clock::{self, UnixMs},
     config::Settings,
     identity::Identities,
-    lease::{Attendance, Authority, Identity, Key, Shelf, StoreError, StoredCaller},
+    lease::{Authority, Identity, Key, LastSeen, StoreError, StoredCaller, Table},
     secret::Digest,
 };
 
@@ -25,7 +25,7 @@ pub(crate) struct Callers {
     pub(crate) identities: ArcSwap<Identities>,
     authority: Arc<Authority>,
     /// The owners that may have a live task, each with what this replica last stored of it.
-    saved: DashMap<Digest, Option<Attendance>>,
+    saved: DashMap<Digest, Option<LastSeen>>,
     lag: Duration,
     max_unattended: Duration,
     task_ttl: Duration,
@@ -76,7 +76,7 @@ impl Callers {
         }
         let mut over = Vec::new();
         self.saved.retain(|&owner, saved| match shared {
-            true => authority.executions.attendance(owner).is_some(),
+            true => authority.executions.last_seen(owner).is_some(),
             false if authority.watches.has(Key::owner(owner)) => true,
             false => {
                 over.extend(saved.take().map(|last| (owner, last)));
@@ -92,7 +92,7 @@ impl Callers {
     /// Takes in what the store has of `owner`.
     pub(super) async fn restore(&self, owner: Digest) -> Result<(), StoreError> {
         let (saved, executions) = (self.read(owner).await?, &self.authority.executions);
-        let known = executions.attendance(owner);
+        let known = executions.last_seen(owner);
         let restore = |SavedCaller { upstream, identity, token, seen_at }| {
             // The same credential keeps what its issuer has said of it.
             let own = known.as_ref().and_then(|known| known.at(&upstream));
@@ -101,7 +101,7 @@ impl Callers {
                 own.unwrap_or_else(|| self.identities.load().restore(identity, token.as_deref()));
             StoredCaller { upstream, caller, seen_at }
         };
-        let saved = saved.map(|Saved { callers, seen_at }| Attendance {
+        let saved = saved.map(|Saved { callers, seen_at }| LastSeen {
             callers: callers.into_iter().map(restore).collect(),
             seen_at,
         });
@@ -117,7 +117,7 @@ impl Callers {
 
     /// Before deciding for work that may have begun elsewhere, or before a restart.
     pub(crate) async fn recall(&self, owner: Digest) -> Result<(), StoreError> {
-        match self.authority.executions.attendance(owner) {
+        match self.authority.executions.last_seen(owner) {
             Some(_) => self.refresh(owner).await,
             None => self.restore(owner).await,
         }
@@ -125,8 +125,8 @@ impl Callers {
 
     pub(super) async fn token_of(&self, owner: Digest, upstream: &str) -> Option<Arc<str>> {
         _ = self.refresh(owner).await;
-        let attendance = self.authority.executions.attendance(owner);
-        if let Some(caller) = attendance.as_ref().and_then(|owner| owner.at(upstream)) {
+        let last_seen = self.authority.executions.last_seen(owner);
+        if let Some(caller) = last_seen.as_ref().and_then(|owner| owner.at(upstream)) {
             return caller.token.clone();
         }
         let mut saved = self.read(owner).await.ok()??.callers.into_iter();
@@ -147,9 +147,9 @@ impl Callers {
         }
     }
 
-    fn unsaved(&self, owner: Digest, lag: Duration) -> Option<Attendance> {
-        let now = self.authority.executions.attendance(owner)?;
-        let is_current = |saved: &Attendance| {
+    fn unsaved(&self, owner: Digest, lag: Duration) -> Option<LastSeen> {
+        let now = self.authority.executions.last_seen(owner)?;
+        let is_current = |saved: &LastSeen| {
             let has = |own: &StoredCaller| {
                 saved.at(&own.upstream).is_some_and(|caller| {
                     caller.identity == own.caller.identity && caller.token == own.caller.token
@@ -162,12 +162,7 @@ impl Callers {
         (!current && !anonymous).then_some(now)
     }
 
-    async fn write(
-        &self,
-        owner: Digest,
-        now: &Attendance,
-        time: Duration,
-    ) -> Result<(), StoreError> {
+    async fn write(&self, owner: Digest, now: &LastSeen, time: Duration) -> Result<(), StoreError> {
         let callers =
             now.callers.iter().map(|StoredCaller { upstream, caller, seen_at }| SavedCaller {
                 upstream: upstream.clone(),
@@ -177,13 +172,14 @@ impl Callers {
             });
         let (name, saved) =
             (owner.to_string(), Saved { callers: callers.collect(), seen_at: now.seen_at });
-        let sealed = self.authority.secret.sealer.seal(name.as_bytes(), &saved)?;
-        self.authority.store.put(Shelf::Callers, &name, sealed, Some(clock::after(time))).await
+        let encrypted = self.authority.secret.cipher.encrypt(name.as_bytes(), &saved)?;
+        self.authority.store.put(Table::Callers, &name, encrypted, Some(clock::after(time))).await
     }
 
     async fn read(&self, owner: Digest) -> Result<Option<Saved>, StoreError> {
         let (name, authority) = (owner.to_string(), &self.authority);
-        let sealed = authority.store.get(Shelf::Callers, &name).await?;
-        Ok(sealed.and_then(|sealed| authority.secret.sealer.open(name.as_bytes(), &sealed)))
+        let encrypted = authority.store.get(Table::Callers, &name).await?;
+        Ok(encrypted
+            .and_then(|encrypted| authority.secret.cipher.decrypt(name.as_bytes(), &encrypted)))
     }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::Fence;
+use super::Enforcer;
 use crate::{
     lease::{Access, Among, Field, Identity, Task, Work},
     upstream::{Consent, Failure},
 };
 
-impl Fence {
+impl Enforcer {
     /// The sweeper comes back for whatever this has to leave.
     pub(super) async fn clear_consents(&self) {
         let clear = async {
