@@ -22,6 +22,7 @@ mod oauth;
 mod pem;
 mod policy;
 mod receipts;
+mod results;
 mod secret;
 mod signals;
 mod state;

@@ -14,9 +14,9 @@ use super::{APPROVE, Answer, May, Operator, Problem, Reason, VIEW, paging};
 use crate::{
     clock::rfc3339,
     content::Search,
-    enforce::{Held, Kept},
     gateway::Core,
     lease::{Event, Happening},
+    results::{Held, Kept},
 };
 
 type Id = Result<Path<Uuid>, PathRejection>;

@@ -5,9 +5,7 @@ mod acknowledge;
 mod callers;
 mod consents;
 mod follow;
-mod quarantine;
 mod replicas;
-mod results;
 mod revoke;
 mod signal;
 mod steady;
@@ -28,7 +26,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 pub(crate) use watchdog::Watchdog;
 
-pub(crate) use self::{callers::Callers, quarantine::Held, results::Kept, upgrade::upgraded_at};
+pub(crate) use self::{callers::Callers, upgrade::upgraded_at};
 use crate::{
     clock,
     lease::{
@@ -62,7 +60,7 @@ pub(crate) struct Enforcer {
     noted: Cache<Uuid, ()>,
     followed: DashMap<Uuid, Arc<follow::Followed>>,
     /// Of quarantine. Absent if it keeps nothing.
-    retention: Option<Duration>,
+    pub(crate) retention: Option<Duration>,
 }
 
 /// What a server says when asked about a task.
@@ -257,7 +255,7 @@ impl Enforcer {
             && self.probe(&mut task.clone()).await.is_ok_and(|probe| probe == Probe::Gone)
     }
 
-    fn upstream_of(&self, task: &Task) -> Option<Arc<Upstream>> {
+    pub(crate) fn upstream_of(&self, task: &Task) -> Option<Arc<Upstream>> {
         let (name, caller) = (&task.record.access.upstream, &task.record.caller);
         let serves = |upstream: &&Arc<Upstream>| {
             upstream.name == *name && upstream.destination(caller).is_some()
@@ -268,7 +266,7 @@ impl Enforcer {
     }
 
     /// Who started `task`, with the owner's latest token where the server's is exchanged for one.
-    async fn creator(&self, task: &Task) -> Arc<Caller> {
+    pub(crate) async fn creator(&self, task: &Task) -> Arc<Caller> {
         let (record, authority) = (&task.record, &self.authority);
         let mut caller = Caller::new(record.caller.clone(), authority.bind, &authority.secret);
         let destination = self.upstream_of(task).and_then(|u| u.destination(&record.caller));

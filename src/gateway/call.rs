@@ -16,13 +16,13 @@ use super::{
 };
 use crate::{
     content::Direction,
-    enforce::Kept,
     lease::{
         Ask, Cause, Checkpoint, Effect, Event, Execution, Flaw, Happening, Job, Lease, Notice,
         Origin, Permitted, Route, Running, Stop, Target, Task, Verdict, WatchKind, Work,
     },
     mcp::{MAX_ID_BYTES, Message, Method, Revision, Touches},
     metrics,
+    results::Kept,
     secret::Digest,
     upstream::{Credential, Forwarded, MessageKind, Outgoing, To},
 };

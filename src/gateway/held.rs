@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::{call::Call, fault::Fault, outlet::Outlet, release::links};
 use crate::{
-    enforce::Kept,
     lease::{Ask, Change, Checkpoint, Flaw, Refusal, Target, Verdict},
     mcp::{Message, Touches},
+    results::Kept,
     upstream::Forwarded,
 };
 

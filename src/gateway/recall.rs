@@ -9,9 +9,9 @@ use tokio::time::Instant;
 use super::{call::Call, fault::Fault, screen::asks_for_input};
 use crate::{
     config::Optional,
-    enforce::Kept,
     lease::Effect,
     mcp::{Message, Touches},
+    results::Kept,
     secret::Digest,
     upstream::Exchange,
 };

@@ -13,9 +13,9 @@ use super::{
 use crate::{
     config::{FileError, Screening, Secrets, Settings, ToolRule},
     content::{Classifier, Direction, Scanner, Search, project},
-    enforce::Kept,
     lease::{Access, Changed, Effect, Event, Flaw, Happening, Task},
     mcp::{Edits, Kind, Message, TaskView, Touches, Value, quote},
+    results::Kept,
 };
 
 /// What a config's content rules and approvals need, made once for each reload.

@@ -16,9 +16,10 @@ use super::{
     released::{Grounds, Released},
 };
 use crate::{
-    enforce::{Kept, Probe},
+    enforce::Probe,
     lease::{Among, Ask, Cause, Checkpoint, Permitted, Proof, Refusal, Status, Task, Verdict},
     mcp::{Message, Revision, Touches, task_metadata},
+    results::Kept,
     upstream::{Exchange, Forwarded, MessageKind},
 };
 

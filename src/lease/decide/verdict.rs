@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Flaw;
+use crate::lease::Flaw;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

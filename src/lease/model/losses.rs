@@ -3,8 +3,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Store, StoreError, Table};
-use crate::clock::{self, UnixMs};
+use crate::{
+    clock::{self, UnixMs},
+    lease::{Store, StoreError, Table},
+};
 
 /// The names of its fields are a stored format.
 #[derive(Serialize, Deserialize)]

@@ -11,11 +11,10 @@ use slab::Slab;
 use tokio::{sync::Notify, time::Instant};
 use uuid::Uuid;
 
-use super::{
-    Execution, History, Identity, Party, Question,
-    index::{Index, Key},
+use crate::{
+    lease::{Execution, History, Identity, Key, Party, Question, model::index::Index},
+    secret::Digest,
 };
-use crate::secret::Digest;
 
 /// One turn in so many is for what is merely due, however much is urged.
 const ROUTINE_SHARE: u32 = 4;

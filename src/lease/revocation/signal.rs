@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Field, Identity, Resource, Subject, index::Key};
-use crate::clock::UnixMs;
+use crate::{
+    clock::UnixMs,
+    lease::{Field, Identity, Key, Resource, Subject},
+};
 
 /// One entry of the revocation log. The names of its fields are a stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -5,9 +5,9 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Authority, Effect, Event, Happening, Identity, ListItem, StoreError, Table, Target};
 use crate::{
     clock::{self, UnixMs},
+    lease::{Authority, Effect, Event, Happening, Identity, ListItem, StoreError, Table, Target},
     secret::Digest,
 };
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use super::{Caller, CanonicalRequest, Cause, Refusal};
+use crate::lease::{Caller, CanonicalRequest, Cause, Refusal};
 
 pub(crate) struct Execution {
     /// Also its request id and progress token upstream, and its handle if it becomes a task.

@@ -5,9 +5,9 @@ use std::time::Duration;
 use moka::{policy::EvictionPolicy, sync::Cache};
 use tokio::time::Instant;
 
-use super::{Basis, PolicyRevision, Question};
 use crate::{
     clock::{self, UnixMs},
+    lease::{Basis, PolicyRevision, Question},
     secret::Digest,
 };
 

@@ -5,8 +5,11 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Access, Basis, Changed, Identity, Origin, Work};
-use crate::{clock::UnixMs, secret::Digest};
+use crate::{
+    clock::UnixMs,
+    lease::{Access, Basis, Changed, Identity, Origin, Work},
+    secret::Digest,
+};
 
 /// An execution that the server gave an id.
 #[derive(Debug, Clone)]

@@ -9,12 +9,11 @@ use std::sync::{
 use dashmap::DashMap;
 use uuid::Uuid;
 
-use super::{
-    Access, Identity, Impact, Signal,
-    index::Key,
-    mirror::{Standing, UNSAVED},
+use super::mirror::{Standing, UNSAVED};
+use crate::{
+    clock::UnixMs,
+    lease::{Access, Identity, Impact, Key, Signal},
 };
-use crate::clock::UnixMs;
 
 /// So many earlier minimum revisions stay, for when a later one is lifted as a mistake.
 const SPARED_MINIMUMS: usize = 4;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Basis, Cause, Execution, Facts, Field, Impact, Question};
 use crate::{
     clock::{self, UnixMs},
+    lease::{Basis, Cause, Execution, Facts, Field, Impact, Question},
     secret::Digest,
 };
 

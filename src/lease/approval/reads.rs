@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Access, Authority, ListItem, Loss, StoreError, Table};
 use crate::{
     clock::{self, UnixMs},
+    lease::{Access, Authority, ListItem, Loss, StoreError, Table},
     secret::Digest,
 };
 

@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use dashmap::{DashMap, DashSet};
 use uuid::Uuid;
 
-use super::{
-    Cause, Change, Field, Observed, Route, Store, StoreError, StoredTask, Task, TaskRecord,
-    TaskState, Watches, revocations::Revocations,
-};
 use crate::{
     clock::{self, UnixMs},
+    lease::{
+        Cause, Change, Field, Observed, Route, Store, StoreError, StoredTask, Task, TaskRecord,
+        TaskState, Watches, revocation::revocations::Revocations,
+    },
     secret::{Digest, Hasher, Secret},
 };
 
@@ -44,7 +44,7 @@ pub(crate) enum Among<'a> {
 }
 
 impl Tasks {
-    pub(super) fn new(
+    pub(in crate::lease) fn new(
         store: Arc<dyn Store>,
         secret: Arc<Secret>,
         (revocations, watches): (Arc<Revocations>, Arc<Watches>),
@@ -308,7 +308,7 @@ impl Tasks {
     }
 
     /// A cancel that the task's state in the store may not have.
-    pub(super) fn known_cancel(&self, id: Uuid) -> Option<Cause> {
+    pub(in crate::lease) fn known_cancel(&self, id: Uuid) -> Option<Cause> {
         self.unsaved.get(&id).map(|cause| *cause).or_else(|| self.revocations.cancelled(id))
     }
 

@@ -6,8 +6,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Identity;
-use crate::clock;
+use crate::{clock, lease::Identity};
 
 /// How far an issuer's clock may run ahead, or a tenth of the token's life if that is less.
 const MAX_SKEW: Duration = Duration::from_secs(30);
@@ -43,8 +42,8 @@ pub(crate) struct IntrospectionResult {
     /// It is inactive, and too early for that to be its expiry.
     revoked: bool,
     /// When the issuer was asked, and the revocation log's number then.
-    pub(super) asked: Instant,
-    pub(super) stamp: u64,
+    pub(in crate::lease) asked: Instant,
+    pub(in crate::lease) stamp: u64,
 }
 
 impl Introspected {
@@ -68,13 +67,13 @@ impl Introspected {
         self.last.lock().insert(IntrospectionResult { said, revoked, asked, stamp }).clone()
     }
 
-    pub(super) fn is_revoked(&self) -> bool {
+    pub(in crate::lease) fn is_revoked(&self) -> bool {
         self.last.lock().as_ref().is_some_and(|last| last.revoked)
     }
 
     /// The last answer, if it was asked for within `max_age` before `now`, and after the log's
     /// entry `rechecked`.
-    pub(super) fn known(
+    pub(in crate::lease) fn known(
         &self,
         now: Instant,
         max_age: Duration,
@@ -87,7 +86,7 @@ impl Introspected {
     }
 
     /// Those who wait share the next request, and its failure too.
-    pub(super) async fn ask(
+    pub(in crate::lease) async fn ask(
         &self,
         max_age: Duration,
         rechecked: u64,

@@ -6,12 +6,10 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{
-    Caller, Execution,
-    index::{Index, Key},
-};
+use super::index::Index;
 use crate::{
     clock::{self, UnixMs},
+    lease::{Caller, Execution, Key},
     secret::Digest,
 };
 

@@ -10,8 +10,10 @@ use tokio::{sync::watch, time::timeout};
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-use super::{Authority, Cause, Execution, Permitted, Refusal, Stop, Verdict, Worker, WorkerAction};
-use crate::secret::Digest;
+use crate::{
+    lease::{Authority, Cause, Execution, Permitted, Refusal, Stop, Verdict, Worker, WorkerAction},
+    secret::Digest,
+};
 
 /// How long an acknowledgement waits for the fences to close.
 const CLOSING_TIME: Duration = Duration::from_secs(6);

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Enforcer, Kept, results::MAX_KEPT_BYTES};
+use super::{Kept, kept::MAX_KEPT_BYTES};
 use crate::{
     clock::{self, UnixMs},
+    enforce::Enforcer,
     lease::{
         Access, Change, Event, Execution, Happening, Identity, ListItem, StoreError, Table, Task,
     },

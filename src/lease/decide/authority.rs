@@ -13,30 +13,28 @@ use std::{
 use arc_swap::ArcSwap;
 use moka::sync::Cache;
 use parking_lot::RwLock;
-pub(crate) use proof::{MAX_LAPSES, Proof};
-pub(crate) use recheck::History;
 use uuid::Uuid;
-pub(crate) use workers::WorkerAction;
 
 use self::{
     afresh::{Decided, Flights},
     proof::TaskFacts,
 };
-use super::{
-    Access, Answer, Bind, Caller, Checkpoint, Decision, Event, Execution, Facts, Flaw, Identity,
-    Jobs, Late, OutsideEngine, Permits, Policy, Question, Receipt, Receipts, Store, StoreError,
-    Task, Unwritten, Verdict, Watches,
-    executions::Executions,
-    leases::{Lease, Leases},
-    revocations::Revocations,
-    tasks::Tasks,
-};
+use super::leases::{Lease, Leases};
 use crate::{
     clock,
     health::Health,
+    lease::{
+        Access, Answer, Bind, Caller, Checkpoint, Decision, Event, Execution, Facts, Flaw,
+        Identity, Jobs, Late, OutsideEngine, Permits, Policy, Question, Receipt, Receipts, Store,
+        StoreError, Task, Unwritten, Verdict, Watches, model::executions::Executions,
+        revocation::revocations::Revocations, task::tasks::Tasks,
+    },
     secret::{Digest, Secret},
     target::NamedPaths,
 };
+pub(crate) use proof::{MAX_LAPSES, Proof};
+pub(crate) use recheck::History;
+pub(crate) use workers::WorkerAction;
 
 /// The receipt of a larger question is waited for, which bounds the memory of those that lag.
 const LAGGING_BYTES: usize = 4096;
@@ -65,7 +63,7 @@ pub(crate) struct Authority {
     /// The receipt of what a worker did too late, so that its repeats leave no more.
     late: Cache<(Uuid, Option<Late>), Option<Uuid>>,
     /// Until when the store has that an owner read a class.
-    pub(super) reads: Cache<(Digest, String), clock::UnixMs>,
+    pub(in crate::lease) reads: Cache<(Digest, String), clock::UnixMs>,
 }
 
 /// What an [`Authority`] is made from.

@@ -7,8 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::Caller;
-use crate::secret::{Digest, Secret};
+use crate::{
+    lease::Caller,
+    secret::{Digest, Secret},
+};
 
 /// The most resources that one call may name, or one result may link.
 pub(crate) const MAX_PARENTS: usize = 10_000;

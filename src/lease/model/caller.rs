@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Introspected, Name};
 use crate::{
     clock::UnixMs,
+    lease::{Introspected, Name},
     secret::{Digest, Secret},
 };
 

@@ -19,13 +19,11 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use super::{
-    Cause, Identity, Notice, Question, Revocation, Signal, Store, StoreError, Subject,
-    mirror::{Entry, Mirror, Standing, UNSAVED},
-};
+use super::mirror::{Entry, Mirror, Standing, UNSAVED};
 use crate::{
     clock::{self, UnixMs},
     health::Health,
+    lease::{Cause, Identity, Notice, Question, Revocation, Signal, Store, StoreError, Subject},
     secret::{Digest, Secret},
 };
 
@@ -71,7 +69,7 @@ pub(crate) struct Revocations {
 }
 
 impl Revocations {
-    pub(super) async fn load(
+    pub(in crate::lease) async fn load(
         store: Arc<dyn Store>,
         secret: Arc<Secret>,
     ) -> Result<Self, StoreError> {
@@ -256,7 +254,7 @@ impl Revocations {
     }
 
     /// The mirror has every cancel, for the last look. Only a shared store needs it in the log.
-    pub(super) async fn log_cancel(
+    pub(in crate::lease) async fn log_cancel(
         &self,
         id: Uuid,
         owner: Digest,
@@ -271,7 +269,7 @@ impl Revocations {
         self.replicated().await
     }
 
-    pub(super) fn cancelled(&self, task: Uuid) -> Option<Cause> {
+    pub(in crate::lease) fn cancelled(&self, task: Uuid) -> Option<Cause> {
         self.mirror.cancelled(task)
     }
 

@@ -10,8 +10,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Access, Cause, Field, Identity, Signal, Subject, signals::Signals};
-use crate::{clock::UnixMs, secret::Digest};
+use super::signals::Signals;
+use crate::{
+    clock::UnixMs,
+    lease::{Access, Cause, Field, Identity, Signal, Subject},
+    secret::Digest,
+};
 
 /// The number of an entry that is in force here, and not yet in the store.
 pub(super) const UNSAVED: u64 = u64::MAX;
@@ -71,11 +75,11 @@ pub(crate) struct Revocation {
 pub(crate) struct Standing {
     pub(crate) revoked: bool,
     /// The number of the latest revocation that matches, lifted or not.
-    pub(super) last: u64,
+    pub(in crate::lease) last: u64,
     /// The same, among those that are not limited to earlier tokens.
     pub(super) blocked: u64,
     /// The number of the latest recheck.
-    pub(super) rechecked: u64,
+    pub(in crate::lease) rechecked: u64,
     /// The id of the later of `last` and `rechecked`.
     pub(crate) last_id: Option<Uuid>,
     pub(crate) min_revision: Option<u64>,
@@ -106,7 +110,7 @@ struct Block {
 
 impl Standing {
     /// No lease with an earlier stamp holds.
-    pub(super) fn changed(&self) -> u64 {
+    pub(in crate::lease) fn changed(&self) -> u64 {
         self.last.max(self.rechecked)
     }
 

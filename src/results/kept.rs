@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Enforcer;
 use crate::{
     clock::UnixMs,
+    enforce::Enforcer,
     lease::{
         Access, Ask, CanonicalRequest, Change, Changed, Checkpoint, Execution, Origin, Refusal,
         StoreError, Table, Task, Verdict,
@@ -53,7 +53,7 @@ impl Kept {
 
 impl Enforcer {
     /// Returns whether the server is needed no longer. An HTTP server keeps what may be shown.
-    pub(super) async fn keep(&self, task: &mut Task, is_program: bool) -> Result<bool, StoreError> {
+    pub(crate) async fn keep(&self, task: &mut Task, is_program: bool) -> Result<bool, StoreError> {
         let (authority, record) = (&self.authority, &task.record);
         if task.state.kept {
             return Ok(true);

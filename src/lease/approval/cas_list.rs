@@ -4,8 +4,10 @@
 use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
-use super::{Authority, Identity, Loss, Party, StoreError, Table};
-use crate::clock::{self, UnixMs};
+use crate::{
+    clock::{self, UnixMs},
+    lease::{Authority, Identity, Loss, Party, StoreError, Table},
+};
 
 /// The names of its fields are a stored format.
 pub(crate) trait ListItem: Serialize + DeserializeOwned {

@@ -11,12 +11,12 @@ use std::{
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{
-    Access, Authority, Cause, Execution, Identity, Loss, MAX_PARENTS, Origin, Question, Stop,
-    Store, StoreError, Table, Task, Work,
-};
 use crate::{
     clock::{self, UnixMs},
+    lease::{
+        Access, Authority, Cause, Execution, Identity, Loss, MAX_PARENTS, Origin, Question, Stop,
+        Store, StoreError, Table, Task, Work,
+    },
     secret::{Digest, Secret},
 };
 
@@ -72,7 +72,11 @@ pub(crate) enum Holder {
 }
 
 impl Permits {
-    pub(super) fn new(store: Arc<dyn Store>, secret: Arc<Secret>, lifetime: Duration) -> Self {
+    pub(in crate::lease) fn new(
+        store: Arc<dyn Store>,
+        secret: Arc<Secret>,
+        lifetime: Duration,
+    ) -> Self {
         Self { store, secret, lifetime, needs_sweep: true.into() }
     }
 

@@ -6,14 +6,16 @@ use std::{
     sync::LazyLock,
 };
 
-use super::{Access, Field, Identity, Member, Party, Resource, Subject};
-use crate::secret::Digest;
+use crate::{
+    lease::{Access, Field, Identity, Member, Party, Resource, Subject},
+    secret::Digest,
+};
 
 /// A hash, valid in this process. A collision adds a candidate, which is then matched in full.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Key(u64);
 
-pub(super) struct Index<T>(HashMap<Key, Items<T>>);
+pub(in crate::lease) struct Index<T>(HashMap<Key, Items<T>>);
 
 /// Most keys name one item, and a set for each would take several times the memory.
 enum Items<T> {
@@ -27,7 +29,7 @@ impl Key {
         Self::new((0u8, owner))
     }
 
-    pub(super) fn member(member: Member, name: &str) -> Self {
+    pub(in crate::lease) fn member(member: Member, name: &str) -> Self {
         Self::new((1u8, member, name))
     }
 
@@ -36,27 +38,27 @@ impl Key {
         subject.names().next().map(Self::field)
     }
 
-    pub(super) fn of_caller(identity: &Identity) -> impl Iterator<Item = Self> {
+    pub(in crate::lease) fn of_caller(identity: &Identity) -> impl Iterator<Item = Self> {
         let members = Member::ALL.into_iter().filter(|member| *member != Member::Group);
         let named = |member| identity.goes_by(member).map(move |name| Self::member(member, name));
         identity.names().map(Self::field).chain(members.flat_map(named))
     }
 
-    pub(super) fn of_access(access: &Access) -> impl Iterator<Item = Self> {
+    pub(in crate::lease) fn of_access(access: &Access) -> impl Iterator<Item = Self> {
         let tool = access.tool().map(|tool| (Resource::TOOL, Some(tool)));
         let own = tool.into_iter().chain([(Resource::UPSTREAM, Some(&*access.upstream))]);
         own.chain(access.parents()).flat_map(|(c, id)| [Self::class(c), Self::resource(c, id)])
     }
 
     /// Every access that a change of `resource` can bear on has one of these.
-    pub(super) fn reaching(Resource { class, id, .. }: &Resource) -> Vec<Self> {
+    pub(in crate::lease) fn reaching(Resource { class, id, .. }: &Resource) -> Vec<Self> {
         match id {
             Some(id) => vec![Self::resource(class, Some(id)), Self::resource(class, None)],
             None => vec![Self::class(class)],
         }
     }
 
-    pub(super) fn of_party(party: Party, identity: &Identity) -> Self {
+    pub(in crate::lease) fn of_party(party: Party, identity: &Identity) -> Self {
         Self::new((5u8, party.names(identity)))
     }
 
@@ -80,7 +82,7 @@ impl Key {
 }
 
 impl<T: Copy + Eq + Hash> Index<T> {
-    pub(super) fn insert(&mut self, keys: impl IntoIterator<Item = Key>, item: T) {
+    pub(in crate::lease) fn insert(&mut self, keys: impl IntoIterator<Item = Key>, item: T) {
         for key in keys {
             match self.0.entry(key).or_insert(Items::One(item)) {
                 Items::Many(items) => _ = items.insert(item),
@@ -90,7 +92,7 @@ impl<T: Copy + Eq + Hash> Index<T> {
         }
     }
 
-    pub(super) fn remove(&mut self, keys: impl IntoIterator<Item = Key>, item: T) {
+    pub(in crate::lease) fn remove(&mut self, keys: impl IntoIterator<Item = Key>, item: T) {
         for key in keys {
             let Entry::Occupied(mut entry) = self.0.entry(key) else { continue };
             let was_last = match entry.get_mut() {
@@ -103,11 +105,11 @@ impl<T: Copy + Eq + Hash> Index<T> {
         }
     }
 
-    pub(super) fn has(&self, key: Key) -> bool {
+    pub(in crate::lease) fn has(&self, key: Key) -> bool {
         self.0.contains_key(&key)
     }
 
-    pub(super) fn find(&self, keys: &[Key]) -> HashSet<T> {
+    pub(in crate::lease) fn find(&self, keys: &[Key]) -> HashSet<T> {
         let mut found = HashSet::new();
         for items in keys.iter().filter_map(|key| self.0.get(key)) {
             match items {

@@ -1,0 +1,5 @@
+//! Approvals and recent reads, and the lists in the store that hold them.
+
+pub(super) mod approvals;
+pub(super) mod cas_list;
+pub(super) mod reads;

@@ -1,0 +1,6 @@
+//! The revocation log, its mirror in memory, and the signals that it carries.
+
+pub(super) mod mirror;
+pub(super) mod revocations;
+pub(super) mod signal;
+pub(super) mod signals;

@@ -1,0 +1,6 @@
+//! Results that the gateway stores: those that outlive their process, and those in quarantine.
+
+mod kept;
+mod quarantine;
+
+pub(crate) use self::{kept::Kept, quarantine::Held};
