@@ -11,7 +11,10 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{Enforcer, Probe};
-use crate::lease::{Cause, Stage, StoreError, Task, Work};
+use crate::{
+    lease::{Cause, Stage, StoreError, Task, Work},
+    upstream::Home,
+};
 
 /// The shortest and the longest pause between two looks. Within them, a quarter of the time so far.
 const FOR_PROGRAM: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(2)];
@@ -33,10 +36,10 @@ pub(super) struct Followed {
 impl Enforcer {
     /// Does nothing for a task whose end matters to no fence.
     pub(crate) fn follow(&self, task: &Task) {
-        let is_program = self.upstream_of(task).is_some_and(|upstream| upstream.is_stdio());
+        let lives_in_replica = self.home_of(task) == Some(Home::Replica);
         let mut pace = match () {
             () if task.is_cancelled() => AFTER_CANCEL,
-            () if is_program => FOR_PROGRAM,
+            () if lives_in_replica => FOR_PROGRAM,
             () if task.record.permit => FOR_SERVER,
             () if self.may_need_quarantine(task) => FOR_SEALED,
             () => return,
@@ -52,7 +55,7 @@ impl Enforcer {
                 if timeout(pause, followed.wake.notified()).await.is_ok() && pace == FOR_SEALED {
                     (pace, began) = (FOR_SERVER, Instant::now());
                 }
-                let _turn = if is_program { None } else { TURNS.acquire().await.ok() };
+                let _turn = if lives_in_replica { None } else { TURNS.acquire().await.ok() };
                 if Box::pin(this.look_at(id)).await.is_ok_and(|is_over| is_over) {
                     break;
                 }
@@ -65,10 +68,10 @@ impl Enforcer {
     /// So that whoever is told that a task has finished can rely on its result, though its process
     /// be killed next.
     pub(crate) async fn await_keeping(&self, task: &Task) {
-        let is_program = self.upstream_of(task).is_some_and(|upstream| upstream.is_stdio());
+        let lives_in_replica = self.home_of(task) == Some(Home::Replica);
         let followed = self.followed.get(&task.id).map(|followed| followed.clone());
-        if let Some(followed) =
-            followed.filter(|_| is_program && task.state.status.is_final() && !task.is_cancelled())
+        if let Some(followed) = followed
+            .filter(|_| lives_in_replica && task.state.status.is_final() && !task.is_cancelled())
         {
             followed.wake.notify_one();
             _ = timeout(KEEPING_TIME, followed.done.cancelled()).await;
@@ -110,9 +113,10 @@ impl Enforcer {
             return Ok(is_over);
         };
         let has_result = matches!(probe, Probe::Found(_)) && !task.is_cancelled();
-        let is_wanted = has_result && (upstream.is_stdio() || self.may_need_quarantine(&task));
+        let is_wanted =
+            has_result && (upstream.home() == Home::Replica || self.may_need_quarantine(&task));
         // A result that is too large stays in its process.
-        if !is_wanted || self.keep(&mut task, upstream.is_stdio()).await? {
+        if !is_wanted || self.keep(&mut task, upstream.home()).await? {
             upstream.release(&task.record.route, &task.record.server_id);
         }
         Ok(true)

@@ -24,7 +24,6 @@ use moka::{policy::EvictionPolicy, sync::Cache};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use uuid::Uuid;
-pub(crate) use watchdog::Watchdog;
 
 pub(crate) use self::{callers::Callers, upgrade::upgraded_at};
 use crate::{
@@ -34,8 +33,9 @@ use crate::{
         Stage, Status, Stop, StoreError, Task,
     },
     secret::Digest,
-    upstream::{Failure, To, Upstream, Upstreams, Vault},
+    upstream::{Failure, Home, To, Upstream, Upstreams, Vault},
 };
+pub(crate) use watchdog::Watchdog;
 
 /// The longest pause between two tries to tell a server of a cancel.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -116,13 +116,15 @@ impl Enforcer {
             Ok(Some(seen)) if self.observe(task, &seen).await? => Probe::Found(seen.status),
             Ok(Some(_)) => Probe::Reissued,
             // Its process ends once its result is kept, which may have been a moment ago.
-            Ok(None) if upstream.is_stdio() => match self.authority.tasks.get_any(task.id).await? {
-                Some(now) if now.state.kept => {
-                    *task = now;
-                    Probe::Found(task.state.status)
+            Ok(None) if upstream.home() == Home::Replica => {
+                match self.authority.tasks.get_any(task.id).await? {
+                    Some(now) if now.state.kept => {
+                        *task = now;
+                        Probe::Found(task.state.status)
+                    }
+                    _ => Probe::Gone,
                 }
-                _ => Probe::Gone,
-            },
+            }
             Ok(None) => Probe::Gone,
             Err(failure) => Probe::Failed(failure),
         })
@@ -249,10 +251,15 @@ impl Enforcer {
 
     /// Whether `task` was unfinished in a program that this gateway no longer runs.
     async fn died_with_process(&self, task: &Task) -> bool {
-        let upstream = self.upstream_of(task);
+        let home = self.home_of(task);
         !task.state.status.is_final()
-            && upstream.is_some_and(|upstream| upstream.is_stdio())
+            && home == Some(Home::Replica)
             && self.probe(&mut task.clone()).await.is_ok_and(|probe| probe == Probe::Gone)
+    }
+
+    /// Returns `None` if the task's upstream is not in the config.
+    fn home_of(&self, task: &Task) -> Option<Home> {
+        self.upstream_of(task).map(|upstream| upstream.home())
     }
 
     pub(crate) fn upstream_of(&self, task: &Task) -> Option<Arc<Upstream>> {

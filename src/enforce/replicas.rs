@@ -6,6 +6,7 @@ use super::Enforcer;
 use crate::{
     lease::{Cause, Entry, Execution, Impact, Key, Notice, Stop, Task},
     secret::{Digest, sha256},
+    upstream::Home,
 };
 
 impl Enforcer {
@@ -24,7 +25,7 @@ impl Enforcer {
     pub(super) fn is_out_of_reach(&self, task: &Task) -> bool {
         let own = self.authority.store.shared().map(|shared| shared.replica());
         own.is_some_and(|own| task.record.replica.as_ref().is_some_and(|name| name != own))
-            && self.upstream_of(task).is_some_and(|upstream| upstream.is_stdio())
+            && self.home_of(task) == Some(Home::Replica)
     }
 
     /// Never returns.
@@ -83,9 +84,9 @@ impl Enforcer {
 
     /// Only the replica that has a program can tell it. The sweeper makes up for what fails.
     async fn deliver_here(self: Arc<Self>, id: uuid::Uuid) {
-        if self.upstreams.load().values().any(|upstream| upstream.is_stdio())
+        if self.upstreams.load().values().any(|upstream| upstream.home() == Home::Replica)
             && let Ok(Some(mut task)) = self.authority.tasks.get_any(id).await
-            && self.upstream_of(&task).is_some_and(|upstream| upstream.is_stdio())
+            && self.home_of(&task) == Some(Home::Replica)
             && self.is_mine(&task)
             && let Ok(probe) = self.probe(&mut task).await
         {

@@ -11,7 +11,7 @@ use crate::{
         StoreError, Table, Task, Verdict,
     },
     mcp::{Malformed, Message, TaskView},
-    upstream::{Failure, To},
+    upstream::{Failure, Home, To},
 };
 
 /// Of both answers together.
@@ -53,7 +53,7 @@ impl Kept {
 
 impl Enforcer {
     /// Returns whether the server is needed no longer. An HTTP server keeps what may be shown.
-    pub(crate) async fn keep(&self, task: &mut Task, is_program: bool) -> Result<bool, StoreError> {
+    pub(crate) async fn keep(&self, task: &mut Task, home: Home) -> Result<bool, StoreError> {
         let (authority, record) = (&self.authority, &task.record);
         if task.state.kept {
             return Ok(true);
@@ -64,7 +64,7 @@ impl Enforcer {
         execution.id = task.id;
         let ask = Ask::message(&execution).on(Some(task)).at(Checkpoint::Keeping).result(true);
         let refusal = match authority.decide(ask).await {
-            Ok(mut permitted) if is_program => {
+            Ok(mut permitted) if home == Home::Replica => {
                 let Some(kept) = self.fetch(task).await? else { return Ok(false) };
                 let refusal = authority.uphold(&execution, &mut permitted.proof).await.err();
                 if refusal.is_none() {

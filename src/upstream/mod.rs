@@ -49,6 +49,16 @@ pub(crate) struct Upstream {
     pool: Option<Arc<stdio::Pool>>,
 }
 
+/// Where the work of an upstream lives, which decides who can reach it and what it outlasts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Home {
+    /// The work lives in a server that every replica can reach, and outlasts any of them.
+    Server,
+    /// The work lives in a process of one replica. Only that replica can reach it, and the work
+    /// ends with the process.
+    Replica,
+}
+
 /// For whom a message goes, and by which way.
 #[derive(Clone, Copy)]
 pub(crate) struct To<'a> {
@@ -132,6 +142,12 @@ impl Upstream {
         self.destinations.inherit_catalogs(&earlier.destinations);
     }
 
+    pub(crate) fn home(&self) -> Home {
+        if self.pool.is_some() { Home::Replica } else { Home::Server }
+    }
+
+    /// Whether messages travel on a program's standard streams. To ask where work lives, use
+    /// [`Self::home`].
     pub(crate) fn is_stdio(&self) -> bool {
         self.pool.is_some()
     }
@@ -168,7 +184,7 @@ impl Upstream {
 
     /// Whether a cancel has more to close than the gate.
     pub(crate) fn has_fences(&self) -> bool {
-        self.is_stdio() || self.settings.permits
+        self.home() == Home::Replica || self.settings.permits
     }
 
     pub(crate) fn isolates_calls(&self) -> bool {
