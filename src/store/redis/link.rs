@@ -385,7 +385,6 @@ impl Keeper {
                         self.state.send_replace(State::Serving { until: sent + TRUST_TIME });
                     }
                 }
-                // Out of memory, disk or replicas. The data is still there.
                 Err(error) if refuses_writes(&error) => self.fail(error.into()),
                 Err(error) => return Err(error.into()),
             }
@@ -443,6 +442,31 @@ impl Keeper {
     }
 }
 
+/// Whether Redis is out of memory, disk or replicas. It still has its data then.
 fn refuses_writes(error: &RedisError) -> bool {
-    ["OOM", "MISCONF", "NOREPLICAS"].iter().any(|code| error.to_string().contains(code))
+    matches!(error.code(), Some("OOM" | "MISCONF" | "NOREPLICAS"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(reply: &str) -> RedisError {
+        let value = redis::parse_redis_value(format!("-{reply}\r\n").as_bytes());
+        value.and_then(redis::Value::extract_error).unwrap_err()
+    }
+
+    #[test]
+    fn a_refusal_to_write_is_known_by_its_code_and_not_by_its_text() {
+        for reply in [
+            "OOM command not allowed when used memory > 'maxmemory'. script: 1f, on @user_script:9.",
+            "MISCONF Errors writing to the AOF file: No space left on device",
+            "NOREPLICAS Not enough good replicas to write.",
+        ] {
+            assert!(refuses_writes(&error(reply)), "{reply}");
+        }
+        for reply in ["ERR no such key ROOM", "GENERATION lost after OOM", "READONLY a replica"] {
+            assert!(!refuses_writes(&error(reply)), "{reply}");
+        }
+    }
 }
