@@ -1,7 +1,8 @@
 //! A reverse proxy for MCP servers that binds tasks to their owners, leases permissions and keeps
 //! receipts.
 //!
-//! The product is the `leasegate` command. This library only lets another program embed it.
+//! The product is the `leasegate` command. This library exists for that command and for the
+//! fuzz targets, and has no interface for other programs.
 
 mod admin;
 mod cli;

@@ -145,7 +145,6 @@ pub(crate) enum FactType {
     Long,
     Decimal,
     String,
-    #[serde(alias = "boolean")]
     Bool,
     Strings,
 }

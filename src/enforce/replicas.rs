@@ -57,13 +57,11 @@ impl Enforcer {
                 self.authority.watches.urge(self.watches_under(&signal.keys()));
             }
             Entry::Signal(signal) => self.enforce(&signal),
-            Entry::Ended { id, owner: Some(owner), .. } => {
-                stop(owner, &|call| match call.origin.session {
-                    Some(session) if session == id => Some(call.stop_with_session()),
-                    _ => (call.id == id || call.within.contains(&id))
-                        .then_some(Stop::Cancelled(Cause::Owner)),
-                })
-            }
+            Entry::Ended { id, owner, .. } => stop(owner, &|call| match call.origin.session {
+                Some(session) if session == id => Some(call.stop_with_session()),
+                _ => (call.id == id || call.within.contains(&id))
+                    .then_some(Stop::Cancelled(Cause::Owner)),
+            }),
             Entry::Cancelled { id, owner, cause, .. } => {
                 self.authority.watches.remove_task(id);
                 self.stop_work(id, owner, cause);
@@ -78,7 +76,7 @@ impl Enforcer {
             Entry::Notice { owner, what: Notice::Resumed(id), .. } => {
                 stop(owner, &|call| (call.id == id).then_some(Stop::Superseded));
             }
-            Entry::Ended { .. } | Entry::Lift { .. } => {}
+            Entry::Lift { .. } => {}
         }
     }
 

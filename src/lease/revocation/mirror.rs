@@ -32,8 +32,7 @@ pub(crate) enum Entry {
     Ended {
         id: Uuid,
         until: UnixMs,
-        #[serde(default)]
-        owner: Option<Digest>,
+        owner: Digest,
     },
     /// A cancel, as a shared store logs it: replicas hear of it, and can restore it if it is lost.
     Cancelled {

@@ -237,7 +237,7 @@ impl Revocations {
         owner: Digest,
         until: UnixMs,
     ) -> Result<(), StoreError> {
-        self.add_passing(Entry::Ended { id, until, owner: Some(owner) }, until).await?;
+        self.add_passing(Entry::Ended { id, until, owner }, until).await?;
         self.replicated().await
     }
 

@@ -36,7 +36,6 @@ pub(crate) struct TaskRecord {
     /// With `policy`, what a sealed task's inputs were fixed as.
     pub(crate) request: Option<Digest>,
     pub(crate) policy: Option<Digest>,
-    #[serde(default)]
     pub(crate) basis: Basis,
     pub(crate) lease_issued_at: UnixMs,
     pub(crate) lease_valid_until: UnixMs,
