@@ -48,7 +48,7 @@ pub(super) async fn list(
 ) -> Answer {
     let Filter { status, limit, after } = filter?.0;
     core.authority.revocations.catch_up().await?;
-    let mut all = core.authority.approvals(None).await?;
+    let mut all = core.authority.approvals.list(None).await?;
     all.retain(|request| status.is_none_or(|status| request.status == status));
     all.retain(|request| operator.sees(request.caller.tenant.as_ref()));
     Paging { limit, after }
@@ -112,7 +112,7 @@ async fn rule(
             core.authority.record(Event { reason: Some(reason.clone()), ..approved }).await?;
         }
     }
-    match core.authority.rule_on(id, &ruling, &reason).await?.ok_or_else(unknown)? {
+    match core.authority.approvals.rule_on(id, &ruling, &reason).await?.ok_or_else(unknown)? {
         (request, true) => Ok(Json(describe(&request, &operator))),
         (request, false) => {
             let problem = format!(
@@ -125,7 +125,7 @@ async fn rule(
 }
 
 async fn find(core: &Core, operator: &Operator, id: Uuid) -> Result<Request, Problem> {
-    let mut all = core.authority.approvals(Some(id)).await?.into_iter();
+    let mut all = core.authority.approvals.list(Some(id)).await?.into_iter();
     all.find(|own| own.id == id && operator.sees(own.caller.tenant.as_ref())).ok_or_else(unknown)
 }
 

@@ -26,7 +26,7 @@ pub(super) async fn list(
     page: paging::Asked,
     State(core): State<Arc<Core>>,
 ) -> Answer {
-    let mut all = core.authority.all_lists::<Held>().await?;
+    let mut all = core.authority.lists.all::<Held>().await?;
     all.retain(|held| operator.sees(held.caller.tenant.as_ref()));
     page?.0.page("quarantine", all.iter().map(describe))
 }

@@ -75,7 +75,8 @@ pub(super) async fn metrics(
 ) -> Result<impl IntoResponse, Problem> {
     operator.need_all_tenants()?;
     let (authority, journal) = (&core.authority, &core.journal);
-    let (store, requests) = tokio::join!(authority.store.confirm(None), authority.approvals(None));
+    let (store, requests) =
+        tokio::join!(authority.store.confirm(None), authority.approvals.list(None));
     let pending =
         requests.iter().flatten().filter(|own| own.status == RequestStatus::Pending).count();
     let mut registry = Registry::with_prefix("leasegate");

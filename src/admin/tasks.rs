@@ -110,7 +110,7 @@ async fn lease_record(core: &Core, task: &Task) -> Result<Value, Problem> {
     let egress: Vec<_> = egress.flat_map(|own| &own.for_work).map(ToString::to_string).collect();
     let stored = authority.executions.last_seen(record.owner);
     let question = match authority.watches.of_task(task.id) {
-        Some(watched) => authority.question_of(&watched).0,
+        Some(watched) => authority.work.question_of(&watched).0,
         None => authority.question(&authority.caller(caller.clone()), access.clone()),
     };
     let standing = authority.revocations.standing_of(&question);

@@ -105,7 +105,7 @@ impl Enforcer {
             Some(cancel) => self.stop_work(id, task.record.owner, cancel.cause),
             None if is_over => {
                 jobs.advance(id, Stage::Finished);
-                self.authority.stop_nested(task.record.owner, id, Cause::Expired);
+                self.authority.executions.stop_nested(task.record.owner, id, Cause::Expired);
             }
             None => {}
         }

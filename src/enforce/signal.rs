@@ -66,7 +66,7 @@ impl Enforcer {
                 && watched.kind == WatchKind::Work
                 && let owner = watched.origin.caller.owner
                 && (!refreshed.insert(owner) || self.callers.refresh(owner).await.is_ok())
-                && authority.is_revoked(&authority.question_of(&watched).0.caller)
+                && authority.is_revoked(&authority.work.question_of(&watched).0.caller)
             {
                 watched
                     .calls

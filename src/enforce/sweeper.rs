@@ -45,7 +45,7 @@ impl Enforcer {
                 self.kill_revoked();
                 let permits = &self.authority.permits;
                 if permits.needs_sweep.swap(false, SeqCst)
-                    && self.authority.sweep_permits().await.is_err()
+                    && self.authority.permits.sweep().await.is_err()
                 {
                     permits.needs_sweep.store(true, SeqCst);
                 }

@@ -24,7 +24,8 @@ use crate::{
     config::Settings,
     health::Health,
     lease::{
-        Cause, Due, History, Key, Refusal, Stop, StoreError, Task, Verdict, WatchKind, Watched,
+        Cause, Due, History, Key, Recheck, Refusal, Stop, StoreError, Task, Verdict, WatchKind,
+        Watched,
     },
 };
 
@@ -145,8 +146,8 @@ impl Watchdog {
 
     fn resume(&self, Task { id, record, .. }: Task) {
         let authority = &self.enforcer.authority;
-        let origin = authority.origin(record.owner, record.caller, record.access);
-        let due = match authority.is_revoked(&authority.question_of_work(&origin).0.caller) {
+        let origin = authority.work.origin(record.owner, record.caller, record.access);
+        let due = match authority.is_revoked(&authority.work.current_question(&origin).0.caller) {
             true => Due::first(),
             false => Due { generation: Some(authority.generation()), at: Instant::now() },
         };
@@ -182,8 +183,8 @@ impl Watchdog {
                     "more is due than `rechecks_per_second` or the engine allows",
                 ));
             }
-            let (question, seen_at) = authority.question_of(&watched);
-            let attended = authority.attended_for(seen_at);
+            let (question, seen_at) = authority.work.question_of(&watched);
+            let attended = authority.work.attended_for(seen_at);
             // A caller, or another watch, may have asked the same already.
             let lease = authority.lease(&question).filter(|_| !attended.is_zero());
             match lease.filter(|_| !authority.is_revoked(&question.caller)) {
@@ -209,17 +210,17 @@ impl Watchdog {
         // If this fails, the owner may well have been seen elsewhere.
         let is_current = watched.kind != WatchKind::Work
             || self.enforcer.callers.refresh(watched.origin.caller.owner).await.is_ok();
-        let (question, seen_at) = authority.question_of(&watched);
-        let attended = authority.attended_for(seen_at.filter(|_| is_current));
+        let (question, seen_at) = authority.work.question_of(&watched);
+        let attended = authority.work.attended_for(seen_at.filter(|_| is_current));
         let unattended = attended.is_zero();
         if history.is_due_a_summary() {
-            authority.summarize(&mut history);
+            history.summarize(authority);
             self.drop_retired(&watched).await;
         }
         // The longest that two tries lie apart when nothing else waits.
         let max_gap = self.pause + 2 * authority.retry_budget;
-        let outcome =
-            authority.recheck((&watched, &question), unattended, &mut history, max_gap).await;
+        let recheck = Recheck { watched: &watched, question: &question, unattended, max_gap };
+        let outcome = recheck.run(authority, &mut history).await;
         if outcome.is_ok() {
             self.deciding.note(Ok::<_, &str>(()));
         }
@@ -290,7 +291,7 @@ impl Watchdog {
     async fn summarize(&self, all: bool) {
         let authority = &self.enforcer.authority;
         for histories in authority.watches.take_histories(all).chunks_mut(4096) {
-            histories.iter_mut().for_each(|history| authority.summarize(history));
+            histories.iter_mut().for_each(|history| history.summarize(authority));
             // The receipts' queue is also the callers'.
             sleep(BURST).await;
         }

@@ -44,7 +44,7 @@ impl Call {
         };
         let mut hold = settings.hold.map(|time| Instant::now() + time);
         let (id, until) = loop {
-            match authority.ask_approval(&new, settings.max_pending).await? {
+            match authority.approvals.ask(&new, settings.max_pending).await? {
                 Asked::Granted { id, until } => break (id, until),
                 Asked::TooMany => return Err(TOO_MANY),
                 Asked::Denied => {
@@ -65,7 +65,7 @@ impl Call {
                         return Err(Fault::Pending { refusal, id, until, as_result, stateless });
                     }
                     // A repeat may spend the grant first, and then this call asks anew.
-                    new.id = authority.new_list_id(&new.caller);
+                    new.id = authority.lists.new_id(&new.caller);
                 }
             }
         };
@@ -96,7 +96,7 @@ impl Call {
                     _ => Ok(false),
                 },
             }
-            let all = self.visit.authority().approvals(Some(id)).await?;
+            let all = self.visit.authority().approvals.list(Some(id)).await?;
             match all.iter().find(|own| own.id == id).map(|own| own.status) {
                 Some(RequestStatus::Pending) => {}
                 Some(RequestStatus::Approved | RequestStatus::Denied | RequestStatus::Used) => {
@@ -151,7 +151,7 @@ impl Call {
         // Its time runs from the call's arrival, however long a classifier took.
         let created_at = clock::time_of(execution.id);
         Ok(Some(Request {
-            id: core.authority.new_list_id(&self.visit.caller.identity),
+            id: core.authority.lists.new_id(&self.visit.caller.identity),
             hash,
             caller: self.visit.caller.identity.names_only(),
             upstream: access.upstream.clone(),

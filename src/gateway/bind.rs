@@ -203,7 +203,7 @@ impl Visit {
     async fn complete_question(&self, execution: &mut Execution) -> Result<(), Fault> {
         let (authority, request) = (self.authority(), &mut execution.request);
         if let Some((round, until)) = execution.continues.zip(request.terms.approved_until)
-            && (!authority.take_round(round, until).await?
+            && (!authority.approvals.take_round(round, until).await?
                 || Loss::last(&*authority.store).await? >= Some(clock::time_of(round)))
         {
             return Err(UNKNOWN_ROUND);
@@ -218,7 +218,7 @@ impl Visit {
     pub(super) async fn with_reads(&self, access: &Access) -> Result<Arc<Question>, Fault> {
         let (authority, settings) = (self.authority(), &self.core.settings);
         let (owner, time) = (self.caller.owner, settings.content.remember_reads);
-        let recently_read = authority.recently_read(owner, time, || classes(settings)).await?;
+        let recently_read = authority.reads.recent(owner, time, || classes(settings)).await?;
         Ok(authority.question(&self.caller, Access { recently_read, ..access.clone() }))
     }
 

@@ -459,7 +459,7 @@ impl Call {
             if upstream.settings.permits {
                 let is_it =
                     |call: &Origin| call.session == Some(session) && call.has_request_id(id);
-                authority.cancel_permit(caller.owner, is_it, self.visit.handles_expire()).await?;
+                authority.permits.cancel(caller.owner, is_it, self.visit.handles_expire()).await?;
             }
         }
         if upstream.has_fences() {

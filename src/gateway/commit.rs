@@ -94,16 +94,17 @@ async fn decide(
     };
     let reads = action == Effect::Read && !resources.is_empty();
     let work_action = || WorkerAction::Commit { action, resources: resources.clone() };
-    let mut act = core.authority.decide_worker_action(&worker, work_action()).await?;
+    let mut act = worker.decide(&core.authority, work_action()).await?;
     if reads {
         let joined = core
             .authority
+            .permits
             .join_parents(worker.id, std::slice::from_ref(&act.question.access))
             .await;
         joined.or(Err(UNDECIDED))?.then_some(()).ok_or(DENIED)?;
         // That took time.
         if !core.authority.still_holds(&act.execution, &act.permitted.proof) {
-            act = core.authority.decide_worker_action(&worker, work_action()).await?;
+            act = worker.decide(&core.authority, work_action()).await?;
         }
     }
     let mut answer =

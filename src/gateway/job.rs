@@ -46,7 +46,7 @@ impl Call {
         if let Some(earlier) = execution.continues {
             let parents = authority.permits.all_parents(earlier).await?;
             if !parents.is_empty() {
-                authority.join_parents(execution.id, &parents).await?;
+                authority.permits.join_parents(execution.id, &parents).await?;
             }
         }
         // Another replica needs the token to ask its issuer, or to exchange it.
@@ -68,7 +68,7 @@ impl Call {
     /// A resumed call that still runs is now this reader's to end.
     pub(super) async fn adopt_job(&mut self) -> Result<(), Fault> {
         let (execution, authority) = (&self.execution, &self.visit.core.authority);
-        let holder = authority.holder(execution.id).await;
+        let holder = Holder::find(authority, execution.id).await;
         // The earlier reader has left the permit open.
         authority.permits.needs_sweep.fetch_or(holder.is_err(), SeqCst);
         if !matches!(holder?, Some(Holder::Call(_))) {
@@ -111,7 +111,7 @@ impl Call {
                 Stage::Superseded => return,
                 Stage::Cancelled(cause) => Some(cause),
                 Stage::Finished => {
-                    authority.stop_nested(
+                    authority.executions.stop_nested(
                         own.execution.caller().owner,
                         own.execution.id,
                         Cause::Expired,
@@ -121,7 +121,7 @@ impl Call {
                 Stage::Call | Stage::Task => None,
             };
             // What fails here is made up for, and an acknowledgement waits for that.
-            _ = authority.close_permit(&own.execution, cancel.map(|cause| (cause, until))).await;
+            _ = authority.permits.close(&own.execution, cancel.map(|cause| (cause, until))).await;
             if cancel.is_some() {
                 _ = authority.permits.forget_parents(own.execution.id).await;
             }

@@ -7,7 +7,9 @@ use uuid::Uuid;
 
 use super::{Core, authenticate::Endpoint, bearer, fault::Fault, mirrors};
 use crate::{
-    lease::{Access, Caller, Effect, Flaw, Late, Refusal, Terms, Verdict, Worker, WorkerAction},
+    lease::{
+        Access, Caller, Effect, Flaw, Holder, Late, Refusal, Terms, Verdict, Worker, WorkerAction,
+    },
     mcp::{Method, Touches},
     upstream::{Forwarded, Permit},
 };
@@ -51,11 +53,7 @@ impl Endpoint<'_> {
         let permit = core.vault.read_permit(token).filter(may_call).ok_or(NOT_HERE)?;
         let refused = |refusal| Fault::refused(refusal, Forwarded::No);
         let worker = core.worker(&permit, Late::NestedCall).await.map_err(refused)?;
-        let act = core
-            .authority
-            .decide_worker_action(&worker, WorkerAction::Nest)
-            .await
-            .map_err(refused)?;
+        let act = worker.decide(&core.authority, WorkerAction::Nest).await.map_err(refused)?;
         let (caller, effect) = (act.question.caller.clone(), act.question.access.effect);
         if self.tenant.is_some() && self.tenant != caller.identity.tenant {
             return Err(NOT_HERE);
@@ -90,12 +88,12 @@ impl Core {
     pub(super) async fn worker(&self, permit: &Permit, with: Late) -> Result<Worker, Refusal> {
         let (authority, id) = (&self.authority, permit.execution);
         let undecided = |_| Refusal { verdict: Verdict::Retry, receipt: None };
-        let Some(holder) = authority.holder(id).await.map_err(undecided)? else {
+        let Some(holder) = Holder::find(authority, id).await.map_err(undecided)? else {
             _ = authority.revocations.catch_up().await;
             return Err(authority.refuse_ended(id, &permit.upstream, with));
         };
         self.enforcer.callers.recall(holder.owner()).await.map_err(undecided)?;
-        let worker = authority.worker(id, holder);
+        let worker = holder.into_worker(authority, id);
         let (caller, upstream) = (&worker.question.caller, &permit.upstream);
         let gives_permits = self.upstreams.get(upstream).is_some_and(|own| own.settings.permits);
         match gives_permits && self.serves_caller(caller, upstream, false) {

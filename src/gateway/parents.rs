@@ -81,7 +81,7 @@ impl Call {
         let Some(outer) = self.execution.within.last().filter(|_| !read.is_empty()) else {
             return Ok(());
         };
-        if authority.join_parents(*outer, &read).await? {
+        if authority.permits.join_parents(*outer, &read).await? {
             return Ok(());
         }
         let too_many = Ask::message(&self.execution).flawed(Some(Flaw::BadArgument));

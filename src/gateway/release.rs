@@ -228,7 +228,7 @@ impl Call {
     pub(super) async fn note_read(&self, access: &Access) -> Result<(), Fault> {
         let (core, owner) = (&self.visit.core, self.visit.caller.owner);
         if core.screens.publishes && !self.execution.public && access.effect != Effect::Publish {
-            core.authority.note_read(owner, access, core.settings.content.remember_reads).await?;
+            core.authority.reads.note(owner, access, core.settings.content.remember_reads).await?;
         }
         Ok(())
     }

@@ -209,7 +209,7 @@ impl Identities {
 
     async fn confirm(&self, hash: [u8; 32], checked: &Checked) -> Result<Arc<Caller>, Rejected> {
         let caller = &checked.caller;
-        match self.authority.introspection_of(caller).await.ok_or(Rejected::Unavailable)?.said {
+        match self.authority.introspection_of(caller).await.ok_or(Rejected::Unavailable)?.state {
             TokenState::Inactive => Err(Rejected::Invalid(REVOKED)),
             TokenState::Active(Some(now))
                 if let Some(caller) = self.authority.redescribed(caller, &now) =>

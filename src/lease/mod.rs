@@ -14,11 +14,12 @@ mod task;
 
 pub(crate) use approval::{
     approvals::{Asked, MAX_GRANT_TIME, MAX_USES, Request, RequestStatus, Ruling, View},
-    cas_list::ListItem,
+    cas_list::{ListItem, Lists},
 };
 pub(crate) use decide::{
     authority::{
-        Ask, Authority, History, MAX_LAPSES, Parts, Permitted, Proof, Refusal, WorkerAction,
+        Ask, Authority, History, MAX_LAPSES, Parts, Permitted, Proof, Recheck, Refusal, Worker,
+        WorkerAction,
     },
     leases::Lease,
     verdict::{Answer, Checkpoint, Facts, Verdict},
@@ -48,7 +49,7 @@ pub(crate) use revocation::{
 };
 pub(crate) use task::{
     jobs::{Job, Jobs, Stage, Unstopped},
-    permits::{Holder, Permits, Worker},
+    permits::{Holder, Permits},
     record::{Cause, Change, Delivery, Observed, Route, Status, Task, TaskRecord, TaskState},
     tasks::Among,
 };

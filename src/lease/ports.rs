@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Answer, Change, Question, Receipt, TaskState};
+use super::{Answer, Change, Event, Question, Receipt, TaskState};
 use crate::{
     clock::UnixMs,
     secret::{CryptoError, Digest},
@@ -238,6 +238,12 @@ pub(crate) trait Receipts: Send + Sync {
 
     /// Queues a receipt that may lag. Fails while receipts cannot be written.
     fn queue(&self, receipt: Receipt) -> Result<(), Unwritten>;
+
+    /// Queues an event. Returns its id, or `None` while receipts cannot be written.
+    fn note(&self, event: Event) -> Option<Uuid> {
+        let id = event.id;
+        self.queue(Receipt::Event(event)).ok().map(|()| id)
+    }
 }
 
 #[derive(Debug, Clone, Copy, thiserror::Error)]

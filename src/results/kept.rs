@@ -58,8 +58,8 @@ impl Enforcer {
         if task.state.kept {
             return Ok(true);
         }
-        let origin = authority.origin(record.owner, record.caller.clone(), record.shown());
-        let request = CanonicalRequest::plain("(keep)", authority.question_of_work(&origin).0);
+        let origin = authority.work.origin(record.owner, record.caller.clone(), record.shown());
+        let request = CanonicalRequest::plain("(keep)", authority.work.current_question(&origin).0);
         let mut execution = Execution::new(request, Origin::default(), u64::MAX);
         execution.id = task.id;
         let ask = Ask::message(&execution).on(Some(task)).at(Checkpoint::Keeping).result(true);

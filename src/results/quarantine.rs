@@ -96,7 +96,7 @@ impl Enforcer {
     }
 
     pub(crate) async fn held(&self, id: Uuid) -> Result<Option<Held>, StoreError> {
-        Ok(self.authority.list::<Held>(id).await?.into_iter().find(|held| held.id == id))
+        Ok(self.authority.lists.get::<Held>(id).await?.into_iter().find(|held| held.id == id))
     }
 
     pub(crate) async fn held_of(
@@ -104,7 +104,7 @@ impl Enforcer {
         caller: &Identity,
         execution: Uuid,
     ) -> Result<Option<Held>, StoreError> {
-        let all = self.authority.list::<Held>(self.authority.new_list_id(caller)).await?;
+        let all = self.authority.lists.get::<Held>(self.authority.lists.new_id(caller)).await?;
         Ok(all.into_iter().find(|held| held.execution == execution))
     }
 
@@ -128,13 +128,14 @@ impl Enforcer {
             held.declassified = Some((reason.into(), self.authority.revocations.number()));
             Some(held.clone())
         };
-        self.authority.update_list(id, mark).await
+        self.authority.lists.update(id, mark).await
     }
 
     pub(crate) async fn discard(&self, held: &Held) -> Result<(), StoreError> {
         self.authority.store.delete(Table::Results, &held.execution.to_string()).await?;
         self.authority
-            .update_list(held.id, |all: &mut Vec<Held>| all.retain(|other| other.id != held.id))
+            .lists
+            .update(held.id, |all: &mut Vec<Held>| all.retain(|other| other.id != held.id))
             .await
     }
 
@@ -146,7 +147,7 @@ impl Enforcer {
         receipt: Option<Uuid>,
     ) -> Held {
         Held {
-            id: self.authority.new_list_id(caller),
+            id: self.authority.lists.new_id(caller),
             execution,
             is_task: false,
             owner,
@@ -171,7 +172,7 @@ impl Enforcer {
                 .then(|| all.push(new.clone()))
                 .map(|()| new.clone())
         };
-        let held = self.authority.update_list(new.id, file).await?;
+        let held = self.authority.lists.update(new.id, file).await?;
         if held.as_ref().is_none_or(|held| held.id == new.id) {
             let what = if held.is_some() {
                 Happening::Quarantined

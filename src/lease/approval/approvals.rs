@@ -7,7 +7,10 @@ use uuid::Uuid;
 
 use crate::{
     clock::{self, UnixMs},
-    lease::{Authority, Effect, Event, Happening, Identity, ListItem, StoreError, Table, Target},
+    lease::{
+        Effect, Event, Happening, Identity, ListItem, Lists, Receipts, Store, StoreError, Table,
+        Target, revocation::revocations::Revocations,
+    },
     secret::Digest,
 };
 
@@ -118,14 +121,27 @@ impl Request {
     }
 }
 
-impl Authority {
+/// Files requests for approval, takes rulings on them, and spends their grants.
+pub(crate) struct Approvals {
+    lists: Lists,
+    store: Arc<dyn Store>,
+    revocations: Arc<Revocations>,
+    receipts: Arc<dyn Receipts>,
+}
+
+impl Approvals {
+    pub(in crate::lease) fn new(
+        lists: Lists,
+        store: Arc<dyn Store>,
+        revocations: Arc<Revocations>,
+        receipts: Arc<dyn Receipts>,
+    ) -> Self {
+        Self { lists, store, revocations, receipts }
+    }
+
     /// Spends a grant for the same canonical request, or joins its pending request, or files `new`.
     /// It comes after a fresh decision, so the log is current.
-    pub(crate) async fn ask_approval(
-        &self,
-        new: &Request,
-        max_pending: usize,
-    ) -> Result<Asked, StoreError> {
+    pub(crate) async fn ask(&self, new: &Request, max_pending: usize) -> Result<Asked, StoreError> {
         let ask = |list: &mut Vec<Request>| {
             self.age(list);
             let stands = |own: &&mut Request| {
@@ -150,13 +166,13 @@ impl Authority {
                 _ => Asked::Denied,
             }
         };
-        let asked = self.update_list(new.id, ask).await?;
+        let asked = self.lists.update(new.id, ask).await?;
         match asked {
             Asked::Granted { id, .. } => {
-                _ = self.note(Event { about: id, ..new.event(Happening::ApprovalUsed) })
+                _ = self.receipts.note(Event { about: id, ..new.event(Happening::ApprovalUsed) })
             }
             Asked::Pending { id, .. } if id == new.id => {
-                _ = self.note(new.event(Happening::ApprovalRequested))
+                _ = self.receipts.note(new.event(Happening::ApprovalRequested))
             }
             _ => {}
         }
@@ -195,16 +211,17 @@ impl Authority {
                 Ruling::Approve { .. } => return,
                 Ruling::Deny => Happening::ApprovalDenied,
             };
-            self.note(Event { reason: in_time.then(|| reason.into()), ..request.event(what) });
+            self.receipts
+                .note(Event { reason: in_time.then(|| reason.into()), ..request.event(what) });
         };
-        self.update_list_and(id, rule, note).await
+        self.lists.update_and(id, rule, note).await
     }
 
-    /// As they now stand: those in the folder of `id`, or all.
-    pub(crate) async fn approvals(&self, id: Option<Uuid>) -> Result<Vec<Request>, StoreError> {
+    /// Returns the requests as they now stand: those in the same list as `id`, or all.
+    pub(crate) async fn list(&self, id: Option<Uuid>) -> Result<Vec<Request>, StoreError> {
         let mut list = match id {
-            Some(id) => self.list(id).await?,
-            None => self.all_lists().await?,
+            Some(id) => self.lists.get(id).await?,
+            None => self.lists.all().await?,
         };
         list.iter_mut().for_each(|own| self.settle(own));
         Ok(list)
@@ -234,9 +251,8 @@ impl Authority {
         } else if own.is_open() && (own.expires_at <= clock::now() || is_partial) {
             own.status = RequestStatus::Expired;
         }
-        own.view = own
-            .view
-            .take()
-            .filter(|_| matches!(own.status, RequestStatus::Pending | RequestStatus::Approved));
+        if !own.is_open() {
+            own.view = None;
+        }
     }
 }

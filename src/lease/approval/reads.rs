@@ -1,15 +1,18 @@
 //! The classes of resources that an owner has read lately, which policy sees when it publishes.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use moka::sync::Cache;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
     clock::{self, UnixMs},
-    lease::{Access, Authority, ListItem, Loss, StoreError, Table},
+    lease::{Access, ListItem, Lists, Loss, Store, StoreError, Table},
     secret::Digest,
 };
+
+const MAX_CACHED: u64 = 100_000;
 
 #[derive(Serialize, Deserialize)]
 struct Read {
@@ -25,10 +28,22 @@ impl ListItem for Read {
     }
 }
 
-impl Authority {
-    /// Before the owner is shown anything of `access`. A class is stored for a tenth longer than
-    /// `time`, so that most reads write nothing.
-    pub(crate) async fn note_read(
+/// Records and recalls which classes each owner has read.
+pub(crate) struct Reads {
+    lists: Lists,
+    store: Arc<dyn Store>,
+    /// The expiry of each stored read marker, by owner and class, to skip repeated writes.
+    expiries: Cache<(Digest, String), UnixMs>,
+}
+
+impl Reads {
+    pub(in crate::lease) fn new(lists: Lists, store: Arc<dyn Store>) -> Self {
+        Self { lists, store, expiries: Cache::new(MAX_CACHED) }
+    }
+
+    /// Call this before the owner is shown anything of `access`. A class is stored for a tenth
+    /// longer than `time`, so that most reads write nothing.
+    pub(crate) async fn note(
         &self,
         owner: Digest,
         access: &Access,
@@ -37,27 +52,28 @@ impl Authority {
         let (needed, until) = (clock::after(time), clock::after(with_slack(time)));
         for class in access.parents().map(|(class, _)| class).collect::<BTreeSet<_>>() {
             let key = (owner, class.to_owned());
-            if self.reads.get(&key) < Some(needed) {
+            if self.expiries.get(&key) < Some(needed) {
                 let note = |list: &mut Vec<Read>| {
                     list.retain(|read| read.class != class);
                     list.push(Read { class: class.into(), until });
                 };
-                self.update_list(Uuid::from_bytes(owner.0), note).await?;
-                self.reads.insert(key, until);
+                self.lists.update(Uuid::from_bytes(owner.0), note).await?;
+                self.expiries.insert(key, until);
             }
         }
         Ok(())
     }
 
-    /// While reads that the store has lost would still count, that is `every` class.
-    pub(crate) async fn recently_read(
+    /// Returns the classes that `owner` has read within `time`. While reads that the store has lost
+    /// would still count, it returns `every` class.
+    pub(crate) async fn recent(
         &self,
         owner: Digest,
         time: Duration,
         every: impl FnOnce() -> Vec<String>,
     ) -> Result<Vec<String>, StoreError> {
         // In this order, a loss that the reads show has been declared when it is looked for.
-        let reads = self.list::<Read>(Uuid::from_bytes(owner.0)).await?;
+        let reads = self.lists.get::<Read>(Uuid::from_bytes(owner.0)).await?;
         let lost_at = Loss::last(&*self.store).await?;
         let mut classes: BTreeSet<_> = reads.into_iter().map(|read| read.class).collect();
         let span = clock::millis(with_slack(time));

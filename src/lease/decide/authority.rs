@@ -1,6 +1,7 @@
 //! The one place where a checkpoint is decided, and the only maker of [`Permitted`].
 
 mod afresh;
+mod ask;
 mod proof;
 mod recheck;
 mod workers;
@@ -19,22 +20,29 @@ use self::{
     afresh::{Decided, Flights},
     proof::TaskFacts,
 };
-use super::leases::{Lease, Leases};
+use super::{
+    leases::{Lease, Leases},
+    work::RunningWork,
+};
 use crate::{
     clock,
     health::Health,
     lease::{
         Access, Answer, Bind, Caller, Checkpoint, Decision, Event, Execution, Facts, Flaw,
-        Identity, Jobs, Late, OutsideEngine, Permits, Policy, Question, Receipt, Receipts, Store,
-        StoreError, Task, Unwritten, Verdict, Watches, model::executions::Executions,
-        revocation::revocations::Revocations, task::tasks::Tasks,
+        Happening, Identity, IntrospectionResult, Jobs, Late, Lists, OutsideEngine, Permits,
+        Policy, Question, Receipt, Receipts, Store, StoreError, Unwritten, Verdict, Watches,
+        approval::{approvals::Approvals, reads::Reads},
+        model::executions::Executions,
+        revocation::revocations::Revocations,
+        task::tasks::Tasks,
     },
-    secret::{Digest, Secret},
+    secret::Secret,
     target::NamedPaths,
 };
+pub(crate) use ask::Ask;
 pub(crate) use proof::{MAX_LAPSES, Proof};
-pub(crate) use recheck::History;
-pub(crate) use workers::WorkerAction;
+pub(crate) use recheck::{History, Recheck};
+pub(crate) use workers::{Worker, WorkerAction};
 
 /// The receipt of a larger question is waited for, which bounds the memory of those that lag.
 const LAGGING_BYTES: usize = 4096;
@@ -47,11 +55,14 @@ pub(crate) struct Authority {
     pub(crate) revocations: Arc<Revocations>,
     pub(crate) tasks: Tasks,
     pub(crate) permits: Permits,
+    pub(crate) lists: Lists,
+    pub(crate) approvals: Approvals,
+    pub(crate) reads: Reads,
+    pub(crate) work: RunningWork,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) watches: Arc<Watches>,
     pub(crate) bind: Bind,
     pub(crate) retry_budget: Duration,
-    pub(crate) max_unattended: Duration,
     policy: Arc<dyn Policy>,
     engine: RwLock<Option<Arc<dyn OutsideEngine>>>,
     /// The upstreams in observe mode.
@@ -62,8 +73,6 @@ pub(crate) struct Authority {
     revisions: Health,
     /// The receipt of what a worker did too late, so that its repeats leave no more.
     late: Cache<(Uuid, Option<Late>), Option<Uuid>>,
-    /// Until when the store has that an owner read a class.
-    pub(in crate::lease) reads: Cache<(Digest, String), clock::UnixMs>,
 }
 
 /// What an [`Authority`] is made from.
@@ -79,23 +88,6 @@ pub(crate) struct Parts {
     pub(crate) max_unattended: Duration,
     pub(crate) max_task_ttl: Duration,
     pub(crate) max_tasks: u64,
-}
-
-/// One checkpoint of one execution.
-#[derive(Clone, Copy)]
-pub(crate) struct Ask<'a> {
-    pub(crate) execution: &'a Execution,
-    pub(crate) checkpoint: Checkpoint,
-    /// The execution's own, unless a message is about something else or has more parents.
-    pub(crate) question: &'a Arc<Question>,
-    pub(crate) task: Option<&'a Task>,
-    pub(crate) flaw: Option<Flaw>,
-    /// What would pass is the result of finished work.
-    pub(crate) result: bool,
-    /// The client's call itself, which leaves a receipt even under a lease.
-    call: bool,
-    /// An allow takes a fencing number.
-    commit: bool,
 }
 
 /// Proof that a checkpoint was passed and its receipt is safe. An upstream takes nothing else
@@ -124,54 +116,6 @@ pub(crate) struct Refusal {
     pub(crate) receipt: Option<Uuid>,
 }
 
-impl<'a> Ask<'a> {
-    /// May the client's call go ahead?
-    pub(crate) fn call(execution: &'a Execution, checkpoint: Checkpoint) -> Self {
-        let flaw = execution.request.flaw;
-        Self { checkpoint, flaw, call: true, ..Self::message(execution) }
-    }
-
-    /// May a message of this execution be shown?
-    pub(crate) fn message(execution: &'a Execution) -> Self {
-        Self {
-            execution,
-            checkpoint: Checkpoint::ProtectedRead,
-            question: &execution.request.question,
-            task: None,
-            flaw: None,
-            result: false,
-            call: false,
-            commit: false,
-        }
-    }
-
-    pub(crate) fn at(self, checkpoint: Checkpoint) -> Self {
-        Self { checkpoint, ..self }
-    }
-
-    pub(crate) fn about(self, question: &'a Arc<Question>) -> Self {
-        Self { question, ..self }
-    }
-
-    pub(crate) fn on(self, task: Option<&'a Task>) -> Self {
-        Self { task, ..self }
-    }
-
-    pub(crate) fn flawed(self, flaw: Option<Flaw>) -> Self {
-        Self { flaw: self.flaw.or(flaw), ..self }
-    }
-
-    pub(crate) fn result(self, result: bool) -> Self {
-        Self { result, ..self }
-    }
-
-    fn may_lease(&self) -> bool {
-        self.checkpoint == Checkpoint::ProtectedRead
-            && !self.question.access.fresh
-            && !self.execution.is_nested()
-    }
-}
-
 impl Permitted {
     pub(crate) fn lease(&self) -> Option<&Lease> {
         self.lease.as_ref()
@@ -189,22 +133,44 @@ impl Authority {
         let Parts { secret, store, policy, engine, receipts, bind, retry_budget, .. } = parts;
         let (watches, ttl) = (Watches::new(), parts.max_task_ttl);
         let revocations = Arc::new(Revocations::load(store.clone(), secret.clone()).await?);
+        let executions = Arc::<Executions>::default();
+        let lists = Lists::new(store.clone(), secret.clone(), revocations.clone());
         Ok(Self {
             tasks: Tasks::new(
                 store.clone(),
                 secret.clone(),
-                (revocations.clone(), watches.clone()),
+                revocations.clone(),
+                watches.clone(),
                 ttl,
                 parts.max_tasks,
             ),
-            permits: Permits::new(store.clone(), secret.clone(), ttl),
+            permits: Permits::new(
+                store.clone(),
+                secret.clone(),
+                executions.clone(),
+                revocations.clone(),
+                ttl,
+            ),
+            approvals: Approvals::new(
+                lists.clone(),
+                store.clone(),
+                revocations.clone(),
+                receipts.clone(),
+            ),
+            reads: Reads::new(lists.clone(), store.clone()),
+            work: RunningWork {
+                executions: executions.clone(),
+                revocations: revocations.clone(),
+                secret: secret.clone(),
+                bind,
+                max_unattended: parts.max_unattended,
+            },
             observed: ArcSwap::default(),
             jobs: Arc::default(),
             late: Cache::new(MAX_NOTED),
-            reads: Cache::new(MAX_NOTED),
-            max_unattended: parts.max_unattended,
             leases: Leases::new(parts.lease),
-            executions: Arc::default(),
+            executions,
+            lists,
             flights: Flights::default(),
             revisions: Health::new("reaching a minimum revision at the engine".into()),
             watches,
@@ -245,11 +211,12 @@ impl Authority {
         // First, so that it speaks for what is read next.
         let current = self.revocations.is_current();
         let changed = self.revocations.standing_of(question).changed();
-        self.leases.valid(question, changed, self.policy.revision()).filter(|_| current)
+        let lease = self.leases.valid(question, changed, self.policy.revision());
+        if current { lease } else { None }
     }
 
     pub(crate) fn is_revoked(&self, caller: &Caller) -> bool {
-        is_void(caller) || self.revocations.standing(&caller.identity).revoked
+        self.revocations.is_revoked(caller)
     }
 
     /// Whether `question` is sure to be refused. Nothing is put on record, and `false` permits
@@ -288,7 +255,7 @@ impl Authority {
                 // Boxed, so that a leased read does not carry this future's size.
                 None => {
                     Decided { facts, lease, reworded, fencing_number, .. } =
-                        Box::pin(self.decide_afresh(&ask)).await;
+                        Box::pin(afresh::decide(self, &ask)).await;
                 }
             }
         }
@@ -317,10 +284,35 @@ impl Authority {
             return Ok(None);
         }
         let earned = !facts.leased && !facts.declassified && facts.would_be().is_none();
-        if let Some(lease) = lease.as_ref().filter(|_| earned) {
+        if earned && let Some(lease) = &lease {
             self.leases.grant(ask.question, lease.clone());
         }
         Ok(Some(Permitted { lease, fencing_number, proof }))
+    }
+
+    /// Takes the last look before a write. It never waits, so nothing can come between the two.
+    pub(crate) fn still_holds(&self, execution: &Execution, proof: &Proof) -> bool {
+        proof.holds(self, execution)
+    }
+
+    /// Whether a revocation, a cancel or an expiry has ended `proof`, so that no renewal can help.
+    pub(crate) fn has_ended(&self, execution: &Execution, proof: &Proof) -> bool {
+        proof.has_ended(self, execution)
+    }
+
+    /// Decides again, if need be, until `proof` holds. It holds when this returns.
+    pub(crate) async fn uphold(
+        &self,
+        execution: &Execution,
+        proof: &mut Proof,
+    ) -> Result<(), Refusal> {
+        for _ in 0..MAX_LAPSES {
+            if self.still_holds(execution, proof) {
+                return Ok(());
+            }
+            Box::pin(proof.renew(self, execution)).await?;
+        }
+        Err(self.refuse(Ask::message(execution)).await)
     }
 
     /// Puts on record a call that is refused before policy matters.
@@ -332,8 +324,7 @@ impl Authority {
 
     /// Puts an event on record without waiting: a cancel or revocation never depends on a receipt.
     pub(crate) fn note(&self, event: Event) -> Option<Uuid> {
-        let id = event.id;
-        self.receipts.queue(Receipt::Event(event)).ok().map(|()| id)
+        self.receipts.note(event)
     }
 
     /// Returns once `event` is written, for what must not happen unrecorded.
@@ -373,7 +364,7 @@ impl Authority {
         // A plain call that a revocation ended stays ended after the lift. A task has its record.
         let outlived = task.is_none() && standing.last > execution.since;
         Ends {
-            revoked: standing.revoked || is_void(&question.caller),
+            revoked: standing.revoked || question.caller.is_void(),
             cancelled: execution.cancelled().is_some()
                 || (outlived && !standing.revoked)
                 || task
@@ -382,13 +373,56 @@ impl Authority {
             expired: task.is_some_and(|task| task.expires_at <= clock::now()),
         }
     }
-}
 
-/// Its issuer has withdrawn the token, or it is a key that has expired. A key has no refresh, so
-/// unlike a token's, its expiry is its end.
-fn is_void(caller: &Caller) -> bool {
-    let identity = &caller.identity;
-    caller.is_withdrawn() || (identity.issuer == Identity::KEY_ISSUER && identity.has_expired())
+    /// Puts on record that a server went on after a cancel, once for each execution and way.
+    pub(crate) fn went_on(
+        &self,
+        execution: Uuid,
+        with: Late,
+        event: impl FnOnce(Happening) -> Event,
+    ) -> Option<Uuid> {
+        let note = || self.note(event(Happening::WentOn { with }));
+        self.late.get_with((execution, Some(with)), note)
+    }
+
+    /// Refuses a permit whose execution has left no record to decide on.
+    pub(crate) fn refuse_ended(&self, execution: Uuid, upstream: &Arc<str>, with: Late) -> Refusal {
+        let event = |what| Event::new(what, execution, Some(upstream), std::iter::empty());
+        if self.was_cancelled(execution) {
+            return Refusal {
+                verdict: Verdict::Cancel,
+                receipt: self.went_on(execution, with, event),
+            };
+        }
+        let note = || self.note(event(Happening::PermitEnded));
+        Refusal { verdict: Verdict::Deny, receipt: self.late.get_with((execution, None), note) }
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.policy.revision().generation
+    }
+
+    /// Returns how many callers wait for a fresh decision.
+    pub(crate) fn waiting_callers(&self) -> usize {
+        self.flights.waiting_callers()
+    }
+
+    /// What the issuer has said of `caller`'s token within a lease, or says now. `None` if it
+    /// gives no answer within the retry budget.
+    pub(crate) async fn introspection_of(&self, caller: &Caller) -> Option<IntrospectionResult> {
+        let ask = || afresh::introspect(self, caller, self.leases.duration);
+        afresh::within_budget(self.retry_budget, ask).await
+    }
+
+    /// The caller of the same token under other groups or scopes, if `identity` has any.
+    pub(crate) fn redescribed(&self, caller: &Caller, identity: &Identity) -> Option<Arc<Caller>> {
+        let token = caller.introspected.clone()?;
+        if *identity == caller.identity {
+            return None;
+        }
+        let now = Caller::new(identity.clone(), self.bind, &self.secret);
+        Some(Arc::new(now.introspected(token, &self.secret)))
+    }
 }
 
 fn receipt(ask: &Ask<'_>, facts: Facts, lease: Option<&Lease>) -> Receipt {

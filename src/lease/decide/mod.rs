@@ -4,3 +4,4 @@ pub(super) mod authority;
 pub(super) mod leases;
 pub(super) mod verdict;
 pub(super) mod watches;
+pub(super) mod work;

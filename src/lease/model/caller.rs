@@ -169,6 +169,13 @@ impl Caller {
     pub(crate) fn is_anonymous(&self) -> bool {
         self.identity.issuer.is_empty()
     }
+
+    /// Whether its issuer has withdrawn the token, or it is a key that has expired. A key has no
+    /// refresh, so unlike a token's, its expiry is its end.
+    pub(in crate::lease) fn is_void(&self) -> bool {
+        let identity = &self.identity;
+        self.is_withdrawn() || (identity.issuer == Identity::KEY_ISSUER && identity.has_expired())
+    }
 }
 
 impl Field {

@@ -5,11 +5,12 @@ use std::{collections::HashSet, ops::Deref, sync::Arc};
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use uuid::Uuid;
 
 use super::index::Index;
 use crate::{
     clock::{self, UnixMs},
-    lease::{Caller, Execution, Key},
+    lease::{Caller, Cause, Execution, Key, Stop},
     secret::Digest,
 };
 
@@ -167,6 +168,13 @@ impl Executions {
             Key::of_caller(&caller.identity).filter(|key| owned.keys.insert(*key)).collect();
         if !new.is_empty() {
             self.owners.lock().insert(new, caller.owner);
+        }
+    }
+
+    /// Stops the calls at this replica that the worker of `execution` has made.
+    pub(crate) fn stop_nested(&self, owner: Digest, execution: Uuid, cause: Cause) {
+        for nested in self.of_owner(owner, |other| other.within.contains(&execution)) {
+            nested.stop(Stop::Cancelled(cause));
         }
     }
 }

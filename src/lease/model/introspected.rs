@@ -38,7 +38,7 @@ pub(crate) struct Introspected {
 
 #[derive(Clone)]
 pub(crate) struct IntrospectionResult {
-    pub(crate) said: TokenState,
+    pub(crate) state: TokenState,
     /// It is inactive, and too early for that to be its expiry.
     revoked: bool,
     /// When the issuer was asked, and the revocation log's number then.
@@ -58,13 +58,13 @@ impl Introspected {
 
     pub(crate) fn record(
         &self,
-        said: TokenState,
+        state: TokenState,
         asked: Instant,
         stamp: u64,
     ) -> IntrospectionResult {
         let early = self.doubtful_from.is_none_or(|from| clock::now() < from);
-        let revoked = matches!(said, TokenState::Inactive) && (early || self.is_revoked());
-        self.last.lock().insert(IntrospectionResult { said, revoked, asked, stamp }).clone()
+        let revoked = matches!(state, TokenState::Inactive) && (early || self.is_revoked());
+        self.last.lock().insert(IntrospectionResult { state, revoked, asked, stamp }).clone()
     }
 
     pub(in crate::lease) fn is_revoked(&self) -> bool {
@@ -80,7 +80,7 @@ impl Introspected {
         rechecked: u64,
     ) -> Option<IntrospectionResult> {
         self.last.lock().clone().filter(|last| {
-            matches!(last.said, TokenState::Unsupported)
+            matches!(last.state, TokenState::Unsupported)
                 || (last.asked + max_age > now && last.stamp >= rechecked)
         })
     }
@@ -101,10 +101,12 @@ impl Introspected {
             return None;
         }
         let asked = Instant::now();
-        let mut said = self.issuer.ask(&self.token).await;
+        let mut state = self.issuer.ask(&self.token).await;
         // An issuer that has spoken for this token cannot take that back.
-        said.take_if(|said| matches!(said, TokenState::Unsupported) && self.last.lock().is_some());
-        *failed = said.is_none().then_some(asked);
-        Some(self.record(said?, asked, stamp))
+        state.take_if(|state| {
+            matches!(state, TokenState::Unsupported) && self.last.lock().is_some()
+        });
+        *failed = state.is_none().then_some(asked);
+        Some(self.record(state?, asked, stamp))
     }
 }

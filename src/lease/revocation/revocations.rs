@@ -23,7 +23,9 @@ use super::mirror::{Entry, Mirror, Standing, UNSAVED};
 use crate::{
     clock::{self, UnixMs},
     health::Health,
-    lease::{Cause, Identity, Notice, Question, Revocation, Signal, Store, StoreError, Subject},
+    lease::{
+        Caller, Cause, Identity, Notice, Question, Revocation, Signal, Store, StoreError, Subject,
+    },
     secret::{Digest, Secret},
 };
 
@@ -330,6 +332,10 @@ impl Revocations {
     async fn append(&self, entry: &Entry, expires_at: Option<UnixMs>) -> Result<(), StoreError> {
         self.store.append(self.secret.cipher.encrypt(CONTEXT, entry)?, expires_at).await?;
         self.catch_up().await
+    }
+
+    pub(in crate::lease) fn is_revoked(&self, caller: &Caller) -> bool {
+        caller.is_void() || self.standing(&caller.identity).revoked
     }
 }
 

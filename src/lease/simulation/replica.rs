@@ -1,4 +1,4 @@
-//! One simulated gateway. Each operation takes the steps that `fence` and `gateway` take.
+//! One simulated gateway. Each operation takes the steps that `enforce` and `gateway` take.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,8 +14,8 @@ use crate::{
     clock,
     lease::{
         About, Access, Ask, Authority, Bind, CanonicalRequest, Cause, Checkpoint, Effect,
-        Execution, Identity, Impact, Observed, Origin, Parts, Signal, Status, Subject, Target,
-        Task, TaskRecord, WorkerAction,
+        Execution, Holder, Identity, Impact, Observed, Origin, Parts, Signal, Status, Subject,
+        Target, Task, TaskRecord, WorkerAction,
     },
     secret::Secret,
 };
@@ -154,26 +154,21 @@ impl Node {
         self.handles.lock().push((user, call.id));
         sleep(Duration::from_millis(self.world.below(4000) as u64)).await;
         let cancel = Some((Cause::Owner, clock::after(DAY)));
-        self.authority.close_permit(&call, cancel).await.ok()?;
+        self.authority.permits.close(&call, cancel).await.ok()?;
         self.world.note(Fact::Cancelled(call.id));
         Some(())
     }
 
     /// A worker's record is read long before it is decided on. The model counts from the decision.
     pub(super) async fn commit(&self, user: usize, id: Option<Uuid>) -> Option<()> {
-        let worker = self.authority.worker(id?, self.authority.holder(id?).await.ok()??);
+        let worker =
+            Holder::find(&self.authority, id?).await.ok()??.into_worker(&self.authority, id?);
         sleep(Duration::from_millis(self.world.below(3000) as u64)).await;
-        let (work_action, began) = (
+        let (action, began) = (
             WorkerAction::Commit { action: Effect::Read, resources: Vec::new() },
             self.world.now(),
         );
-        self.authority
-            .decide_worker_action(&worker, work_action)
-            .await
-            .ok()?
-            .permitted
-            .fencing_number
-            .unwrap();
+        worker.decide(&self.authority, action).await.ok()?.permitted.fencing_number.unwrap();
         self.world.note(Fact::Allowed { user, task: id, fresh: true, began });
         self.world.note(Fact::Committed);
         Some(())

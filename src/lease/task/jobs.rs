@@ -118,8 +118,8 @@ impl Job {
             cancelled: if let Stage::Cancelled(cause) = self.stage() { Some(cause) } else { None },
             task,
         };
-        let work_action = WorkerAction::Connect { destination: destination.into(), listed };
-        authority.decide_worker_action(&worker, work_action).await.map(|act| act.permitted)
+        let action = WorkerAction::Connect { destination: destination.into(), listed };
+        worker.decide(authority, action).await.map(|act| act.permitted)
     }
 }
 

@@ -14,8 +14,9 @@ use uuid::Uuid;
 use crate::{
     clock::{self, UnixMs},
     lease::{
-        Access, Authority, Cause, Execution, Identity, Loss, MAX_PARENTS, Origin, Question, Stop,
-        Store, StoreError, Table, Task, Work,
+        Access, Authority, Cause, Execution, Identity, Loss, MAX_PARENTS, Origin, Store,
+        StoreError, Table, Task, Work, Worker, model::executions::Executions,
+        revocation::revocations::Revocations,
     },
     secret::{Digest, Secret},
 };
@@ -30,25 +31,12 @@ const MAX_PARENT_BYTES: usize = 2 << 20;
 pub(crate) struct Permits {
     store: Arc<dyn Store>,
     secret: Arc<Secret>,
+    executions: Arc<Executions>,
+    revocations: Arc<Revocations>,
     /// The longest that a permit works.
     pub(crate) lifetime: Duration,
     /// The store may hold a call that has ended.
     pub(crate) needs_sweep: AtomicBool,
-}
-
-/// The execution that a permit or a process acts for.
-pub(crate) struct Worker {
-    pub(crate) id: Uuid,
-    /// As it began.
-    pub(crate) question: Arc<Question>,
-    pub(crate) work: Work,
-    pub(crate) request: Option<Digest>,
-    pub(crate) origin: Origin,
-    pub(crate) since: u64,
-    /// What the store must confirm to run.
-    pub(crate) within: Vec<Uuid>,
-    pub(crate) task: Option<Task>,
-    pub(crate) cancelled: Option<Cause>,
 }
 
 /// A call with a permit. The names of its fields are a stored format.
@@ -75,9 +63,11 @@ impl Permits {
     pub(in crate::lease) fn new(
         store: Arc<dyn Store>,
         secret: Arc<Secret>,
+        executions: Arc<Executions>,
+        revocations: Arc<Revocations>,
         lifetime: Duration,
     ) -> Self {
-        Self { store, secret, lifetime, needs_sweep: true.into() }
+        Self { store, secret, executions, revocations, lifetime, needs_sweep: true.into() }
     }
 
     /// From now on, the call's permit works at every replica.
@@ -153,65 +143,21 @@ impl Permits {
         let opened = self.secret.cipher.decrypt(&context(table, &name), &encrypted);
         Ok(Some((encrypted, opened.ok_or_else(|| StoreError::unreadable("permit"))?)))
     }
-}
 
-impl Authority {
-    /// `None` if it is neither a task nor a call that still runs.
-    pub(crate) async fn holder(&self, execution: Uuid) -> Result<Option<Holder>, StoreError> {
-        // In this order, since a task is recorded before its call is closed.
-        let call = self.permits.call(execution).await?.filter(|call| self.runs(execution, call));
-        if let Some(task) = self.tasks.get_any(execution).await? {
-            return Ok(Some(Holder::Task(task.into())));
-        }
-        Ok(call.map(|call| Holder::Call(call.into())))
-    }
-
-    /// The owner's stored caller must be known by now.
-    pub(crate) fn worker(&self, id: Uuid, holder: Holder) -> Worker {
-        match holder {
-            Holder::Call(call) => {
-                let Call { owner, caller, access, work, request, origin, since, .. } = *call;
-                let own = self.executions.of_owner(owner, |own| own.id == id).pop();
-                let (cancelled, within) = (
-                    own.as_ref().and_then(|own| own.cancelled()),
-                    [call.within, vec![id]].concat(),
-                );
-                let question = own.map_or_else(
-                    || self.origin(owner, caller, access),
-                    |own| own.request.question.clone(),
-                );
-                Worker { id, question, work, request, origin, since, within, task: None, cancelled }
-            }
-            Holder::Task(task) => {
-                let record = task.record.clone();
-                Worker {
-                    id,
-                    question: self.origin(record.owner, record.caller, record.access),
-                    work: record.work,
-                    request: record.request,
-                    origin: record.origin,
-                    since: u64::MAX,
-                    within: vec![id],
-                    task: Some(*task),
-                    cancelled: None,
-                }
-            }
-        }
-    }
-
-    /// Durably, before the worker is shown what it read. Returns `false` if they are too many.
+    /// Stores `read` among the parents durably, before the worker is shown it. Returns `false` if
+    /// the parents would be too many.
     pub(crate) async fn join_parents(
         &self,
         execution: Uuid,
         read: &[Access],
     ) -> Result<bool, StoreError> {
-        let joined = self.permits.join(execution, read).await?;
+        let joined = self.join(execution, read).await?;
         self.revocations.replicated().await.map(|()| joined)
     }
 
     /// Ends a call's permit. A cancel goes into the log, so that it is not lost with the store's
     /// data, and is remembered at least `until` then.
-    pub(crate) async fn close_permit(
+    pub(crate) async fn close(
         &self,
         execution: &Execution,
         cancel: Option<(Cause, UnixMs)>,
@@ -219,23 +165,16 @@ impl Authority {
         let (id, owner) = (execution.id, execution.caller().owner);
         let mut logged = Ok(());
         if let Some((cause, until)) = cancel {
-            self.stop_nested(owner, id, cause);
+            self.executions.stop_nested(owner, id, cause);
             logged = self.revocations.end(id, owner, until.max(clock::after(CANCEL_TIME))).await;
         }
         let deleted = self.store.delete(Table::Calls, &id.to_string()).await;
-        self.permits.needs_sweep.fetch_or(deleted.is_err(), SeqCst);
+        self.needs_sweep.fetch_or(deleted.is_err(), SeqCst);
         logged.and(deleted)
     }
 
-    /// Those at this replica.
-    pub(crate) fn stop_nested(&self, owner: Digest, execution: Uuid, cause: Cause) {
-        for nested in self.executions.of_owner(owner, |other| other.within.contains(&execution)) {
-            nested.stop(Stop::Cancelled(cause));
-        }
-    }
-
     /// Ends the permit of a call that another replica carries, which may not hear of its cancel.
-    pub(crate) async fn cancel_permit(
+    pub(crate) async fn cancel(
         &self,
         owner: Digest,
         is_it: impl Fn(&Origin) -> bool,
@@ -250,7 +189,7 @@ impl Authority {
                 .zip(call.filter(|call| call.owner == owner && is_it(&call.origin)))
             {
                 self.revocations.end(id, owner, until.max(clock::after(CANCEL_TIME))).await?;
-                self.stop_nested(owner, id, Cause::Owner);
+                self.executions.stop_nested(owner, id, Cause::Owner);
                 self.store.delete(Table::Calls, &name).await?;
             }
         }
@@ -258,7 +197,7 @@ impl Authority {
     }
 
     /// Closes this gateway's calls that ended with its last run, or while the store was down.
-    pub(crate) async fn sweep_permits(&self) -> Result<(), StoreError> {
+    pub(crate) async fn sweep(&self) -> Result<(), StoreError> {
         let own = self.store.shared().map(|shared| shared.replica());
         for (name, encrypted) in self.store.all(Table::Calls).await? {
             let call: Option<Call> =
@@ -290,6 +229,56 @@ impl Holder {
         match self {
             Self::Call(call) => call.owner,
             Self::Task(task) => task.record.owner,
+        }
+    }
+
+    /// Returns `None` if `execution` is neither a task nor a call that still runs.
+    pub(crate) async fn find(
+        authority: &Authority,
+        execution: Uuid,
+    ) -> Result<Option<Self>, StoreError> {
+        // In this order, since a task is recorded before its call is closed.
+        let call = authority
+            .permits
+            .call(execution)
+            .await?
+            .filter(|call| authority.permits.runs(execution, call));
+        if let Some(task) = authority.tasks.get_any(execution).await? {
+            return Ok(Some(Self::Task(task.into())));
+        }
+        Ok(call.map(|call| Self::Call(call.into())))
+    }
+
+    /// The owner's stored caller must be known by now.
+    pub(crate) fn into_worker(self, authority: &Authority, id: Uuid) -> Worker {
+        match self {
+            Self::Call(call) => {
+                let Call { owner, caller, access, work, request, origin, since, .. } = *call;
+                let own = authority.executions.of_owner(owner, |own| own.id == id).pop();
+                let (cancelled, within) = (
+                    own.as_ref().and_then(|own| own.cancelled()),
+                    [call.within, vec![id]].concat(),
+                );
+                let question = own.map_or_else(
+                    || authority.work.origin(owner, caller, access),
+                    |own| own.request.question.clone(),
+                );
+                Worker { id, question, work, request, origin, since, within, task: None, cancelled }
+            }
+            Self::Task(task) => {
+                let record = task.record.clone();
+                Worker {
+                    id,
+                    question: authority.work.origin(record.owner, record.caller, record.access),
+                    work: record.work,
+                    request: record.request,
+                    origin: record.origin,
+                    since: u64::MAX,
+                    within: vec![id],
+                    task: Some(*task),
+                    cancelled: None,
+                }
+            }
         }
     }
 }

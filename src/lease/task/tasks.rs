@@ -47,7 +47,8 @@ impl Tasks {
     pub(in crate::lease) fn new(
         store: Arc<dyn Store>,
         secret: Arc<Secret>,
-        (revocations, watches): (Arc<Revocations>, Arc<Watches>),
+        revocations: Arc<Revocations>,
+        watches: Arc<Watches>,
         max_ttl: Duration,
         max_per_owner: u64,
     ) -> Self {

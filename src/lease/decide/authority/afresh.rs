@@ -17,8 +17,8 @@ use tokio::{
 use super::{Ask, Authority};
 use crate::{
     lease::{
-        Answer, Caller, Checkpoint, Confirmation, Execution, Facts, Identity, IntrospectionResult,
-        Key, Lease, Question, Run, StoreError, TokenState,
+        Answer, Caller, Checkpoint, Confirmation, Execution, Facts, IntrospectionResult, Key,
+        Lease, Question, Run, StoreError, TokenState,
     },
     secret::Digest,
 };
@@ -53,184 +53,186 @@ struct Answers {
     lease: Lease,
 }
 
-struct Flight<'a>(&'a Flights, Digest, Arc<OnceCell<Answers>>);
+/// One caller's share in a question that is being asked. Dropping it lets the next caller ask anew.
+struct Flight<'a> {
+    flights: &'a Flights,
+    digest: Digest,
+    cell: Arc<OnceCell<Answers>>,
+}
 
-impl Authority {
-    pub(crate) fn waiting_callers(&self) -> usize {
-        Arc::strong_count(&self.flights.callers) - 1
+pub(super) async fn decide(authority: &Authority, ask: &Ask<'_>) -> Decided {
+    let _waiting = authority.flights.callers.clone();
+    let decided = within_budget(authority.retry_budget, || async {
+        attempt(authority, ask).await.filter(|decided| !decided.overtaken)
+    })
+    .await;
+    decided.unwrap_or_else(|| undecided(authority, ask))
+}
+
+pub(super) fn undecided(authority: &Authority, ask: &Ask<'_>) -> Decided {
+    let facts = authority.local_facts(ask);
+    Decided { facts, lease: None, reworded: None, overtaken: false, fencing_number: None }
+}
+
+/// `None` if anyone gave no answer, or one from before the minimum revision.
+pub(super) async fn attempt(authority: &Authority, ask: &Ask<'_>) -> Option<Decided> {
+    let (caller, duration) = (&ask.question.caller, authority.leases.duration);
+    let (mut reworded, mut introspected) = (None, None);
+    // An issuer cannot tell a token that has expired from one that was revoked.
+    if caller.introspected.is_some() && !caller.identity.has_expired() {
+        let max_age = if ask.may_lease() { duration } else { Duration::ZERO };
+        let result = introspect(authority, caller, max_age).await?;
+        let acts = ask.call || ask.checkpoint != Checkpoint::ProtectedRead;
+        match result.state {
+            TokenState::Inactive if acts || caller.is_withdrawn() => {
+                let facts = Facts { revoked: true, ..authority.local_facts(ask) };
+                return Some(Decided { facts, ..undecided(authority, ask) });
+            }
+            TokenState::Active(described) => {
+                introspected = Some((result.asked, result.stamp));
+                let now = described.and_then(|identity| authority.redescribed(caller, &identity));
+                reworded = now.map(|now| authority.question(&now, ask.question.access.clone()));
+            }
+            TokenState::Inactive | TokenState::Unsupported => {}
+        }
+    }
+    let ask = &reworded.as_ref().map_or(*ask, |question| ask.about(question));
+    let together = ask.may_lease() && authority.engine.read().is_some();
+    let Answers { policy, engine, mut lease } = match together {
+        true => ask_together(authority, ask).await,
+        false => ask_policy(authority, ask).await,
+    };
+    // The store comes last, so nothing acknowledged while policy was thinking is missed.
+    let allowed = policy == Answer::Allow && engine.is_none_or(|answer| answer == Answer::Allow);
+    let allowed = allowed || authority.observes(&ask.question.access.upstream);
+    let (log_number, run) = confirm(authority, ask, allowed).await.ok()?;
+    authority.revocations.reach(log_number).await.ok()?;
+    let standing = authority.revocations.standing_of(ask.question);
+    let behind = engine.is_some() && lease.basis.data_revision < standing.min_revision;
+    if standing.min_revision.is_some() && engine.is_some_and(|answer| answer != Answer::None) {
+        let remedy = "its answers are from before it; see `leasegate revocations list`";
+        authority.revisions.note(if behind { Err(remedy) } else { Ok(()) });
+    }
+    if policy == Answer::None || engine == Some(Answer::None) || behind {
+        return None;
+    }
+    let rechecked = || authority.revocations.standing(&caller.identity).rechecked;
+    let overtaken = lease.revision != authority.policy.revision()
+        || lease.stamp < standing.rechecked
+        || introspected.is_some_and(|(_, stamp)| stamp < rechecked());
+    authority.flights.decided.fetch_add(1, Relaxed);
+    let mut facts = Facts { policy, engine, confirmed: true, ..authority.local_facts(ask) };
+    facts.cancelled |= run == Run::Cancelled;
+    // Its handles were bound before this replica had heard of their end.
+    let Execution { origin, continues, .. } = ask.execution;
+    let ended =
+        origin.session.iter().chain(continues).any(|id| authority.revocations.has_ended(*id));
+    facts.cancelled |= ended && ask.task.is_none() && ask.execution.task.is_none();
+    facts.expired |= run == Run::Ended;
+    if let Some((asked, _)) = introspected {
+        lease.rest_on(asked, duration);
+    }
+    let denied = policy != Answer::Allow || engine == Some(Answer::Deny);
+    if denied && !ask.checkpoint.discloses() {
+        authority.leases.end(ask.question);
+    }
+    let fencing_number = if let Run::Running(number) = run { number } else { None };
+    Some(Decided { facts, lease: Some(lease), reworded, overtaken, fencing_number })
+}
+
+/// A task that has finished can still be asked about, though its worker can do no more.
+async fn confirm(
+    authority: &Authority,
+    ask: &Ask<'_>,
+    allowed: bool,
+) -> Result<(u64, Run), StoreError> {
+    if ask.execution.is_nested() {
+        return authority.store.confirm_running(&ask.execution.within, ask.commit && allowed).await;
+    }
+    let Confirmation { log_number, task } = authority.store.confirm(ask.task.map(|t| t.id)).await?;
+    let run = match task {
+        Some(state) if state.epoch > 0 => Run::Cancelled,
+        None if ask.task.is_some() => Run::Ended,
+        _ => Run::Running(None),
+    };
+    Ok((log_number, run))
+}
+
+pub(super) async fn introspect(
+    authority: &Authority,
+    caller: &Caller,
+    max_age: Duration,
+) -> Option<IntrospectionResult> {
+    let (token, stamp) = (caller.introspected.as_ref()?, authority.revocations.number());
+    let rechecked = authority.revocations.standing(&caller.identity).rechecked;
+    if let Some(known) = token.known(Instant::now(), max_age, rechecked) {
+        return Some(known);
+    }
+    let was_withdrawn = caller.is_withdrawn();
+    let result = token.ask(max_age, rechecked, stamp).await;
+    if caller.is_withdrawn() && !was_withdrawn {
+        authority.watches.urge(authority.watches.find(&[Key::owner(caller.owner)]));
+    }
+    result
+}
+
+async fn ask_policy(authority: &Authority, ask: &Ask<'_>) -> Answers {
+    let (question, disclose) = (ask.question, ask.checkpoint.discloses());
+    let mut lease = authority.leases.draft(
+        question,
+        authority.revocations.number(),
+        authority.policy.revision(),
+    );
+    let (policy, revision) = authority.policy.ask(question, disclose).await;
+    let policy = if revision == lease.revision { policy } else { Answer::None };
+    let (outside, mut engine) = (authority.engine.read().clone(), None);
+    if let Some(outside) = outside
+        && matches!(policy, Answer::Allow | Answer::Approval)
+        && let Some((answer, basis)) = outside.ask(question, disclose).await
+    {
+        (engine, lease.basis) = (Some(answer), basis);
+    }
+    Answers { policy, engine, lease }
+}
+
+/// Shares the answers and their lease, whose stamp shows a latecomer if they are too old.
+async fn ask_together(authority: &Authority, ask: &Ask<'_>) -> Answers {
+    let digest = ask.question.digest;
+    let cell = authority.flights.shared.entry(digest).or_default().clone();
+    let flight = Flight { flights: &authority.flights, digest, cell };
+    flight.cell.get_or_init(|| ask_policy(authority, ask)).await.clone()
+}
+
+pub(super) async fn within_budget<T, F: Future<Output = Option<T>>>(
+    budget: Duration,
+    attempt: impl Fn() -> F,
+) -> Option<T> {
+    let attempts = async {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            match attempt().await {
+                Some(done) => return done,
+                None => sleep(pause).await,
+            }
+            pause = (pause * 2).min(budget / 4).max(FIRST_PAUSE);
+        }
+    };
+    timeout(budget, attempts).await.ok()
+}
+
+impl Flights {
+    pub(super) fn waiting_callers(&self) -> usize {
+        Arc::strong_count(&self.callers) - 1
     }
 
     /// How many fresh decisions have had their answers.
     pub(super) fn decided_count(&self) -> u64 {
-        self.flights.decided.load(Relaxed)
-    }
-
-    /// What the issuer has said of `caller`'s token within a lease, or says now. `None` if it
-    /// gives no answer within the retry budget.
-    pub(crate) async fn introspection_of(&self, caller: &Caller) -> Option<IntrospectionResult> {
-        let ask = || self.introspect(caller, self.leases.duration);
-        self.within_budget(ask).await
-    }
-
-    pub(super) async fn decide_afresh(&self, ask: &Ask<'_>) -> Decided {
-        let _waiting = self.flights.callers.clone();
-        let decided = self
-            .within_budget(|| async {
-                self.attempt(ask).await.filter(|decided| !decided.overtaken)
-            })
-            .await;
-        decided.unwrap_or_else(|| self.undecided(ask))
-    }
-
-    pub(super) fn undecided(&self, ask: &Ask<'_>) -> Decided {
-        let facts = self.local_facts(ask);
-        Decided { facts, lease: None, reworded: None, overtaken: false, fencing_number: None }
-    }
-
-    /// `None` if anyone gave no answer, or one from before the minimum revision.
-    pub(super) async fn attempt(&self, ask: &Ask<'_>) -> Option<Decided> {
-        let (caller, duration) = (&ask.question.caller, self.leases.duration);
-        let (mut reworded, mut testified) = (None, None);
-        // An issuer cannot tell a token that has expired from one that was revoked.
-        if caller.introspected.is_some() && !caller.identity.has_expired() {
-            let max_age = if ask.may_lease() { duration } else { Duration::ZERO };
-            let result = self.introspect(caller, max_age).await?;
-            let acts = ask.call || ask.checkpoint != Checkpoint::ProtectedRead;
-            match result.said {
-                TokenState::Inactive if acts || caller.is_withdrawn() => {
-                    let facts = Facts { revoked: true, ..self.local_facts(ask) };
-                    return Some(Decided { facts, ..self.undecided(ask) });
-                }
-                TokenState::Active(described) => {
-                    testified = Some((result.asked, result.stamp));
-                    let now = described.and_then(|identity| self.redescribed(caller, &identity));
-                    reworded = now.map(|now| self.question(&now, ask.question.access.clone()));
-                }
-                TokenState::Inactive | TokenState::Unsupported => {}
-            }
-        }
-        let ask = &reworded.as_ref().map_or(*ask, |question| ask.about(question));
-        let together = ask.may_lease() && self.engine.read().is_some();
-        let Answers { policy, engine, mut lease } = match together {
-            true => self.ask_together(ask).await,
-            false => self.ask_policy(ask).await,
-        };
-        // The store comes last, so nothing acknowledged while policy was thinking is missed.
-        let allowed = policy == Answer::Allow && engine.is_none_or(|said| said == Answer::Allow);
-        let allowed = allowed || self.observes(&ask.question.access.upstream);
-        let (log_number, run) = self.confirm(ask, allowed).await.ok()?;
-        self.revocations.reach(log_number).await.ok()?;
-        let standing = self.revocations.standing_of(ask.question);
-        let behind = engine.is_some() && lease.basis.data_revision < standing.min_revision;
-        if standing.min_revision.is_some() && engine.is_some_and(|said| said != Answer::None) {
-            let remedy = "its answers are from before it; see `leasegate revocations list`";
-            self.revisions.note(if behind { Err(remedy) } else { Ok(()) });
-        }
-        if policy == Answer::None || engine == Some(Answer::None) || behind {
-            return None;
-        }
-        let rechecked = || self.revocations.standing(&caller.identity).rechecked;
-        let overtaken = lease.revision != self.policy.revision()
-            || lease.stamp < standing.rechecked
-            || testified.is_some_and(|(_, stamp)| stamp < rechecked());
-        self.flights.decided.fetch_add(1, Relaxed);
-        let mut facts = Facts { policy, engine, confirmed: true, ..self.local_facts(ask) };
-        facts.cancelled |= run == Run::Cancelled;
-        // Its handles were bound before this replica had heard of their end.
-        let Execution { origin, continues, .. } = ask.execution;
-        let ended =
-            origin.session.iter().chain(continues).any(|id| self.revocations.has_ended(*id));
-        facts.cancelled |= ended && ask.task.is_none() && ask.execution.task.is_none();
-        facts.expired |= run == Run::Ended;
-        testified.inspect(|(asked, _)| lease.rest_on(*asked, duration));
-        let denied = policy != Answer::Allow || engine == Some(Answer::Deny);
-        if denied && !ask.checkpoint.discloses() {
-            self.leases.end(ask.question);
-        }
-        let fencing_number = if let Run::Running(number) = run { number } else { None };
-        Some(Decided { facts, lease: Some(lease), reworded, overtaken, fencing_number })
-    }
-
-    /// A task that has finished can still be asked about, though its worker can do no more.
-    async fn confirm(&self, ask: &Ask<'_>, allowed: bool) -> Result<(u64, Run), StoreError> {
-        if ask.execution.is_nested() {
-            return self.store.confirm_running(&ask.execution.within, ask.commit && allowed).await;
-        }
-        let Confirmation { log_number, task } = self.store.confirm(ask.task.map(|t| t.id)).await?;
-        let run = match task {
-            Some(state) if state.epoch > 0 => Run::Cancelled,
-            None if ask.task.is_some() => Run::Ended,
-            _ => Run::Running(None),
-        };
-        Ok((log_number, run))
-    }
-
-    /// The caller of the same token under other groups or scopes, if `identity` has any.
-    pub(crate) fn redescribed(&self, caller: &Caller, identity: &Identity) -> Option<Arc<Caller>> {
-        let token = caller.introspected.clone().filter(|_| *identity != caller.identity)?;
-        let now = Caller::new(identity.clone(), self.bind, &self.secret);
-        Some(Arc::new(now.introspected(token, &self.secret)))
-    }
-
-    async fn introspect(&self, caller: &Caller, max_age: Duration) -> Option<IntrospectionResult> {
-        let (token, stamp) = (caller.introspected.as_ref()?, self.revocations.number());
-        let rechecked = self.revocations.standing(&caller.identity).rechecked;
-        if let Some(known) = token.known(Instant::now(), max_age, rechecked) {
-            return Some(known);
-        }
-        let was_withdrawn = caller.is_withdrawn();
-        let result = token.ask(max_age, rechecked, stamp).await;
-        if caller.is_withdrawn() && !was_withdrawn {
-            self.watches.urge(self.watches.find(&[Key::owner(caller.owner)]));
-        }
-        result
-    }
-
-    async fn ask_policy(&self, ask: &Ask<'_>) -> Answers {
-        let (question, disclose) = (ask.question, ask.checkpoint.discloses());
-        let mut lease =
-            self.leases.draft(question, self.revocations.number(), self.policy.revision());
-        let (policy, revision) = self.policy.ask(question, disclose).await;
-        let policy = if revision == lease.revision { policy } else { Answer::None };
-        let (outside, mut engine) = (self.engine.read().clone(), None);
-        if let Some(outside) =
-            outside.filter(|_| matches!(policy, Answer::Allow | Answer::Approval))
-            && let Some((answer, basis)) = outside.ask(question, disclose).await
-        {
-            (engine, lease.basis) = (Some(answer), basis);
-        }
-        Answers { policy, engine, lease }
-    }
-
-    /// Shares the answers and their lease, whose stamp shows a latecomer if they are too old.
-    async fn ask_together(&self, ask: &Ask<'_>) -> Answers {
-        let digest = ask.question.digest;
-        let cell = self.flights.shared.entry(digest).or_default().clone();
-        let flight = Flight(&self.flights, digest, cell);
-        flight.2.get_or_init(|| self.ask_policy(ask)).await.clone()
-    }
-
-    async fn within_budget<T, F: Future<Output = Option<T>>>(
-        &self,
-        attempt: impl Fn() -> F,
-    ) -> Option<T> {
-        let attempts = async {
-            let mut pause = FIRST_PAUSE;
-            loop {
-                match attempt().await {
-                    Some(done) => return done,
-                    None => sleep(pause).await,
-                }
-                pause = (pause * 2).min(self.retry_budget / 4).max(FIRST_PAUSE);
-            }
-        };
-        timeout(self.retry_budget, attempts).await.ok()
+        self.decided.load(Relaxed)
     }
 }
 
 impl Drop for Flight<'_> {
     fn drop(&mut self) {
-        let Self(flights, digest, own) = self;
-        flights.shared.remove_if(digest, |_, cell| Arc::ptr_eq(cell, own));
+        self.flights.shared.remove_if(&self.digest, |_, cell| Arc::ptr_eq(cell, &self.cell));
     }
 }

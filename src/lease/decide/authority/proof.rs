@@ -53,7 +53,10 @@ impl Proof {
             task: ask.task.map(TaskFacts::from),
             asked_at: lease.map(|lease| (lease.stamp, lease.revision)),
             decided: Instant::now(),
-            lease_end: lease.filter(|_| ask.may_lease()).map(|lease| lease.began + lease.length),
+            lease_end: match lease {
+                Some(lease) if ask.may_lease() => Some(lease.began + lease.length),
+                _ => None,
+            },
         };
         Self { own, others: Vec::new() }
     }
@@ -69,71 +72,58 @@ impl Proof {
             self.others.extend(proof.others);
         }
     }
-}
 
-impl Authority {
-    /// The last look before a write. It never waits, so nothing can come between the two.
-    ///
     /// The parents of a message are decided before it, and the items of a list after. Deciding
     /// thousands takes time, so only the youngest decision's age counts.
-    pub(crate) fn still_holds(&self, execution: &Execution, proof: &Proof) -> bool {
-        let (now, all) = (Instant::now(), || proof.others.iter().chain([&proof.own]));
+    pub(super) fn holds(&self, authority: &Authority, execution: &Execution) -> bool {
+        let (now, all) = (Instant::now(), || self.others.iter().chain([&self.own]));
         let is_fresh = all().any(|allowed| now < allowed.decided + FRESH_TIME);
         let is_leased = || {
-            self.revocations.is_current()
+            authority.revocations.is_current()
                 && all().all(|allowed| allowed.lease_end.is_some_and(|end| now < end))
         };
         (is_fresh || execution.public || is_leased())
-            && all().all(|allowed| self.is_unchanged(execution, allowed))
+            && all().all(|allowed| allowed.is_unchanged(authority, execution))
     }
 
-    /// Whether a revocation, a cancel or an expiry has ended it, so that no renewal can help.
-    pub(crate) fn has_ended(&self, execution: &Execution, proof: &Proof) -> bool {
-        self.ends(execution, &proof.own.question, proof.own.task).any()
+    pub(super) fn has_ended(&self, authority: &Authority, execution: &Execution) -> bool {
+        authority.ends(execution, &self.own.question, self.own.task).any()
     }
 
-    /// Decides again, if need be, until `proof` holds. It holds when this returns.
-    pub(crate) async fn uphold(
-        &self,
+    /// Makes each of its decisions again.
+    pub(super) async fn renew(
+        &mut self,
+        authority: &Authority,
         execution: &Execution,
-        proof: &mut Proof,
     ) -> Result<(), Refusal> {
-        for _ in 0..MAX_LAPSES {
-            if self.still_holds(execution, proof) {
-                return Ok(());
-            }
-            Box::pin(self.renew(execution, proof)).await?;
-        }
-        Err(self.refuse(Ask::message(execution)).await)
-    }
-
-    async fn renew(&self, execution: &Execution, proof: &mut Proof) -> Result<(), Refusal> {
         let (mut task, mut flaw) = (None, None);
-        if let Some(known) = proof.own.task {
+        if let Some(known) = self.own.task {
             let undecided = Refusal { verdict: Verdict::Retry, receipt: None };
-            task = self.tasks.get_any(known.id).await.or(Err(undecided))?;
+            task = authority.tasks.get_any(known.id).await.or(Err(undecided))?;
             flaw = task.is_none().then_some(Flaw::UnknownHandle);
         }
-        for allowed in proof.others.iter_mut().chain([&mut proof.own]) {
+        for allowed in self.others.iter_mut().chain([&mut self.own]) {
             let ask = Ask::message(execution)
                 .about(&allowed.question)
                 .at(allowed.checkpoint)
                 .on(task.as_ref())
                 .flawed(flaw)
                 .result(allowed.result);
-            *allowed = self.decide(ask).await?.proof.own;
+            *allowed = authority.decide(ask).await?.proof.own;
             tokio::task::coop::consume_budget().await;
         }
         Ok(())
     }
+}
 
-    fn is_unchanged(&self, execution: &Execution, allowed: &Allowed) -> bool {
+impl Allowed {
+    fn is_unchanged(&self, authority: &Authority, execution: &Execution) -> bool {
         let is_current = |(stamp, revision)| {
-            revision == self.policy.revision()
-                && self.revocations.standing_of(&allowed.question).rechecked <= stamp
+            revision == authority.policy.revision()
+                && authority.revocations.standing_of(&self.question).rechecked <= stamp
         };
-        !self.ends(execution, &allowed.question, allowed.task).any()
-            && allowed.asked_at.is_none_or(is_current)
+        !authority.ends(execution, &self.question, self.task).any()
+            && self.asked_at.is_none_or(is_current)
     }
 }
 

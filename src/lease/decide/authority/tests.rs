@@ -204,7 +204,7 @@ async fn an_old_decision_holds_only_under_a_lease() {
 async fn a_stored_request_that_shows_only_part_of_its_call_is_over() {
     for (cut, expected) in [(false, RequestStatus::Pending), (true, RequestStatus::Expired)] {
         let gate = Gate::new(LONG, LONG).await;
-        let id = gate.authority.new_list_id(&ann());
+        let id = gate.authority.lists.new_id(&ann());
         let view = View {
             arguments: "{}".into(),
             other_params: None,
@@ -229,8 +229,8 @@ async fn a_stored_request_that_shows_only_part_of_its_call_is_over() {
             uses_left: 0,
             reason: None,
         };
-        gate.authority.ask_approval(&request, 9).await.unwrap();
-        assert_eq!(gate.authority.approvals(Some(id)).await.unwrap()[0].status, expected);
+        gate.authority.approvals.ask(&request, 9).await.unwrap();
+        assert_eq!(gate.authority.approvals.list(Some(id)).await.unwrap()[0].status, expected);
     }
 }
 

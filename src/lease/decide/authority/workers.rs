@@ -5,10 +5,28 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::{Ask, Authority, Permitted, Refusal};
-use crate::lease::{
-    Access, CanonicalRequest, Checkpoint, Effect, Event, Execution, Flaw, Happening, Late,
-    Question, Resource, Stop, Verdict, Work, Worker,
+use crate::{
+    lease::{
+        Access, CanonicalRequest, Cause, Checkpoint, Effect, Event, Execution, Flaw, Late, Origin,
+        Question, Resource, Stop, Task, Verdict, Work,
+    },
+    secret::Digest,
 };
+
+/// The execution that a permit or a process acts for.
+pub(crate) struct Worker {
+    pub(crate) id: Uuid,
+    /// As it began.
+    pub(crate) question: Arc<Question>,
+    pub(crate) work: Work,
+    pub(crate) request: Option<Digest>,
+    pub(crate) origin: Origin,
+    pub(crate) since: u64,
+    /// What the store must confirm to run.
+    pub(crate) within: Vec<Uuid>,
+    pub(crate) task: Option<Task>,
+    pub(crate) cancelled: Option<Cause>,
+}
 
 pub(crate) enum WorkerAction {
     /// On these resources, besides the execution's own.
@@ -19,7 +37,7 @@ pub(crate) enum WorkerAction {
     Nest,
 }
 
-/// A action that may go ahead.
+/// An action that may go ahead.
 pub(crate) struct Act {
     pub(crate) permitted: Permitted,
     /// What was decided, for the caller that now speaks for the work.
@@ -27,64 +45,43 @@ pub(crate) struct Act {
     pub(crate) execution: Execution,
 }
 
-impl Authority {
-    /// Each is a side effect, decided on the execution's own tool and resources.
-    pub(crate) async fn decide_worker_action(
+impl Worker {
+    /// Every action is a side effect, decided on the execution's own tool and resources.
+    pub(crate) async fn decide(
         &self,
-        worker: &Worker,
-        work_action: WorkerAction,
+        authority: &Authority,
+        action: WorkerAction,
     ) -> Result<Act, Refusal> {
-        let (own, seen_at) = self.question_of_work(&worker.question);
-        let (method, late) = match work_action {
+        let (own, seen_at) = authority.work.current_question(&self.question);
+        let (method, late) = match action {
             WorkerAction::Commit { .. } => ("(commit)", Late::Commit),
             WorkerAction::Connect { .. } => ("(egress)", Late::Connection),
             WorkerAction::Nest => ("(nested)", Late::NestedCall),
         };
-        let (access, flaw) = work_action.applied_to(own.access.clone(), worker.work);
-        let flaw = flaw.or(self.attended_for(seen_at).is_zero().then_some(Flaw::Unattended));
-        let question = self.question(&own.caller, access);
+        let (access, flaw) = action.applied_to(own.access.clone(), self.work);
+        let flaw =
+            flaw.or(authority.work.attended_for(seen_at).is_zero().then_some(Flaw::Unattended));
+        let question = authority.question(&own.caller, access);
         let request =
-            CanonicalRequest { hash: worker.request, ..CanonicalRequest::plain(method, question) };
-        let mut execution = Execution::new(request, worker.origin.clone(), worker.since);
-        (execution.id, execution.within) = (worker.id, worker.within.clone());
-        worker.cancelled.inspect(|cause| _ = execution.stop(Stop::Cancelled(*cause)));
-        let ask = Ask::call(&execution, Checkpoint::SideEffect).on(worker.task.as_ref());
+            CanonicalRequest { hash: self.request, ..CanonicalRequest::plain(method, question) };
+        let mut execution = Execution::new(request, self.origin.clone(), self.since);
+        (execution.id, execution.within) = (self.id, self.within.clone());
+        if let Some(cause) = self.cancelled {
+            execution.stop(Stop::Cancelled(cause));
+        }
+        let ask = Ask::call(&execution, Checkpoint::SideEffect).on(self.task.as_ref());
         let ask = Ask { commit: late == Late::Commit, ..ask.flawed(flaw) };
-        let decided = self.decide(ask).await;
+        let decided = authority.decide(ask).await;
         if let Err(refusal) = decided
-            && (refusal.verdict == Verdict::Cancel || self.local_facts(&ask).cancelled)
+            && (refusal.verdict == Verdict::Cancel || authority.local_facts(&ask).cancelled)
         {
-            self.went_on(worker.id, late, |what| Event::of(&execution, what));
+            authority.went_on(self.id, late, |what| Event::of(&execution, what));
         }
         decided.map(|permitted| Act {
             permitted,
             question: execution.request.question.clone(),
             execution,
         })
-    }
-
-    /// Puts on record that a server went on after a cancel, once for each execution and way.
-    pub(crate) fn went_on(
-        &self,
-        execution: Uuid,
-        with: Late,
-        event: impl FnOnce(Happening) -> Event,
-    ) -> Option<Uuid> {
-        let note = || self.note(event(Happening::WentOn { with }));
-        self.late.get_with((execution, Some(with)), note)
-    }
-
-    /// Refuses a permit whose execution has left no record to decide on.
-    pub(crate) fn refuse_ended(&self, execution: Uuid, upstream: &Arc<str>, with: Late) -> Refusal {
-        let event = |what| Event::new(what, execution, Some(upstream), std::iter::empty());
-        if self.was_cancelled(execution) {
-            return Refusal {
-                verdict: Verdict::Cancel,
-                receipt: self.went_on(execution, with, event),
-            };
-        }
-        let note = || self.note(event(Happening::PermitEnded));
-        Refusal { verdict: Verdict::Deny, receipt: self.late.get_with((execution, None), note) }
     }
 }
 
@@ -100,7 +97,9 @@ impl WorkerAction {
                 is_new = !resources.is_empty();
                 access.effect = action;
                 // Nobody has approved the new ones.
-                access.approval = access.approval.filter(|_| !is_new);
+                if is_new {
+                    access.approval = None;
+                }
                 access.resources.extend(resources);
             }
             Self::Connect { destination, listed } => {

@@ -1,6 +1,7 @@
 //! An authority, and the scripted world around it.
 
 use super::*;
+use crate::lease::Task;
 
 pub(super) struct Gate {
     pub(super) authority: Authority,
