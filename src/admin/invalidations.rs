@@ -56,7 +56,7 @@ pub(super) async fn invalidate(
         Some(clock::after(if min_revision.is_some() { MINIMUM_KEPT_FOR } else { KEPT_FOR }));
     let about = About { subject, members: Vec::new() };
     let signal = Signal { id, impact: Impact::Recheck, about, at, until, resource, min_revision };
-    core.enforcer.signal(signal, Happening::Invalidated).await?;
+    core.enforcer.signals.apply(signal, Happening::Invalidated).await?;
     Ok(Json(json!({ "id": id, "created_at": clock::rfc3339(at), "warnings": warnings })))
 }
 

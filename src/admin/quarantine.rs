@@ -34,7 +34,7 @@ pub(super) async fn list(
 /// The look is on record before it is given. Secrets are taken out.
 pub(super) async fn show(operator: May<APPROVE>, State(core): State<Arc<Core>>, id: Id) -> Answer {
     let held = find(&core, &operator, id).await?;
-    let kept = core.enforcer.kept(held.execution).await?.ok_or_else(unknown)?;
+    let kept = core.enforcer.results.get(held.execution).await?.ok_or_else(unknown)?;
     let answer = Kept::answer(kept.outcome(), held.execution, core.settings.limits.nesting)
         .map_err(Problem::bad)?;
     let content = answer.result().or(answer.root().get("error")).ok_or_else(unknown)?;
@@ -60,7 +60,7 @@ pub(super) async fn discard(
 ) -> Answer {
     let held = find(&core, &operator, id).await?;
     core.authority.record(held.event(Happening::QuarantineDiscarded)).await?;
-    core.enforcer.discard(&held).await?;
+    core.enforcer.quarantine.discard(&held).await?;
     Ok(Json(describe(&held)))
 }
 
@@ -76,12 +76,15 @@ pub(super) async fn declassify(
     core.authority
         .record(Event { reason: Some(reason.clone()), ..held.event(Happening::Declassified) })
         .await?;
-    Ok(Json(describe(&core.enforcer.declassify(held.id, &reason).await?.ok_or_else(unknown)?)))
+    Ok(Json(describe(
+        &core.enforcer.quarantine.declassify(held.id, &reason).await?.ok_or_else(unknown)?,
+    )))
 }
 
 async fn find(core: &Core, operator: &Operator, id: Id) -> Result<Held, Problem> {
     core.enforcer
-        .held(id?.0)
+        .quarantine
+        .get(id?.0)
         .await?
         .filter(|held| operator.sees(held.caller.tenant.as_ref()))
         .ok_or_else(unknown)

@@ -36,7 +36,9 @@ pub(super) async fn preview(
 ) -> Answer {
     let subject = subject(&operator, &body)?;
     let warnings = misspellings(&core, &operator, &subject).await;
-    Ok(Json(json!({ "would_stop": core.enforcer.preview(&subject).await?, "warnings": warnings })))
+    Ok(Json(
+        json!({ "would_stop": core.enforcer.revoker.preview(&subject).await?, "warnings": warnings }),
+    ))
 }
 
 fn subject(operator: &Operator, body: &[u8]) -> Result<Subject, Problem> {
@@ -74,7 +76,7 @@ pub(super) async fn enforce(
     permanent: bool,
     warnings: Vec<String>,
 ) -> Answer {
-    let revoked = core.enforcer.revoke(subject, permanent).await.map_err(|error| {
+    let revoked = core.enforcer.revoker.revoke(subject, permanent).await.map_err(|error| {
         let problem = format!(
             "in force at this gateway, but a restart or a failover could undo it; repeat it until \
              it succeeds: {error}"
@@ -134,7 +136,7 @@ pub(super) async fn lift(
         ));
     }
     // Whatever a fault left running must not come back to life with its owner.
-    core.enforcer.cancel_tasks_of(&revocation.subject).await?;
+    core.enforcer.revoker.cancel_tasks_of(&revocation.subject).await?;
     core.authority
         .record(Event::new(Happening::Lifted, id, None, revocation.subject.names()))
         .await?;

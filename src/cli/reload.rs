@@ -79,7 +79,7 @@ impl Current {
             return Err(FileError::new(file, problem).into());
         }
         let (Core { authority, enforcer, .. }, known) =
-            (&**old, old.enforcer.upstreams.load_full());
+            (&**old, old.enforcer.servers.upstreams.load_full());
         let reshaped = settings.upstreams.iter().find_map(|(name, upstream)| {
             let changed = known.get(name.as_str())?.settings.processes != upstream.processes;
             changed.then(|| format!("how upstreams.{name} runs its program"))
@@ -139,10 +139,10 @@ impl Current {
                         .any(|tenant| !now.settings.destinations.contains_key(tenant))
                 })
             };
-            core.enforcer.former.lock().extend(known.values().filter(shrunk).cloned());
+            core.enforcer.servers.former.lock().extend(known.values().filter(shrunk).cloned());
             let mut all = (*known).clone();
             all.extend(core.upstreams.clone());
-            core.enforcer.upstreams.store(all.into());
+            core.enforcer.servers.upstreams.store(all.into());
             core.enforcer.callers.identities.store(core.identities.clone());
         })?;
         core.upstreams.values().for_each(Upstream::take_over);

@@ -1,17 +1,17 @@
 //! What an acknowledgement waits for: dead processes, cut tunnels and closed permits, here and at
 //! the other replicas.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
 
-use super::Enforcer;
+use super::servers::Servers;
 use crate::{
     clock,
-    lease::{Caller, SharedStore, StoreError, Table, Task, Unstopped},
+    lease::{Authority, Caller, SharedStore, StoreError, Table, Task, Unstopped},
     secret::Digest,
 };
 
@@ -22,21 +22,28 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// A replica reports anew after half of this.
 const REPORT_TIME: Duration = Duration::from_secs(24 * 3600);
 
-impl Enforcer {
+/// Closes the fences of revoked callers, and waits until stopped work is fenced.
+pub(super) struct Fences {
+    pub(super) authority: Arc<Authority>,
+    pub(super) servers: Arc<Servers>,
+}
+
+impl Fences {
     /// Waits for the work that has been stopped, of one owner or of all. With `elsewhere`, it may
     /// have run at another replica.
-    pub(crate) async fn fenced(
+    pub(super) async fn fenced(
         &self,
         owner: Option<Digest>,
         elsewhere: bool,
     ) -> Result<(), Unstopped> {
-        if !self.upstreams.load().values().any(|upstream| upstream.has_fences()) {
+        if !self.servers.upstreams.load().values().any(|upstream| upstream.has_fences()) {
             return Ok(());
         }
         self.fenced_here(owner).await?;
-        let Some(shared) = self.authority.store.shared().filter(|_| elsewhere) else {
+        if !elsewhere {
             return Ok(());
-        };
+        }
+        let Some(shared) = self.authority.store.shared() else { return Ok(()) };
         let number = self.authority.revocations.number();
         let others = async {
             while !self.is_enforced(shared, number).await.is_ok_and(|enforced| enforced) {
@@ -46,17 +53,18 @@ impl Enforcer {
         timeout(REPLICA_TIME, others).await.map_err(|_| Unstopped)
     }
 
-    /// The same, after a cancel of `task`.
-    pub(crate) async fn task_fenced(&self, task: &Task) -> Result<(), Unstopped> {
-        let nests = self.upstream_of(task).is_some_and(|own| !own.settings.nested.is_empty());
-        let elsewhere = task.is_cancelled() && (nests || self.is_out_of_reach(task));
+    /// Waits for the work that a cancel of `task` has stopped.
+    pub(super) async fn task_fenced(&self, task: &Task) -> Result<(), Unstopped> {
+        let nests =
+            self.servers.upstream_of(task).is_some_and(|own| !own.settings.nested.is_empty());
+        let elsewhere = task.is_cancelled() && (nests || self.servers.is_out_of_reach(task));
         self.fenced(Some(task.record.owner), elsewhere).await
     }
 
     /// A process outlives a revoked token if its owner has gone on with another.
     pub(super) fn kill_revoked(&self) {
         let authority = &self.authority;
-        for upstream in self.upstreams.load().values() {
+        for upstream in self.servers.upstreams.load().values() {
             let has_gone_on = |caller: &Caller| {
                 let owner = authority.executions.last_seen(caller.owner);
                 owner
@@ -85,7 +93,7 @@ impl Enforcer {
     }
 
     async fn fenced_here(&self, owner: Option<Digest>) -> Result<(), Unstopped> {
-        let (authority, upstreams) = (&self.authority, self.upstreams.load_full());
+        let (authority, upstreams) = (&self.authority, self.servers.upstreams.load_full());
         // Twice, since closing a permit stops its nested calls.
         authority.jobs.fenced(owner).await?;
         authority.jobs.fenced(owner).await?;

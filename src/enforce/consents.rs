@@ -1,16 +1,21 @@
 //! Deleting a revoked user's upstream tokens, once no cancel needs them.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, atomic::Ordering::SeqCst};
 
-use super::Enforcer;
 use crate::{
-    lease::{Access, Among, Field, Identity, Task, Work},
-    upstream::{Consent, Failure},
+    lease::{Access, Among, Authority, Field, Identity, Task, Work},
+    upstream::{Consent, Failure, Vault},
 };
 
-impl Enforcer {
+/// Clears the consents that revocations have ended.
+pub(super) struct Consents {
+    pub(super) authority: Arc<Authority>,
+    pub(super) vault: Arc<Vault>,
+}
+
+impl Consents {
     /// The sweeper comes back for whatever this has to leave.
-    pub(super) async fn clear_consents(&self) {
+    pub(super) async fn clear(&self) {
         let clear = async {
             let mut all = true;
             for consent in self.vault.withdrawn().await? {
@@ -22,6 +27,17 @@ impl Enforcer {
             Ok::<_, Failure>(all)
         };
         self.vault.needs_clearing.fetch_or(clear.await != Ok(true), SeqCst);
+    }
+
+    /// Makes the next [`Self::clear_if_needed`] look through the consents.
+    pub(super) fn clear_later(&self) {
+        self.vault.needs_clearing.store(true, SeqCst);
+    }
+
+    pub(super) async fn clear_if_needed(&self) {
+        if self.vault.needs_clearing.swap(false, SeqCst) {
+            self.clear().await;
+        }
     }
 
     async fn cancels_need(&self, consent: &Consent) -> Result<bool, Failure> {

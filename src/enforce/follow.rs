@@ -3,6 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use dashmap::DashMap;
 use tokio::{
     sync::{Notify, Semaphore},
     time::{Instant, timeout},
@@ -10,9 +11,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::{Enforcer, Probe};
+use super::{Probe, keeper::Keeper, running::stop_work, servers::Servers};
 use crate::{
-    lease::{Cause, Stage, StoreError, Task, Work},
+    lease::{Authority, Cause, Stage, StoreError, Task},
     upstream::Home,
 };
 
@@ -28,25 +29,48 @@ const KEEPING_TIME: Duration = Duration::from_secs(4);
 static TURNS: Semaphore = Semaphore::const_new(64);
 
 #[derive(Default)]
-pub(super) struct Followed {
+struct Followed {
     wake: Notify,
     done: CancellationToken,
 }
 
-impl Enforcer {
+/// Runs one loop for each task that is followed.
+pub(super) struct Follower {
+    authority: Arc<Authority>,
+    servers: Arc<Servers>,
+    keeper: Arc<Keeper>,
+    followed: DashMap<Uuid, Arc<Followed>>,
+}
+
+impl Follower {
+    pub(super) fn new(
+        authority: Arc<Authority>,
+        servers: Arc<Servers>,
+        keeper: Arc<Keeper>,
+    ) -> Self {
+        Self { authority, servers, keeper, followed: DashMap::new() }
+    }
+
     /// Does nothing for a task whose end matters to no fence.
-    pub(crate) fn follow(&self, task: &Task) {
-        let lives_in_replica = self.home_of(task) == Some(Home::Replica);
-        let mut pace = match () {
-            () if task.is_cancelled() => AFTER_CANCEL,
-            () if lives_in_replica => FOR_PROGRAM,
-            () if task.record.permit => FOR_SERVER,
-            () if self.may_need_quarantine(task) => FOR_SEALED,
-            () => return,
+    pub(super) fn follow(self: &Arc<Self>, task: &Task) {
+        let lives_in_replica = self.servers.home_of(task) == Some(Home::Replica);
+        let mut pace = if task.is_cancelled() {
+            AFTER_CANCEL
+        } else if lives_in_replica {
+            FOR_PROGRAM
+        } else if task.record.permit {
+            FOR_SERVER
+        } else if self.keeper.may_need_quarantine(task) {
+            FOR_SEALED
+        } else {
+            return;
         };
         let (id, followed) = (task.id, Arc::<Followed>::default());
         let is_new = Arc::ptr_eq(&self.followed.entry(id).or_insert(followed.clone()), &followed);
-        let Some(this) = self.this.upgrade().filter(|_| is_new) else { return };
+        if !is_new {
+            return;
+        }
+        let this = self.clone();
         tokio::spawn(async move {
             let mut began = Instant::now();
             loop {
@@ -65,27 +89,27 @@ impl Enforcer {
         });
     }
 
-    /// So that whoever is told that a task has finished can rely on its result, though its process
-    /// be killed next.
-    pub(crate) async fn await_keeping(&self, task: &Task) {
-        let lives_in_replica = self.home_of(task) == Some(Home::Replica);
+    /// Waits until the result is kept, so that whoever is told that the task has finished can rely
+    /// on it, even if its process is killed next.
+    pub(super) async fn await_keeping(&self, task: &Task) {
+        let lives_in_replica = self.servers.home_of(task) == Some(Home::Replica);
         let followed = self.followed.get(&task.id).map(|followed| followed.clone());
         if let Some(followed) = followed
-            .filter(|_| lives_in_replica && task.state.status.is_final() && !task.is_cancelled())
+            && lives_in_replica
+            && task.state.status.is_final()
+            && !task.is_cancelled()
         {
             followed.wake.notify_one();
             _ = timeout(KEEPING_TIME, followed.done.cancelled()).await;
         }
     }
 
-    /// Its owner has been cut off, so nobody else will ask.
-    pub(super) fn follow_closely(&self, task: &Task) {
+    /// Follows a task whose owner has been cut off, so that nobody else will ask about it.
+    pub(super) fn follow_closely(self: &Arc<Self>, task: &Task) {
         self.follow(task);
-        self.followed.get(&task.id).inspect(|followed| followed.wake.notify_one());
-    }
-
-    fn may_need_quarantine(&self, task: &Task) -> bool {
-        task.record.work == Work::Sealed && self.retention.is_some()
+        if let Some(followed) = self.followed.get(&task.id) {
+            followed.wake.notify_one();
+        }
     }
 
     /// Returns whether there is nothing more to learn.
@@ -95,28 +119,29 @@ impl Enforcer {
             jobs.advance(id, Stage::Finished);
             return Ok(true);
         };
-        let probe = self.probe(&mut task).await?;
+        let probe = self.servers.probe(&mut task).await?;
         let is_over = match probe {
             Probe::Found(status) => status.is_final(),
             Probe::Gone | Probe::Reissued => true,
             Probe::Failed(_) => false,
         };
         match task.state.cancel {
-            Some(cancel) => self.stop_work(id, task.record.owner, cancel.cause),
+            Some(cancel) => stop_work(&self.authority, id, task.record.owner, cancel.cause),
             None if is_over => {
                 jobs.advance(id, Stage::Finished);
                 self.authority.executions.stop_nested(task.record.owner, id, Cause::Expired);
             }
             None => {}
         }
-        let Some(upstream) = self.upstream_of(&task).filter(|_| is_over) else {
-            return Ok(is_over);
-        };
+        if !is_over {
+            return Ok(false);
+        }
+        let Some(upstream) = self.servers.upstream_of(&task) else { return Ok(true) };
         let has_result = matches!(probe, Probe::Found(_)) && !task.is_cancelled();
-        let is_wanted =
-            has_result && (upstream.home() == Home::Replica || self.may_need_quarantine(&task));
+        let is_wanted = has_result
+            && (upstream.home() == Home::Replica || self.keeper.may_need_quarantine(&task));
         // A result that is too large stays in its process.
-        if !is_wanted || self.keep(&mut task, upstream.home()).await? {
+        if !is_wanted || self.keeper.keep(&mut task, upstream.home()).await? {
             upstream.release(&task.record.route, &task.record.server_id);
         }
         Ok(true)

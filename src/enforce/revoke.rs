@@ -4,22 +4,23 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::{Enforcer, Probe};
+use super::{
+    acknowledge::Fences,
+    cancel::{AT_ONCE, Cancels, SERVER_TIME},
+    consents::Consents,
+    running::watches_under,
+};
 use crate::{
     clock::{self, UnixMs},
     lease::{
-        Among, Cause, Event, Execution, Happening, Key, Revocation, Stage, Stop, StoreError,
-        Subject, Task, WatchId, Work,
+        Among, Authority, Cause, Event, Execution, Happening, Key, Revocation, Stop, StoreError,
+        Subject, Task, Work,
     },
-    upstream::Failure,
 };
 
-/// How long a revocation waits for servers. The sweeper tells those that it did not reach.
-const SERVER_TIME: Duration = Duration::from_secs(5);
-pub(super) const AT_ONCE: usize = 32;
 /// How often a revocation looks whether the watchdog has finished a cancel.
 const POLL: Duration = Duration::from_millis(2);
 
@@ -55,7 +56,15 @@ impl Stopped {
     }
 }
 
-impl Enforcer {
+/// Revokes callers, and stops their work.
+pub(crate) struct Revoker {
+    pub(super) authority: Arc<Authority>,
+    pub(super) cancels: Arc<Cancels>,
+    pub(super) fences: Arc<Fences>,
+    pub(super) consents: Arc<Consents>,
+}
+
+impl Revoker {
     /// What revoking `subject` would stop now, as far as this replica and the store know.
     pub(crate) async fn preview(&self, subject: &Subject) -> Result<Stopped, StoreError> {
         let (executions, keys) =
@@ -96,8 +105,8 @@ impl Enforcer {
         }
         let tasks = self.cancel_tasks_since(subject, began).await;
         // A task's stored caller may match where its record does not.
-        authority.watches.urge(self.watches_under(&keys));
-        self.clear_consents().await;
+        authority.watches.urge(watches_under(&self.authority, &keys));
+        self.consents.clear().await;
         let tasks = saved.and(tasks)?;
         let ids =
             |wanted: fn(&Task) -> bool| tasks.iter().filter(|t| wanted(t)).map(|t| t.id).collect();
@@ -133,11 +142,11 @@ impl Enforcer {
         let cancel = |task: Task| async move {
             let id = task.id;
             if !task.is_cancelled()
-                && let Some(task) = self.cancel_by(deadline, task, Cause::Revoked).await?
+                && let Some(task) = self.cancels.cancel_by(deadline, task, Cause::Revoked).await?
             {
                 return Ok(Some(task));
             }
-            while self.cancelling.contains(&id) && Instant::now() < deadline {
+            while self.cancels.is_under_way(id) && Instant::now() < deadline {
                 sleep(POLL).await;
             }
             Ok(self.authority.tasks.get_any(id).await?.filter(was_revoked))
@@ -169,54 +178,7 @@ impl Enforcer {
             (Some(_), Work::Sealed) => call.stop(Stop::Closed),
             _ => call.stop(Stop::Cancelled(Cause::Revoked)),
         });
-        self.kill_revoked();
+        self.fences.kill_revoked();
         calls
-    }
-
-    /// Those that began under one of `keys`, or whose owner's stored caller has one.
-    pub(super) fn watches_under(&self, keys: &[Key]) -> Vec<WatchId> {
-        let owners = self.authority.executions.owners(keys).into_iter().map(Key::owner);
-        self.authority.watches.find(&owners.chain(keys.iter().copied()).collect::<Vec<_>>())
-    }
-
-    /// Cancels a watched task, unless it turns out to have finished.
-    pub(super) async fn cancel_watched(&self, id: Uuid, cause: Cause) -> Result<(), StoreError> {
-        if !self.cancelling.insert(id) {
-            return Ok(());
-        }
-        let cancel = async {
-            if let Some(task) = self.authority.tasks.get_any(id).await?.filter(Task::runs_live) {
-                self.cancel_by(Instant::now() + SERVER_TIME, task, cause).await?;
-            }
-            self.authority.watches.remove_task(id);
-            Ok(())
-        };
-        let outcome = cancel.await;
-        if outcome.is_err() {
-            // Its record cannot be reached, but its process can.
-            self.authority.jobs.advance(id, Stage::Cancelled(cause));
-        }
-        self.cancelling.remove(&id);
-        outcome
-    }
-
-    async fn cancel_by(
-        &self,
-        deadline: Instant,
-        mut task: Task,
-        cause: Cause,
-    ) -> Result<Option<Task>, StoreError> {
-        if task.record.work == Work::Sealed && !self.has_lost_process(&task) {
-            self.follow_closely(&task);
-            return Ok(Some(task));
-        }
-        let probe = timeout_at(deadline, self.last_probe(&mut task)).await;
-        let probe = probe.unwrap_or(Ok(Probe::Failed(Failure::Timeout)))?;
-        if probe == Probe::Reissued || task.state.status.is_final() {
-            return Ok(None);
-        }
-        let saved = self.raise_epoch(&mut task, cause).await;
-        _ = timeout_at(deadline, self.deliver(&mut task, probe)).await;
-        saved.map(|()| Some(task))
     }
 }

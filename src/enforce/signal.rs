@@ -2,22 +2,39 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, atomic::Ordering::SeqCst},
+    sync::Arc,
 };
 
 use futures_util::{StreamExt, stream};
 use uuid::Uuid;
 
-use super::{Enforcer, revoke::AT_ONCE};
+use super::{
+    Callers,
+    acknowledge::Fences,
+    cancel::{AT_ONCE, Cancels},
+    consents::Consents,
+    revoke::Revoker,
+    running::watches_under,
+};
 use crate::lease::{
-    Cause, Event, Happening, Impact, Key, Signal, Stop, StoreError, WatchId, WatchKind,
+    Authority, Cause, Event, Happening, Impact, Key, Signal, Stop, StoreError, WatchId, WatchKind,
 };
 
-impl Enforcer {
+/// Puts signals in force, and stops the work that they end.
+pub(crate) struct SignalHandler {
+    pub(super) authority: Arc<Authority>,
+    pub(super) callers: Arc<Callers>,
+    pub(super) cancels: Arc<Cancels>,
+    pub(super) fences: Arc<Fences>,
+    pub(super) consents: Arc<Consents>,
+    pub(super) revoker: Arc<Revoker>,
+}
+
+impl SignalHandler {
     /// When this returns, the signal is stored and in force, its streams are closed, its processes
     /// dead and its cancels are on their way. If it fails, the signal is in force here all the same, unless
     /// too many are. `what` goes on record if the signal is new.
-    pub(crate) async fn signal(
+    pub(crate) async fn apply(
         self: &Arc<Self>,
         signal: Signal,
         what: Happening,
@@ -34,15 +51,19 @@ impl Enforcer {
         let save = tokio::spawn(async move {
             let saved = this.authority.revocations.save_signal(&signal).await;
             // Only now, since a start holds the store against what the receipts record.
-            event.and_then(|event| this.authority.note(event));
+            if let Some(event) = event {
+                this.authority.note(event);
+            }
             if new && signal.impact == Impact::Recheck {
-                this.authority.watches.urge(this.watches_under(&keys));
+                this.authority.watches.urge(watches_under(&this.authority, &keys));
             }
             saved
         });
         save.await.map_err(|error| StoreError(error.to_string()))??;
         match stops {
-            true => self.fenced(None, true).await.map_err(|error| StoreError(error.to_string())),
+            true => {
+                self.fences.fenced(None, true).await.map_err(|error| StoreError(error.to_string()))
+            }
             false => Ok(()),
         }
     }
@@ -50,18 +71,19 @@ impl Enforcer {
     /// Stops the work on this replica whose callers `signal` has revoked.
     pub(super) fn enforce(self: &Arc<Self>, signal: &Signal) {
         if signal.impact != Impact::Enable {
-            self.stop_calls(&signal.keys());
+            self.revoker.stop_calls(&signal.keys());
             tokio::spawn(self.clone().cancel_revoked(signal.keys()));
         }
-        let blocks = matches!(signal.impact, Impact::Disable | Impact::Purge);
-        self.vault.needs_clearing.fetch_or(blocks, SeqCst);
+        if matches!(signal.impact, Impact::Disable | Impact::Purge) {
+            self.consents.clear_later();
+        }
     }
 
     /// Not by way of the watchdog, whose queue and pace are for questions that need asking.
     async fn cancel_revoked(self: Arc<Self>, keys: Vec<Key>) {
         let (authority, mut tasks) = (&self.authority, HashMap::<_, Vec<_>>::new());
         let mut refreshed = HashSet::new();
-        for id in self.watches_under(&keys) {
+        for id in watches_under(&self.authority, &keys) {
             if let Some(watched) = authority.watches.get(id)
                 && watched.kind == WatchKind::Work
                 && let owner = watched.origin.caller.owner
@@ -83,7 +105,7 @@ impl Enforcer {
 
     async fn cancel_all(self: Arc<Self>, tasks: Vec<(WatchId, Uuid)>) {
         let cancel = async |(watch, task)| {
-            if self.cancel_watched(task, Cause::Revoked).await.is_err() {
+            if self.cancels.cancel_watched(task, Cause::Revoked).await.is_err() {
                 self.authority.watches.urge([watch]);
             }
         };

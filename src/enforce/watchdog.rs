@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout_at},
 };
 
-use super::{Enforcer, revoke::AT_ONCE};
+use super::{Enforcer, cancel::AT_ONCE};
 use crate::{
     clock,
     config::Settings,
@@ -116,15 +116,15 @@ impl Watchdog {
             for (id, task) in tasks {
                 let needs_end = |task: &&Task| !task.state.status.is_final();
                 if let Some(task) =
-                    task.as_ref().filter(needs_end).filter(|t| self.enforcer.is_mine(t))
+                    task.as_ref().filter(needs_end).filter(|t| self.enforcer.servers.is_mine(t))
                 {
                     self.enforcer.follow(task);
                 }
                 match task {
-                    Some(task) if !self.enforcer.is_mine(&task) => {
+                    Some(task) if !self.enforcer.servers.is_mine(&task) => {
                         self.enforcer.authority.watches.remove_task(id)
                     }
-                    Some(task) if self.enforcer.died_with_process(&task).await => {
+                    Some(task) if self.enforcer.servers.died_with_process(&task).await => {
                         self.enforcer.authority.tasks.remove(id).await?;
                     }
                     Some(task) if task.runs_live() => {
@@ -186,9 +186,13 @@ impl Watchdog {
             let (question, seen_at) = authority.work.question_of(&watched);
             let attended = authority.work.attended_for(seen_at);
             // A caller, or another watch, may have asked the same already.
-            let lease = authority.lease(&question).filter(|_| !attended.is_zero());
-            match lease.filter(|_| !authority.is_revoked(&question.caller)) {
-                Some(lease) if !history.is_due_a_summary() => {
+            let lease = authority.lease(&question);
+            match lease {
+                Some(lease)
+                    if !attended.is_zero()
+                        && !authority.is_revoked(&question.caller)
+                        && !history.is_due_a_summary() =>
+                {
                     history.succeed();
                     self.put_back(&watched, history, generation, lease.left().min(attended));
                     consume_budget().await;
@@ -211,7 +215,7 @@ impl Watchdog {
         let is_current = watched.kind != WatchKind::Work
             || self.enforcer.callers.refresh(watched.origin.caller.owner).await.is_ok();
         let (question, seen_at) = authority.work.question_of(&watched);
-        let attended = authority.work.attended_for(seen_at.filter(|_| is_current));
+        let attended = authority.work.attended_for(if is_current { seen_at } else { None });
         let unattended = attended.is_zero();
         if history.is_due_a_summary() {
             history.summarize(authority);
@@ -263,7 +267,7 @@ impl Watchdog {
         let cancel = async |task| {
             let _turn = turns.acquire().await;
             // What fails stays watched.
-            _ = self.enforcer.cancel_watched(task, cause).await;
+            _ = self.enforcer.cancels.cancel_watched(task, cause).await;
         };
         stream::iter(watched.tasks.clone()).for_each_concurrent(AT_ONCE, cancel).await;
     }

@@ -31,8 +31,10 @@ impl Call {
         match (self.task.as_mut().and_then(|task| task.record.as_mut()), answer) {
             (Some(task), None) => _ = enforcer.hold_task(task, *receipt).await,
             (None, Some(answer)) if !self.execution.public && !self.execution.is_nested() => {
-                if let Ok(Some(id)) =
-                    enforcer.hold_call(&self.execution, self.to_keep(answer), *receipt).await
+                if let Ok(Some(id)) = enforcer
+                    .quarantine
+                    .hold_call(&self.execution, self.to_keep(answer), *receipt)
+                    .await
                 {
                     *data = Some(json!({ "quarantine": format!("{URI}{id}") }).into());
                 }
@@ -49,15 +51,18 @@ impl Call {
         else {
             return Ok(());
         };
-        self.kept = core.enforcer.kept(task.id).await?.map(Box::new);
+        self.kept = core.enforcer.results.get(task.id).await?.map(Box::new);
         if self.kept.is_none() {
             // It was discarded, so the server is asked again, and its pin checked.
             return Ok(core.authority.tasks.change(task, Change::Keep(false)).await?);
         }
         if matches!(self.method.touches, Touches::TaskStatus | Touches::TaskResult)
-            && let Some(held) = core.enforcer.held_of(&task.record.caller, task.id).await?
+            && let Some(held) =
+                core.enforcer.quarantine.of_execution(&task.record.caller, task.id).await?
         {
-            self.execution.declassified.store(core.enforcer.is_declassified(&held).await?, Relaxed);
+            self.execution
+                .declassified
+                .store(core.enforcer.quarantine.is_declassified(&held).await?, Relaxed);
         }
         Ok(())
     }
@@ -80,7 +85,7 @@ impl Call {
             (&visit.core, visit.authority(), Ask::message(&self.execution));
         let held = match uri.strip_prefix(URI).and_then(|id| id.parse().ok()) {
             Some(id) if !self.execution.public && !self.execution.is_nested() => {
-                core.enforcer.held(id).await?
+                core.enforcer.quarantine.get(id).await?
             }
             _ => None,
         };
@@ -88,7 +93,7 @@ impl Call {
             held.owner == visit.caller.owner && held.upstream == visit.upstream.name
         });
         let kept = match &held {
-            Some(held) => core.enforcer.kept(held.execution).await?,
+            Some(held) => core.enforcer.results.get(held.execution).await?,
             None => None,
         };
         let Some((held, kept @ Kept { access: Some(access), .. })) =
@@ -97,7 +102,7 @@ impl Call {
             authority.refuse(ask.flawed(Some(Flaw::UnknownHandle))).await;
             return Err(Fault::InvalidParams("Resource not found"));
         };
-        let is_declassified = core.enforcer.is_declassified(held).await?;
+        let is_declassified = core.enforcer.quarantine.is_declassified(held).await?;
         self.execution.declassified.store(is_declassified, Relaxed);
         let answer = Kept::answer(kept.outcome(), held.execution, core.settings.limits.nesting)?;
         let (question, flaw) =

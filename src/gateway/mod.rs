@@ -170,7 +170,7 @@ impl Gateway {
             executions.of_anyone(|_| true).iter().for_each(|call| _ = call.stop(Stop::Shutdown));
             _ = tokio::time::timeout(LAST_WORDS, self.work.wait()).await;
         }
-        let upstreams = self.core.enforcer.upstreams.load_full();
+        let upstreams = self.core.enforcer.servers.upstreams.load_full();
         futures_util::future::join_all(upstreams.values().map(|upstream| upstream.shut_down()))
             .await;
     }

@@ -1,21 +1,19 @@
 //! Keeping a finished task's result in the store, so that it outlives the process that made it.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
     clock::UnixMs,
-    enforce::Enforcer,
-    lease::{
-        Access, Ask, CanonicalRequest, Change, Changed, Checkpoint, Execution, Origin, Refusal,
-        StoreError, Table, Task, Verdict,
-    },
-    mcp::{Malformed, Message, TaskView},
-    upstream::{Failure, Home, To},
+    lease::{Access, Changed, Store, StoreError, Table},
+    mcp::{Malformed, Message},
+    secret::Secret,
 };
 
 /// Of both answers together.
-pub(super) const MAX_KEPT_BYTES: usize = 16 << 20;
+pub(crate) const MAX_KEPT_BYTES: usize = 16 << 20;
 
 /// A server's answers, each as its `result` or `error` member. The names are a stored format.
 #[derive(Default, Serialize, Deserialize)]
@@ -36,6 +34,11 @@ impl Kept {
         Self { result: Some(member(answer)), ..Self::default() }
     }
 
+    /// Takes the answers to `tasks/get` and to `tasks/result`.
+    pub(crate) fn of_task(status: &Message, result: Option<&Message>) -> Self {
+        Self { status: member(status), result: result.map(member), ..Self::default() }
+    }
+
     /// The answer that holds the outcome.
     pub(crate) fn outcome(&self) -> &str {
         self.result.as_deref().unwrap_or(&self.status)
@@ -46,86 +49,43 @@ impl Kept {
         Message::parse(format!(r#"{{"jsonrpc":"2.0","id":"{id}",{member}}}"#).into(), nesting)
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.status.len() + self.result.as_ref().map_or(0, String::len)
     }
 }
 
-impl Enforcer {
-    /// Returns whether the server is needed no longer. An HTTP server keeps what may be shown.
-    pub(crate) async fn keep(&self, task: &mut Task, home: Home) -> Result<bool, StoreError> {
-        let (authority, record) = (&self.authority, &task.record);
-        if task.state.kept {
-            return Ok(true);
-        }
-        let origin = authority.work.origin(record.owner, record.caller.clone(), record.shown());
-        let request = CanonicalRequest::plain("(keep)", authority.work.current_question(&origin).0);
-        let mut execution = Execution::new(request, Origin::default(), u64::MAX);
-        execution.id = task.id;
-        let ask = Ask::message(&execution).on(Some(task)).at(Checkpoint::Keeping).result(true);
-        let refusal = match authority.decide(ask).await {
-            Ok(mut permitted) if home == Home::Replica => {
-                let Some(kept) = self.fetch(task).await? else { return Ok(false) };
-                let refusal = authority.uphold(&execution, &mut permitted.proof).await.err();
-                if refusal.is_none() {
-                    self.put_kept(task.id, &kept, task.state.expires_at).await?;
-                    authority.tasks.change(task, Change::Keep(true)).await?;
-                }
-                refusal
-            }
-            decided => decided.err(),
-        };
-        match refusal {
-            Some(Refusal { verdict: Verdict::Quarantine, receipt }) => {
-                _ = self.hold_task(task, receipt).await?
-            }
-            Some(Refusal { verdict: Verdict::Retry, .. }) => {
-                return Err(StoreError("keeping a result was not decided".into()));
-            }
-            _ => {}
-        }
-        Ok(true)
+/// The kept results in the store, each encrypted under the id of its execution.
+#[derive(Clone)]
+pub(crate) struct Results {
+    store: Arc<dyn Store>,
+    secret: Arc<Secret>,
+}
+
+impl Results {
+    pub(crate) fn new(store: Arc<dyn Store>, secret: Arc<Secret>) -> Self {
+        Self { store, secret }
     }
 
-    /// From the server. `None` if it is too large, or another task's.
-    pub(super) async fn fetch(&self, task: &Task) -> Result<Option<Kept>, StoreError> {
-        let (caller, record) = (self.creator(task).await, &task.record);
-        let Some(upstream) = self.upstream_of(task) else { return Ok(None) };
-        let to = To { caller: &caller, route: &record.route };
-        let (status, result) = match upstream.outcome(to, &record.server_id).await {
-            Err(Failure::TooLarge | Failure::Gone) => return Ok(None),
-            outcome => outcome.map_err(|failure| StoreError(failure.to_string()))?,
-        };
-        let is_same =
-            status.result().and_then(TaskView::of).is_some_and(|own| task.is(&own.observed()));
-        let kept = Kept {
-            status: member(&status),
-            result: result.as_ref().map(member),
-            ..Kept::default()
-        };
-        Ok(Some(kept).filter(|kept| is_same && kept.bytes() <= MAX_KEPT_BYTES))
-    }
-
-    pub(super) async fn put_kept(
+    pub(crate) async fn put(
         &self,
         execution: Uuid,
         kept: &Kept,
         until: UnixMs,
     ) -> Result<(), StoreError> {
-        let encrypted = self.authority.secret.cipher.encrypt(&context(execution), kept)?;
-        self.authority
-            .store
-            .put(Table::Results, &execution.to_string(), encrypted, Some(until))
-            .await
+        let encrypted = self.secret.cipher.encrypt(&context(execution), kept)?;
+        self.store.put(Table::Results, &execution.to_string(), encrypted, Some(until)).await
     }
 
-    pub(crate) async fn kept(&self, task: Uuid) -> Result<Option<Kept>, StoreError> {
-        let authority = &self.authority;
-        let encrypted = authority.store.get(Table::Results, &task.to_string()).await?;
-        let open = |encrypted: String| authority.secret.cipher.decrypt(&context(task), &encrypted);
+    pub(crate) async fn get(&self, execution: Uuid) -> Result<Option<Kept>, StoreError> {
+        let encrypted = self.store.get(Table::Results, &execution.to_string()).await?;
+        let open = |encrypted: String| self.secret.cipher.decrypt(&context(execution), &encrypted);
         encrypted
             .map(|encrypted| open(encrypted).ok_or_else(|| StoreError::unreadable("result")))
             .transpose()
+    }
+
+    pub(super) async fn delete(&self, execution: Uuid) -> Result<(), StoreError> {
+        self.store.delete(Table::Results, &execution.to_string()).await
     }
 }
 
@@ -136,6 +96,6 @@ fn member(answer: &Message) -> String {
     }
 }
 
-fn context(task: Uuid) -> Vec<u8> {
-    [b"result", &task.as_bytes()[..]].concat()
+fn context(execution: Uuid) -> Vec<u8> {
+    [b"result", &execution.as_bytes()[..]].concat()
 }

@@ -3,4 +3,7 @@
 mod kept;
 mod quarantine;
 
-pub(crate) use self::{kept::Kept, quarantine::Held};
+pub(crate) use self::{
+    kept::{Kept, MAX_KEPT_BYTES, Results},
+    quarantine::{Held, Quarantine},
+};

@@ -1,14 +1,16 @@
 //! Results that may not be shown now, held for an operator.
 
+use std::{sync::Arc, time::Duration};
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Kept, kept::MAX_KEPT_BYTES};
+use super::{Kept, Results, kept::MAX_KEPT_BYTES};
 use crate::{
     clock::{self, UnixMs},
-    enforce::Enforcer,
     lease::{
-        Access, Change, Event, Execution, Happening, Identity, ListItem, StoreError, Table, Task,
+        Access, Authority, Change, Event, Execution, Happening, Identity, ListItem, StoreError,
+        Table, Task,
     },
     secret::Digest,
 };
@@ -25,7 +27,7 @@ pub(crate) struct Held {
     pub(crate) is_task: bool,
     pub(crate) owner: Digest,
     pub(crate) caller: Identity,
-    pub(crate) upstream: std::sync::Arc<str>,
+    pub(crate) upstream: Arc<str>,
     pub(crate) tool: Option<String>,
     /// Of the refusal.
     pub(crate) receipt: Option<Uuid>,
@@ -34,6 +36,15 @@ pub(crate) struct Held {
     pub(crate) expires_at: UnixMs,
     /// The operator's reason, and the revocation log's number then.
     pub(crate) declassified: Option<(String, u64)>,
+}
+
+/// The task or call whose result is withheld.
+struct Source<'a> {
+    execution: Uuid,
+    is_task: bool,
+    owner: Digest,
+    caller: &'a Identity,
+    access: &'a Access,
 }
 
 impl ListItem for Held {
@@ -50,35 +61,54 @@ impl Held {
     }
 }
 
-impl Enforcer {
-    /// Returns its id in quarantine, unless it is discarded. A cancelled task's always is.
+/// Files withheld results, and lets an operator declassify or discard them.
+pub(crate) struct Quarantine {
+    authority: Arc<Authority>,
+    results: Results,
+    /// How long a result is held. Without it, nothing is held.
+    retention: Option<Duration>,
+}
+
+impl Quarantine {
+    pub(crate) fn new(
+        authority: Arc<Authority>,
+        results: Results,
+        retention: Option<Duration>,
+    ) -> Self {
+        Self { authority, results, retention }
+    }
+
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.retention.is_some()
+    }
+
+    /// Holds the result `kept` of a finished task. Returns its id here, unless it is discarded.
     pub(crate) async fn hold_task(
         &self,
         task: &mut Task,
+        kept: &Kept,
         receipt: Option<Uuid>,
     ) -> Result<Option<Uuid>, StoreError> {
         let record = &task.record;
-        if self.retention.is_none() || task.is_cancelled() || !task.state.status.is_final() {
+        let source = Source {
+            execution: task.id,
+            is_task: true,
+            owner: record.owner,
+            caller: &record.caller,
+            access: &record.access,
+        };
+        let Some(held) = self.file(self.new_held(source, kept, receipt)).await? else {
             return Ok(None);
-        }
-        if let Some(held) = self.held_of(&record.caller, task.id).await?.filter(|_| task.state.kept)
-        {
-            return Ok(Some(held.id));
-        }
-        let kept =
-            if task.state.kept { self.kept(task.id).await? } else { self.fetch(task).await? };
-        let Some(kept) = kept else { return Ok(None) };
-        let held =
-            self.new_held((task.id, record.owner, &record.caller), &record.access, &kept, receipt);
-        let Some(held) = self.file(Held { is_task: true, ..held }).await? else { return Ok(None) };
+        };
         // A program's result that is kept already stays until its TTL.
         if !task.state.kept {
-            self.put_kept(task.id, &kept, held.expires_at).await?;
+            self.results.put(task.id, kept, held.expires_at).await?;
             self.authority.tasks.change(task, Change::Keep(true)).await?;
         }
         Ok(Some(held.id))
     }
 
+    /// Holds the result of a plain call. Returns its id here, unless it is discarded.
     pub(crate) async fn hold_call(
         &self,
         call: &Execution,
@@ -90,16 +120,24 @@ impl Enforcer {
             return Ok(None);
         }
         kept.access = Some(access.clone());
-        let held = self.new_held((call.id, caller.owner, &caller.identity), access, &kept, receipt);
-        let Some(held) = self.file(held).await? else { return Ok(None) };
-        self.put_kept(call.id, &kept, held.expires_at).await.map(|()| Some(held.id))
+        let source = Source {
+            execution: call.id,
+            is_task: false,
+            owner: caller.owner,
+            caller: &caller.identity,
+            access,
+        };
+        let Some(held) = self.file(self.new_held(source, &kept, receipt)).await? else {
+            return Ok(None);
+        };
+        self.results.put(call.id, &kept, held.expires_at).await.map(|()| Some(held.id))
     }
 
-    pub(crate) async fn held(&self, id: Uuid) -> Result<Option<Held>, StoreError> {
+    pub(crate) async fn get(&self, id: Uuid) -> Result<Option<Held>, StoreError> {
         Ok(self.authority.lists.get::<Held>(id).await?.into_iter().find(|held| held.id == id))
     }
 
-    pub(crate) async fn held_of(
+    pub(crate) async fn of_execution(
         &self,
         caller: &Identity,
         execution: Uuid,
@@ -132,24 +170,19 @@ impl Enforcer {
     }
 
     pub(crate) async fn discard(&self, held: &Held) -> Result<(), StoreError> {
-        self.authority.store.delete(Table::Results, &held.execution.to_string()).await?;
+        self.results.delete(held.execution).await?;
         self.authority
             .lists
             .update(held.id, |all: &mut Vec<Held>| all.retain(|other| other.id != held.id))
             .await
     }
 
-    fn new_held(
-        &self,
-        (execution, owner, caller): (Uuid, Digest, &Identity),
-        access: &Access,
-        kept: &Kept,
-        receipt: Option<Uuid>,
-    ) -> Held {
+    fn new_held(&self, source: Source<'_>, kept: &Kept, receipt: Option<Uuid>) -> Held {
+        let Source { execution, is_task, owner, caller, access } = source;
         Held {
             id: self.authority.lists.new_id(caller),
             execution,
-            is_task: false,
+            is_task,
             owner,
             caller: caller.names_only(),
             upstream: access.upstream.clone(),
@@ -168,9 +201,11 @@ impl Enforcer {
                 return Some(known.clone());
             }
             let bytes = all.iter().map(|held| held.bytes).sum::<usize>() + new.bytes;
-            (all.len() < MAX_HELD && bytes <= MAX_HELD_BYTES)
-                .then(|| all.push(new.clone()))
-                .map(|()| new.clone())
+            if all.len() >= MAX_HELD || bytes > MAX_HELD_BYTES {
+                return None;
+            }
+            all.push(new.clone());
+            Some(new.clone())
         };
         let held = self.authority.lists.update(new.id, file).await?;
         if held.as_ref().is_none_or(|held| held.id == new.id) {

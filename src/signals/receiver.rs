@@ -245,7 +245,8 @@ impl Receiver {
                 }
                 let signal =
                     Signal { id, impact, about, at, until, resource: None, min_revision: None };
-                let stored = self.enforcer.signal(signal, Happening::Signal { impact }).await;
+                let stored =
+                    self.enforcer.signals.apply(signal, Happening::Signal { impact }).await;
                 stored.or(Err(Refused::Unavailable))?;
             }
             Meaning::Verification { state } => {
