@@ -17,7 +17,9 @@ use crate::{
     clock::{self, UnixMs},
     gateway::Core,
     lease::{Event, Field, Happening, Verdict},
-    receipts::{Cursor, Filter, Found, Revealer, operator_digest, resource_digest},
+    receipts::{
+        Cursor, Filter, Found, Revealer, explanation, grounds, operator_digest, resource_digest,
+    },
     state::StateDir,
 };
 
@@ -127,12 +129,12 @@ pub(super) async fn explain(
                 (None, next) => after = next,
             }
         };
-        let grounds = audits.then(|| found.grounds(&folder, &core.authority.secret)).flatten();
+        let grounds = audits.then(|| grounds(&found, &folder, &core.authority.secret)).flatten();
         let (mut rules, remark) = grounds.map(|own| (own.rules, own.remark)).unwrap_or_default();
         // A policy's text may name anyone's users and resources.
         rules.iter_mut().filter(|_| !sees_policy).for_each(|rule| rule.text.clear());
         let opens = reveal || !rules.is_empty();
-        let mut words = found.explanation();
+        let mut words = explanation(&found);
         words.extend(remark);
         let mut row = rows(&core, &[found], reveal)?.pop().unwrap_or_default();
         row.extend([("explanation".into(), json!(words)), ("rules".into(), json!(rules))]);

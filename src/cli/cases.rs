@@ -21,7 +21,7 @@ use crate::{
     },
     lease::{Access, Answer, Approval, Effect, Identity, Target},
     mcp::Json,
-    policy::{Compiled, Sources},
+    policy::{Compiled, Grounds, Sources},
     upstream::{self, Upstream, Upstreams, Vault},
 };
 
@@ -76,7 +76,7 @@ pub(super) async fn test(settings: &Settings, files: &[PathBuf]) -> Outcome {
                     (Answer::Deny, why.to_owned())
                 }
                 Ok(access) => {
-                    let grounds = policy.grounds(&sources, &caller, &access, case.disclose);
+                    let grounds = Grounds::of(&policy, &sources, &caller, &access, case.disclose);
                     let rules = grounds.rules.iter().map(|own| {
                         format!("{} at {}:{}", own.effect, own.file, own.line.unwrap_or_default())
                     });

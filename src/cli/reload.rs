@@ -91,7 +91,7 @@ impl Current {
                 FileError::new(file, format!("{key} has changed, which takes a restart")).into()
             );
         }
-        if let Some(problem) = old.settings.is_cut_to(&settings) {
+        if let Some(problem) = crate::config::is_cut_to(&old.settings, &settings) {
             return Err(FileError::new(file, problem).into());
         }
         registry::refuse_served(&OwnFiles::of(&settings), &settings.state_dir, false)?;

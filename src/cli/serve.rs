@@ -182,11 +182,11 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
 fn without_config(url: Option<String>, command: Vec<String>) -> Result<Settings, BoxError> {
     state::home::prepare()?;
     let mut settings = Settings::ad_hoc(url, command)?;
-    let served = settings.served().into_iter().map(Served::into_path).collect();
+    let served = Served::all(&settings).into_iter().map(Served::into_path).collect();
     settings.others = state::home::neighbours(served);
     let remedy = "give it another folder, such as a subfolder, or move that out of this one \
                   (XDG_STATE_HOME says where state is kept)";
-    match settings.overreach(remedy) {
+    match crate::config::overreach(&settings, remedy) {
         Some((_, problem)) => Err(problem.into()),
         None => Ok(settings),
     }

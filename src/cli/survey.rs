@@ -14,7 +14,7 @@ use crate::{
     config::{Settings, Slot},
     lease::{Caller, Identity},
     secret::{Secret, random_token},
-    upstream::{Failure, Offered, Upstream, Upstreams},
+    upstream::{Failure, Offered, Upstream, Upstreams, offered_tools},
 };
 
 /// Long enough for `npx` to download a server.
@@ -38,7 +38,7 @@ pub(super) async fn tools(
     let identity = visitor(upstream, arguments).map_err(Unlisted::Nobody)?;
     let secret = Secret::new(&random_token()).or(Err(Unlisted::Nobody("no key could be made")))?;
     let caller = Arc::new(Caller::new(identity, settings.lease.bind, &secret));
-    let tools = timeout(ANSWER_TIME, upstream.tools(&caller)).await;
+    let tools = timeout(ANSWER_TIME, offered_tools(upstream, &caller)).await;
     upstream.shut_down().await;
     tools.or(Err(Unlisted::Late))?.map_err(Unlisted::Failed)
 }

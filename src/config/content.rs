@@ -217,49 +217,44 @@ impl<'de> Deserialize<'de> for Projection {
     }
 }
 
-impl Settings {
-    /// What is wrong with `[content]`, taken together with the tools.
-    pub(super) fn content_problem(&self) -> Option<&'static str> {
-        let rules = self.upstreams.values().flat_map(super::Upstream::rules);
-        let has_paths =
-            rules.flat_map(|(_, rule)| &rule.resources).any(|own| own.resolve.is_some());
-        (!self.content.allow_paths.is_empty() && !has_paths).then_some(
-            "`allow_paths` needs tools whose `resources` have `type = \"path\"`, as the filesystem \
-             preset's do; add those, or use `allow_values`",
-        )
-    }
+/// What is wrong with `[content]`, taken together with the tools.
+pub(super) fn problem(settings: &Settings) -> Option<&'static str> {
+    let rules = settings.upstreams.values().flat_map(super::Upstream::rules);
+    let has_paths = rules.flat_map(|(_, rule)| &rule.resources).any(|own| own.resolve.is_some());
+    (!settings.content.allow_paths.is_empty() && !has_paths).then_some(
+        "`allow_paths` needs tools whose `resources` have `type = \"path\"`, as the filesystem \
+         preset's do; add those, or use `allow_values`",
+    )
+}
 
-    /// Each string that could hold a credential, as the upstream whose table has it, its key, and
-    /// its text. An option's value in a command comes as `--option=value`, too.
-    pub(crate) fn strings(&self) -> Vec<(Option<&str>, String, String)> {
-        let mut all = Vec::new();
-        for (key, value) in self.written.as_object().into_iter().flatten() {
-            if key != "upstreams" && key != "content" {
-                strings(key, value, &mut |key, text| all.push((None, key.into(), text.into())));
-            }
+/// Each string that could hold a credential, as the upstream whose table has it, its key, and
+/// its text. An option's value in a command comes as `--option=value`, too.
+pub(crate) fn credential_candidates(settings: &Settings) -> Vec<(Option<&str>, String, String)> {
+    let mut all = Vec::new();
+    for (key, value) in settings.written.as_object().into_iter().flatten() {
+        if key != "upstreams" && key != "content" {
+            strings(key, value, &mut |key, text| all.push((None, key.into(), text.into())));
         }
-        if let Some(classifier) = self.written.pointer("/content/classifier") {
-            strings("", classifier, &mut |key, text| all.push((None, key.into(), text.into())));
-        }
-        for (name, upstream) in &self.upstreams {
-            let mut add =
-                |key: &str, text: &str| all.push((Some(&**name), key.into(), text.into()));
-            match self.written.get("upstreams").and_then(|all| all.get(name)) {
-                Some(table) => strings("", table, &mut add),
-                // It was given on the command line.
-                None => {
-                    for destination in upstream.destinations.values() {
-                        let command =
-                            destination.program().into_iter().flat_map(|own| &own.command);
-                        let words = command.chain(destination.web().map(|web| &web.url));
-                        let words = words.filter_map(|word| word.fill(&Default::default()));
-                        strings("command", &words.collect(), &mut add);
-                    }
+    }
+    if let Some(classifier) = settings.written.pointer("/content/classifier") {
+        strings("", classifier, &mut |key, text| all.push((None, key.into(), text.into())));
+    }
+    for (name, upstream) in &settings.upstreams {
+        let mut add = |key: &str, text: &str| all.push((Some(&**name), key.into(), text.into()));
+        match settings.written.get("upstreams").and_then(|all| all.get(name)) {
+            Some(table) => strings("", table, &mut add),
+            // It was given on the command line.
+            None => {
+                for destination in upstream.destinations.values() {
+                    let command = destination.program().into_iter().flat_map(|own| &own.command);
+                    let words = command.chain(destination.web().map(|web| &web.url));
+                    let words = words.filter_map(|word| word.fill(&Default::default()));
+                    strings("command", &words.collect(), &mut add);
                 }
             }
         }
-        all
     }
+    all
 }
 
 fn strings(key: &str, value: &Value, add: &mut impl FnMut(&str, &str)) {

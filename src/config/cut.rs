@@ -38,46 +38,44 @@ impl Outline {
     }
 }
 
-impl Settings {
-    /// The problem, if `next` stops before this file's last keys and may allow more for it.
-    pub(crate) fn is_cut_to(&self, next: &Self) -> Option<String> {
-        let ends_anew = next.outline.keys.last().is_some_and(|last| !self.has(last));
-        if next.outline.is_marked_whole || ends_anew {
-            return None;
-        }
-        let lost = self.outline.keys.iter().rev().take_while(|key| !next.has(key));
-        let key = lost.filter(|key| !next.allows_less_without(key)).last()?.join(".");
-        Some(format!(
-            "it stops before `{key}`, as if cut off; if it is whole, add the last line `{END}`"
-        ))
+/// The problem, if `next` stops before the last keys of `settings` and may allow more for it.
+pub(crate) fn is_cut_to(settings: &Settings, next: &Settings) -> Option<String> {
+    let ends_anew = next.outline.keys.last().is_some_and(|last| !has(settings, last));
+    if next.outline.is_marked_whole || ends_anew {
+        return None;
     }
+    let lost = settings.outline.keys.iter().rev().take_while(|key| !has(next, key));
+    let key = lost.filter(|key| !allows_less_without(next, key)).last()?.join(".");
+    Some(format!(
+        "it stops before `{key}`, as if cut off; if it is whole, add the last line `{END}`"
+    ))
+}
 
-    fn allows_less_without(&self, key: &[String]) -> bool {
-        let is_gone = |depth| key.get(..depth).is_some_and(|table| !self.has(table));
-        match key.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-            ["upstreams" | "issuers" | "operators", ..] if is_gone(2) => true,
-            ["upstreams", _, "tenants", ..] => !is_gone(3) && is_gone(4),
-            ["upstreams", name, kind @ ("tools" | "methods"), tool, ..] => {
-                let Some(upstream) = self.upstreams.get(*name) else { return true };
-                let tables = if *kind == "tools" { &upstream.tools } else { &upstream.methods };
-                let is_glob = |text: &str| text.contains(['*', '?']);
-                // Its tools may fall to a looser table.
-                let has_heir = tables.table(tool).is_some()
-                    || (is_glob(tool) && tables.rules().any(|(other, _)| is_glob(other)));
-                is_gone(4) && !has_heir
-            }
-            ["upstreams", _, key] | [key] => PERMISSIVE.contains(key),
-            _ => false,
+fn allows_less_without(settings: &Settings, key: &[String]) -> bool {
+    let is_gone = |depth| key.get(..depth).is_some_and(|table| !has(settings, table));
+    match key.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+        ["upstreams" | "issuers" | "operators", ..] if is_gone(2) => true,
+        ["upstreams", _, "tenants", ..] => !is_gone(3) && is_gone(4),
+        ["upstreams", name, kind @ ("tools" | "methods"), tool, ..] => {
+            let Some(upstream) = settings.upstreams.get(*name) else { return true };
+            let tables = if *kind == "tools" { &upstream.tools } else { &upstream.methods };
+            let is_glob = |text: &str| text.contains(['*', '?']);
+            // Its tools may fall to a looser table.
+            let has_heir = tables.table(tool).is_some()
+                || (is_glob(tool) && tables.rules().any(|(other, _)| is_glob(other)));
+            is_gone(4) && !has_heir
         }
+        ["upstreams", _, key] | [key] => PERMISSIVE.contains(key),
+        _ => false,
     }
+}
 
-    fn has(&self, key: &[String]) -> bool {
-        let found = key.iter().try_fold(&self.written, |within, step| match within.as_array() {
-            Some(items) => items.get(step.parse::<usize>().ok()?),
-            None => within.get(step),
-        });
-        found.is_some()
-    }
+fn has(settings: &Settings, key: &[String]) -> bool {
+    let found = key.iter().try_fold(&settings.written, |within, step| match within.as_array() {
+        Some(items) => items.get(step.parse::<usize>().ok()?),
+        None => within.get(step),
+    });
+    found.is_some()
 }
 
 type Found = Vec<(usize, Vec<String>)>;

@@ -119,6 +119,20 @@ impl Destination {
         };
         own.into_iter()
     }
+
+    /// Whether the server knows a user by nothing but the name in `{principal}`.
+    pub(crate) fn trusts_names(&self) -> bool {
+        self.tells(Slot::Principal) && !self.knows_callers()
+    }
+
+    /// Whether the server learns that name in a way which it cannot miss.
+    pub(super) fn tells(&self, slot: Slot) -> bool {
+        self.knows_callers() || self.templates().any(|template| template.has(slot))
+    }
+
+    pub(super) fn knows_callers(&self) -> bool {
+        self.auth().is_some_and(Auth::is_personal)
+    }
 }
 
 impl ClientTls {

@@ -12,7 +12,7 @@ use toml::{
     de::{DeTable, DeValue, Deserializer},
 };
 
-use super::{Settings, cut::Outline, upstream::NO_UPSTREAM};
+use super::{Settings, content, cut::Outline, overreach, tenancy};
 use crate::state::registry;
 
 const APART: &str = "give it another folder, such as a subfolder, or move the config with its state, \
@@ -26,84 +26,51 @@ pub(crate) struct FileError {
     pub(crate) problem: String,
 }
 
-impl Settings {
-    pub(crate) fn load(file: &Path) -> Result<Self, FileError> {
-        Self::parse(&read_config(file)?, file)
+/// Parses and checks a config, as if it lacked the top-level `keys`.
+pub(super) fn parse_without(keys: &[&str], text: &str, file: &Path) -> Result<Settings, FileError> {
+    let absolute = std::path::absolute(file).map_err(|error| FileError::new(file, error))?;
+    let folder = absolute.parent().unwrap_or(&absolute);
+    let at = |offset, problem: &str| FileError::at(file, text, offset, problem);
+    let toml = |error: toml::de::Error| {
+        at(error.span().map(|span| span.start), with_remedy(error.message()))
+    };
+    let mut table = DeTable::parse(text).map_err(toml)?;
+    keys.iter().for_each(|key| _ = table.get_mut().remove(*key));
+    let mut files = vec![absolute.clone()];
+    for (_, value) in table.get_mut().iter_mut() {
+        fill_all(value, folder, &mut files)
+            .map_err(|(offset, problem)| at(Some(offset), &problem))?;
     }
-
-    /// Without what a command does not need: an operator's shell may lack its secrets, and a typo
-    /// in it must not hold up a revocation.
-    pub(crate) fn load_own(file: &Path) -> Result<Self, FileError> {
-        Self::parse_without(
-            &[
-                "upstreams",
-                "issuers",
-                "policy",
-                "lease",
-                "limits",
-                "receipts",
-                "tls",
-                "content",
-                "approvals",
-                "quarantine",
-                "operators",
-                "telemetry",
-            ],
-            &read_config(file)?,
-            file,
-        )
+    let [store_at, operators_at, content_at] = ["store", "operators", "content"]
+        .map(|key| table.get_ref().get(key).map(|own| own.span().start));
+    let upstreams = table.get_ref().get("upstreams").and_then(|all| all.get_ref().as_table());
+    let upstreams_at: BTreeMap<_, _> = (upstreams.into_iter().flatten())
+        .map(|(name, own)| (name.get_ref().to_string(), own.span().start))
+        .collect();
+    let mut settings = Settings::deserialize(Deserializer::from(table.clone())).map_err(toml)?;
+    settings.outline = Outline::of(table.get_ref(), text);
+    settings.written = Deserialize::deserialize(Deserializer::from(table)).map_err(toml)?;
+    if settings.store.is_some() && settings.secret.is_none() {
+        let remedy = "replicas share one `secret`; set it at the top of the file";
+        return Err(at(store_at, remedy));
     }
-
-    pub(crate) fn parse(text: &str, file: &Path) -> Result<Self, FileError> {
-        let settings = Some(Self::parse_without(&[], text, file)?);
-        settings
-            .filter(|settings| !settings.upstreams.is_empty())
-            .ok_or_else(|| FileError::at(file, text, Some(0), NO_UPSTREAM))
+    if let Some(problem) = super::operators::problem(&settings) {
+        return Err(at(operators_at, &problem));
     }
-
-    fn parse_without(keys: &[&str], text: &str, file: &Path) -> Result<Self, FileError> {
-        let absolute = std::path::absolute(file).map_err(|error| FileError::new(file, error))?;
-        let folder = absolute.parent().unwrap_or(&absolute);
-        let at = |offset, problem: &str| FileError::at(file, text, offset, problem);
-        let toml = |error: toml::de::Error| {
-            at(error.span().map(|span| span.start), with_remedy(error.message()))
-        };
-        let mut table = DeTable::parse(text).map_err(toml)?;
-        keys.iter().for_each(|key| _ = table.get_mut().remove(*key));
-        let mut files = vec![absolute.clone()];
-        for (_, value) in table.get_mut().iter_mut() {
-            fill_all(value, folder, &mut files)
-                .map_err(|(offset, problem)| at(Some(offset), &problem))?;
-        }
-        let [store_at, operators_at, content_at] = ["store", "operators", "content"]
-            .map(|key| table.get_ref().get(key).map(|own| own.span().start));
-        let upstreams = table.get_ref().get("upstreams").and_then(|all| all.get_ref().as_table());
-        let upstreams_at: BTreeMap<_, _> = (upstreams.into_iter().flatten())
-            .map(|(name, own)| (name.get_ref().to_string(), own.span().start))
-            .collect();
-        let mut settings = Self::deserialize(Deserializer::from(table.clone())).map_err(toml)?;
-        settings.outline = Outline::of(table.get_ref(), text);
-        settings.written = Deserialize::deserialize(Deserializer::from(table)).map_err(toml)?;
-        if settings.store.is_some() && settings.secret.is_none() {
-            let remedy = "replicas share one `secret`; set it at the top of the file";
-            return Err(at(store_at, remedy));
-        }
-        if let Some(problem) = super::operators::problem(&settings) {
-            return Err(at(operators_at, &problem));
-        }
-        if let Some(problem) = settings.content_problem() {
-            return Err(at(content_at, problem));
-        }
-        settings.files = files;
-        settings.rebase(folder);
-        if !settings.upstreams.is_empty() {
-            settings.others = registry::others(&settings.state_dir);
-        }
-        if let Some((name, problem)) = settings.namesakes().or_else(|| settings.overreach(APART)) {
-            return Err(at(upstreams_at.get(name).copied(), &problem));
-        }
-        Ok(settings)
+    if let Some(problem) = content::problem(&settings) {
+        return Err(at(content_at, problem));
     }
+    settings.files = files;
+    settings.rebase(folder);
+    if !settings.upstreams.is_empty() {
+        settings.others = registry::others(&settings.state_dir);
+    }
+    if let Some((name, problem)) =
+        tenancy::namesakes(&settings).or_else(|| overreach(&settings, APART))
+    {
+        return Err(at(upstreams_at.get(name).copied(), &problem));
+    }
+    Ok(settings)
 }
 
 impl FileError {

@@ -6,6 +6,7 @@ mod content;
 mod cut;
 mod destination;
 mod egress;
+mod exposure;
 mod issuer;
 mod load;
 mod named;
@@ -31,14 +32,17 @@ mod value;
 pub(crate) use approvals::{Approvals, Quarantine, Webhook};
 pub(crate) use auth::{Auth, AuthKind};
 pub(crate) use content::{
-    Bounds, Classifier, Content, Optional, Projection, Redact, Screening, Secrets, names_credential,
+    Bounds, Classifier, Content, Optional, Projection, Redact, Screening, Secrets,
+    credential_candidates, names_credential,
 };
+pub(crate) use cut::is_cut_to;
 pub(crate) use destination::{ClientTls, Destination, Program, Transport};
 pub(crate) use egress::{Egress, HostRule, host_of};
+pub(crate) use exposure::overreach;
 pub(crate) use issuer::{Introspection, Issuer};
 pub(crate) use load::{FileError, read_config, read_text};
 pub(crate) use operators::{Login, Operator, Role};
-pub(crate) use own_files::{OwnFiles, spellings};
+pub(crate) use own_files::{OwnFiles, own_files, spellings};
 pub(crate) use policy::{Authzen, Policy, PolicyFiles, Spot};
 pub(crate) use processes::{Isolation, Processes};
 pub(crate) use provider::Provider;
@@ -51,6 +55,7 @@ pub(crate) use signals::{Delivery, Signals};
 pub(crate) use store::{RedisUrl, Store};
 pub(crate) use telemetry::Telemetry;
 pub(crate) use template::{Slot, Template};
+pub(crate) use tenancy::mixes_tenants;
 pub(crate) use tool::{
     FactType, Identifier, Issues, Piece, Pointer, ResourceRule, Source, ToolRule, Tools,
 };

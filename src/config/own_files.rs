@@ -25,35 +25,33 @@ pub(crate) struct OwnFiles {
     others: Vec<PathBuf>,
 }
 
-impl Settings {
-    /// The gateway's state, settings, policy and keys. This looks at the policy folder.
-    pub(crate) fn own_files(&self) -> Vec<PathBuf> {
-        let keys = self.client_tls().flat_map(|tls| &tls.key);
-        let all = self.files.iter().chain([&self.state_dir]).chain(keys);
-        let all = all.chain(self.tls.iter().map(|tls| &tls.key)).cloned();
-        all.chain(self.policy.files.iter().flat_map(policy_paths)).collect()
-    }
+/// The gateway's state, settings, policy and keys. This looks at the policy folder.
+pub(crate) fn own_files(settings: &Settings) -> Vec<PathBuf> {
+    let keys = client_tls(settings).flat_map(|tls| &tls.key);
+    let all = settings.files.iter().chain([&settings.state_dir]).chain(keys);
+    let all = all.chain(settings.tls.iter().map(|tls| &tls.key)).cloned();
+    all.chain(settings.policy.files.iter().flat_map(policy_paths)).collect()
+}
 
-    fn client_tls(&self) -> impl Iterator<Item = &super::ClientTls> {
-        let destinations = self.upstreams.values().flat_map(|u| u.destinations.values());
-        (destinations.filter_map(Destination::web).map(|web| &web.tls))
-            .chain(self.store.iter().map(|store| &store.tls))
-            .chain(self.policy.authzen.iter().map(|own| &own.tls))
-            .chain(self.content.classifier.iter().map(|own| &own.tls))
-            .chain(self.approvals.webhook.iter().map(|own| &own.tls))
-            .chain(self.telemetry.iter().map(|own| &own.tls))
-    }
+fn client_tls(settings: &Settings) -> impl Iterator<Item = &super::ClientTls> {
+    let destinations = settings.upstreams.values().flat_map(|u| u.destinations.values());
+    (destinations.filter_map(Destination::web).map(|web| &web.tls))
+        .chain(settings.store.iter().map(|store| &store.tls))
+        .chain(settings.policy.authzen.iter().map(|own| &own.tls))
+        .chain(settings.content.classifier.iter().map(|own| &own.tls))
+        .chain(settings.approvals.webhook.iter().map(|own| &own.tls))
+        .chain(settings.telemetry.iter().map(|own| &own.tls))
 }
 
 impl OwnFiles {
     /// This blocks.
     pub(crate) fn of(settings: &Settings) -> Self {
-        let mut named = settings.own_files();
+        let mut named = own_files(settings);
         if let Some(at) = named.iter().position(|own| *own == settings.state_dir) {
             named.remove(at);
         }
         named.push(StateDir(settings).receipts());
-        let authorities: Vec<_> = (settings.client_tls().flat_map(|tls| &tls.ca))
+        let authorities: Vec<_> = (client_tls(settings).flat_map(|tls| &tls.ca))
             .chain(settings.issuers.iter().flat_map(|issuer| &issuer.ca))
             .collect();
         let mut others: Vec<_> = settings.others.iter().flat_map(|own| spellings(own)).collect();

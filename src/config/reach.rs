@@ -1,23 +1,17 @@
-//! The folders that a server is told to work in, which must hold none of the gateway's files and
-//! no other tenant's.
+//! Finding the folders that a program's command line and variables name.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     mem::take,
     path::{Path, PathBuf},
 };
 
-use url::Url;
-
 use super::{
-    Destination, OwnFiles, Served, Settings, Template, ToolRule, Upstream, is_loopback,
+    OwnFiles,
     named::{By, Named, expand},
     spellings,
 };
-use crate::{lease::Identity, target::tidy};
-
-/// The name of a caller who stands for all.
-pub(super) const ANYONE: &str = "leasegate-any-caller";
+use crate::target::tidy;
 
 const CONTAINERS: [&str; 3] = ["docker", "podman", "nerdctl"];
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
@@ -53,7 +47,7 @@ const RUNTIME_VARIABLES: [&str; 11] = [
 ];
 
 #[derive(Default)]
-pub(crate) struct Reach(Vec<Named>);
+pub(crate) struct Reach(pub(super) Vec<Named>);
 
 /// A folder, and a file of the gateway's that it would show.
 pub(crate) struct Exposure {
@@ -63,146 +57,6 @@ pub(crate) struct Exposure {
     /// What names the folder, in words and as `not_folders` would have it.
     by: String,
     name: Option<String>,
-}
-
-impl Settings {
-    /// The first upstream that is told of a folder which it must not have, and the problem.
-    pub(crate) fn overreach(&self, remedy: &str) -> Option<(&str, String)> {
-        let own = OwnFiles::of(self);
-        self.upstreams.iter().find_map(|(name, upstream)| {
-            let exposure = upstream.exposure(&own).map(|found| found.with_remedy(remedy));
-            let problem = exposure
-                .or_else(|| upstream.shares_roots())
-                .or_else(|| upstream.exceeds_roots())?;
-            Some((name.as_str(), format!("upstream {name}: {problem}")))
-        })
-    }
-}
-
-impl Upstream {
-    /// A folder that depends on the caller is looked at when its process starts.
-    pub(crate) fn exposure(&self, own: &OwnFiles) -> Option<Exposure> {
-        // A sandbox shows only the folders that it lists, and refuses these among them.
-        let mut destinations = self.destinations.iter().filter(|_| !self.has_sandbox());
-        destinations.find_map(|(tenant, destination)| {
-            let caller = Identity { tenant: tenant.clone(), ..Identity::default() };
-            self.told(destination, &caller).exposure(own)
-        })
-    }
-
-    /// What any caller's server may be working in. This blocks.
-    pub(super) fn served(&self) -> Vec<Served> {
-        let folders = self.destinations.iter().flat_map(|(tenant, destination)| {
-            let caller = anyone(tenant);
-            match self.has_sandbox() {
-                true => self.mounts(destination, &caller).resolved().collect::<Vec<_>>(),
-                false => self.told(destination, &caller).resolved().collect(),
-            }
-        });
-        let folders: BTreeSet<_> = folders.filter(|path| !path.is_file()).collect();
-        folders.into_iter().map(Served).collect()
-    }
-
-    /// The problem, if a program is given more than its `roots`, and nothing keeps it to those.
-    fn exceeds_roots(&self) -> Option<String> {
-        let mut destinations = self.destinations.iter().filter(|_| !self.types_every_path());
-        destinations.find_map(|(tenant, destination)| {
-            let caller = anyone(tenant);
-            let roots = Reach::default().with(self.roots(destination, &caller));
-            let roots: Vec<_> = roots.resolved().collect();
-            // Another program may have other uses for a folder beside its roots.
-            let mut words = destination.program()?.command.iter();
-            let serves_all = words.any(|word| word.mentions("server-filesystem"));
-            let is_more = |folder: &Path, counts_beside: bool| {
-                !roots.iter().any(|root| folder.starts_with(root))
-                    && roots.iter().any(|root| root.starts_with(folder) || counts_beside)
-            };
-            let mounts: Vec<_> = self.mounts(destination, &caller).resolved().collect();
-            let is_visible = |folder: &Path| {
-                let shows = |mount: &PathBuf| folder.starts_with(mount) || mount.starts_with(folder);
-                !self.has_sandbox() || mounts.iter().any(|own| shows(own) && is_more(own, true))
-            };
-            let reach = self.reach(destination, &caller);
-            let (named, folder) = reach.readings().find(|(named, folder)| {
-                let counts_beside = serves_all && named.by == By::Argument && folder.is_dir();
-                is_more(folder, counts_beside) && is_visible(folder)
-            })?;
-            Some(format!(
-                "{named} gives it {}, which is more than its `roots`, and a server need not keep to \
-                 those; give it only their folders, or widen them, or name the value in \
-                 `not_folders` if it is no folder that is served",
-                Served(folder)
-            ))
-        })
-    }
-
-    /// The gateway itself keeps such paths within the roots.
-    fn types_every_path(&self) -> bool {
-        let is_typed = |(name, rule): (&String, &ToolRule)| {
-            let mut typed = rule.resources.iter().flat_map(|resource| &resource.resolve);
-            name == "list_allowed_directories"
-                || typed.any(|own| !own.is_url && own.local != Some(false))
-        };
-        self.tools.rules().next().is_some() && self.rules().all(is_typed)
-    }
-
-    /// Its arguments and variables, and its roots if it is on this machine.
-    fn told(&self, destination: &Destination, caller: &Identity) -> Reach {
-        let url = destination.web().map(|web| Url::parse(&web.url.fill(&sample("a"))?).ok());
-        let is_local = url.is_none_or(|url| url.is_some_and(|url| is_loopback(&url)));
-        self.reach(destination, caller).with(self.roots(destination, caller).filter(|_| is_local))
-    }
-
-    fn mounts(&self, destination: &Destination, caller: &Identity) -> Reach {
-        let program = destination.program().into_iter();
-        let listed = program.flat_map(|own| own.readable.iter().chain(&own.writable));
-        Reach::default().with(listed.filter_map(|own| Some(self.folder.join(own.fill(caller)?))))
-    }
-
-    /// The problem, if a program is started on a folder that holds every caller's root.
-    fn shares_roots(&self) -> Option<String> {
-        let mut destinations = self.destinations.iter().filter(|_| !self.has_sandbox());
-        let folder = destinations.find_map(|(tenant, destination)| {
-            let one = Identity { tenant: tenant.clone().or(sample("a").tenant), ..sample("a") };
-            let own: Vec<_> = self.roots(destination, &one).collect();
-            let theirs = self.destinations.iter().flat_map(|(tenant, destination)| {
-                let other =
-                    Identity { tenant: tenant.clone().or(sample("b").tenant), ..sample("b") };
-                self.roots(destination, &other).collect::<Vec<_>>()
-            });
-            let folders: Vec<_> =
-                self.reach(destination, &one).0.iter().map(|f| tidy(&f.path)).collect();
-            theirs.filter(|root| !own.iter().any(|own| root.starts_with(own))).find_map(|root| {
-                let is_above = |folder: &&PathBuf| !own.is_empty() && root.starts_with(folder);
-                folders.iter().find(is_above).cloned()
-            })
-        })?;
-        Some(format!(
-            "its program is given {}, which holds other callers' `roots`, and a server need not \
-             keep to those; give it the caller's own folder in `command`",
-            folder.display()
-        ))
-    }
-
-    fn roots<'a>(
-        &'a self,
-        destination: &'a Destination,
-        caller: &'a Identity,
-    ) -> impl Iterator<Item = PathBuf> + 'a {
-        destination
-            .roots
-            .iter()
-            .filter_map(|root| Some(tidy(&self.folder.join(root.fill(caller)?))))
-    }
-
-    fn reach(&self, destination: &Destination, caller: &Identity) -> Reach {
-        let Some(program) = destination.program() else { return Reach::default() };
-        let fill = |template: &Template| template.fill(caller).unwrap_or_else(|| "\0".into());
-        let command: Vec<_> = program.command.iter().map(fill).collect();
-        let env = program.env.iter().map(|(name, text)| (name.clone(), fill(text))).collect();
-        let Some((name, arguments)) = command.split_first() else { return Reach::default() };
-        Reach::of(name, arguments, &env, self.working_folder()).without(&self.not_folders)
-    }
 }
 
 impl Reach {
@@ -256,7 +110,7 @@ impl Reach {
     }
 
     /// Some servers drop `..` before they follow links, and others after.
-    fn readings(&self) -> impl Iterator<Item = (&Named, PathBuf)> {
+    pub(super) fn readings(&self) -> impl Iterator<Item = (&Named, PathBuf)> {
         self.0.iter().flat_map(|named| {
             let both = [tidy(&named.path), named.path.clone()].into_iter();
             both.filter_map(move |path| Some((named, spellings(&path).last()?)))
@@ -386,16 +240,6 @@ fn commands(script: &str) -> Vec<Vec<String>> {
         }
     }
     all
-}
-
-fn anyone(tenant: &Option<String>) -> Identity {
-    let tenant = tenant.clone().or(Some(ANYONE.into()));
-    Identity { tenant, principal: ANYONE.into(), ..Identity::default() }
-}
-
-fn sample(name: &str) -> Identity {
-    let name = format!("sample-{name}");
-    Identity { tenant: Some(name.clone()), principal: name, ..Identity::default() }
 }
 
 #[cfg(test)]

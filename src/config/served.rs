@@ -7,7 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{FileError, OwnFiles, PolicyFiles, Settings, Upstream, reach::ANYONE};
+use super::{
+    FileError, OwnFiles, PolicyFiles, Settings, Upstream,
+    exposure::{ANYONE, served_by},
+};
 
 /// With its links resolved. Any name may stand where it has [`ANYONE`]. This is a stored format.
 #[derive(Serialize, Deserialize)]
@@ -19,21 +22,6 @@ pub(crate) struct PolicyLinks {
     /// These were looked at with the config.
     known: OwnFiles,
     upstreams: Vec<(String, Upstream)>,
-}
-
-impl Settings {
-    /// Only what is evidently a folder, since a mere word may be a secret. This blocks.
-    pub(crate) fn served(&self) -> Vec<Served> {
-        let of = |upstream: &Upstream| {
-            let start = upstream.working_folder().canonicalize().unwrap_or_default();
-            upstream.served().into_iter().filter(move |folder| {
-                let mut fixed = folder.0.ancestors().filter(|path| !has_anyone(path));
-                let is_within = |fixed: &Path| !folder.depends_on_caller() || fixed != start;
-                fixed.next().is_some_and(|fixed| fixed.is_dir() && is_within(fixed))
-            })
-        };
-        self.upstreams.values().flat_map(of).collect()
-    }
 }
 
 impl Served {
@@ -60,6 +48,19 @@ impl Served {
             })
         })
     }
+
+    /// Returns only what is evidently a folder, since a mere word may be a secret. This blocks.
+    pub(crate) fn all(settings: &Settings) -> Vec<Self> {
+        let of = |upstream: &Upstream| {
+            let start = upstream.working_folder().canonicalize().unwrap_or_default();
+            served_by(upstream).into_iter().filter(move |folder| {
+                let mut fixed = folder.0.ancestors().filter(|path| !has_anyone(path));
+                let is_within = |fixed: &Path| !folder.depends_on_caller() || fixed != start;
+                fixed.next().is_some_and(|fixed| fixed.is_dir() && is_within(fixed))
+            })
+        };
+        settings.upstreams.values().flat_map(of).collect()
+    }
 }
 
 impl fmt::Display for Served {
@@ -83,7 +84,7 @@ impl PolicyLinks {
         let new: Vec<_> = now.paths().filter(is_new).collect();
         for (name, upstream) in self.upstreams.iter().filter(|_| !new.is_empty()) {
             let holds_one = |folder: &Served| new.iter().any(|file| folder.holds(file));
-            if let Some(folder) = upstream.served().into_iter().find(holds_one) {
+            if let Some(folder) = served_by(upstream).into_iter().find(holds_one) {
                 let problem = format!(
                     "a link leads from it into {folder}, and upstream {name} serves that, so a \
                      caller could edit the policy; put a copy in place of the link"

@@ -11,8 +11,9 @@ use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
 
 use super::{
-    Approvals, AuthKind, Content, Destination, FactType, Issuer, Operator, Policy, Quarantine,
-    Share, Store, Telemetry, Upstream, cut::Outline, issuer, store, upstream, value,
+    Approvals, AuthKind, Content, Destination, FactType, FileError, Issuer, Operator, Policy,
+    Quarantine, Share, Store, Telemetry, Upstream, cut::Outline, issuer, load, read_config, store,
+    upstream, value,
 };
 use crate::{lease::Bind, state};
 
@@ -339,6 +340,41 @@ impl Settings {
         {
             *path = folder.join(&path);
         }
+    }
+
+    pub(crate) fn load(file: &Path) -> Result<Self, FileError> {
+        Self::parse(&read_config(file)?, file)
+    }
+
+    /// Loads only what a command needs: an operator's shell may lack the secrets in the other
+    /// tables, and a typo there must not hold up a revocation.
+    pub(crate) fn load_own(file: &Path) -> Result<Self, FileError> {
+        load::parse_without(
+            &[
+                "upstreams",
+                "issuers",
+                "policy",
+                "lease",
+                "limits",
+                "receipts",
+                "tls",
+                "content",
+                "approvals",
+                "quarantine",
+                "operators",
+                "telemetry",
+            ],
+            &read_config(file)?,
+            file,
+        )
+    }
+
+    pub(crate) fn parse(text: &str, file: &Path) -> Result<Self, FileError> {
+        let settings = load::parse_without(&[], text, file)?;
+        if settings.upstreams.is_empty() {
+            return Err(FileError::at(file, text, Some(0), upstream::NO_UPSTREAM));
+        }
+        Ok(settings)
     }
 }
 

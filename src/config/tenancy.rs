@@ -30,168 +30,158 @@ const TENANT_WORDS: [&str; 9] = [
 /// A header's value of this length, with a digit and no slot, is taken for a credential.
 const TOKEN_LENGTH: usize = 16;
 
-impl Settings {
-    /// The first upstream whose `{principal}` cannot serve the issuers' callers, and the problem.
-    pub(super) fn namesakes(&self) -> Option<(&str, String)> {
-        self.upstreams.iter().find_map(|(name, upstream)| {
-            let wanted = upstream.issuer.as_ref();
-            let issuers: Vec<_> =
-                self.issuers.iter().filter(|own| wanted.is_none_or(|url| own.is_named(url))).collect();
-            let mut tenants = issuers.iter().flat_map(|own| own.tenants.iter().chain(&own.tenant));
-            let has_several = tenants.next().is_some_and(|first| tenants.any(|next| next != first));
-            let problem = if issuers.is_empty() && wanted.is_some_and(|w| w != Identity::KEY_ISSUER) {
-                r#"write as its `issuer` the `url` of one of the [[issuers]], or "leasegate" for keys"#
-            } else if has_several && upstream.mixes_tenants() {
-                "`{principal}` alone would give namesakes in two tenants one place; add `{tenant}` \
-                 to each value that has it, or list the one tenant that it serves under `tenants`, \
-                 or set `keeps_tenants_apart = true` if the server does so by another value"
-            } else {
-                return None;
-            };
-            Some((name.as_str(), format!("upstream {name}: {problem}")))
-        })
+/// The first upstream whose `{principal}` cannot serve the issuers' callers, and the problem.
+pub(super) fn namesakes(settings: &Settings) -> Option<(&str, String)> {
+    settings.upstreams.iter().find_map(|(name, upstream)| {
+        let wanted = upstream.issuer.as_ref();
+        let issuers: Vec<_> = settings
+            .issuers
+            .iter()
+            .filter(|own| wanted.is_none_or(|url| own.is_named(url)))
+            .collect();
+        let mut tenants = issuers.iter().flat_map(|own| own.tenants.iter().chain(&own.tenant));
+        let has_several = tenants.next().is_some_and(|first| tenants.any(|next| next != first));
+        let problem = if issuers.is_empty() && wanted.is_some_and(|w| w != Identity::KEY_ISSUER) {
+            r#"write as its `issuer` the `url` of one of the [[issuers]], or "leasegate" for keys"#
+        } else if has_several && mixes_tenants(upstream) {
+            "`{principal}` alone would give namesakes in two tenants one place; add `{tenant}` \
+             to each value that has it, or list the one tenant that it serves under `tenants`, \
+             or set `keeps_tenants_apart = true` if the server does so by another value"
+        } else {
+            return None;
+        };
+        Some((name.as_str(), format!("upstream {name}: {problem}")))
+    })
+}
+
+/// Whether it lists no tenants, and would give namesakes in two of them one place.
+pub(crate) fn mixes_tenants(upstream: &Upstream) -> bool {
+    upstream.destinations.get(&None).is_some_and(|any| {
+        let [one, other] = ["a", "b"].map(|tenant| places(upstream, any, &member(tenant)));
+        one.iter().any(|place| other.contains(place))
+    })
+}
+
+/// What each value with `{principal}` leads `caller` to.
+fn places(
+    upstream: &Upstream,
+    destination: &Destination,
+    caller: &Identity,
+) -> Vec<Vec<Option<String>>> {
+    match destination.trusts_names() {
+        false => Vec::new(),
+        true if upstream.keeps_tenants_apart => vec![as_seen(destination, caller)],
+        true => personal_places(destination, caller),
     }
 }
 
-impl Upstream {
-    /// Whether it lists no tenants, and would give namesakes in two of them one place.
-    pub(crate) fn mixes_tenants(&self) -> bool {
-        self.destinations.get(&None).is_some_and(|any| {
-            let [one, other] = ["a", "b"].map(|tenant| self.places(any, &member(tenant)));
-            one.iter().any(|place| other.contains(place))
-        })
-    }
-
-    /// What each value with `{principal}` leads `caller` to.
-    fn places(&self, destination: &Destination, caller: &Identity) -> Vec<Vec<Option<String>>> {
-        match destination.trusts_names() {
-            false => Vec::new(),
-            true if self.keeps_tenants_apart => vec![destination.as_seen(caller)],
-            true => destination.places(caller),
+pub(super) fn check_tenants(upstream: &Upstream) -> Result<(), String> {
+    let (mut servers, mut users) = (BTreeMap::new(), BTreeMap::new());
+    for (tenant, destination) in &upstream.destinations {
+        let in_roots_alone =
+            |slot| destination.roots.iter().any(|root| root.has(slot)) && !destination.tells(slot);
+        let is_listed = tenant.is_some();
+        if in_roots_alone(Slot::Principal) || (!is_listed && in_roots_alone(Slot::Tenant)) {
+            return Err(ROOTS_ALONE.into());
         }
-    }
-
-    pub(super) fn check_tenants(&self) -> Result<(), String> {
-        let (mut servers, mut users) = (BTreeMap::new(), BTreeMap::new());
-        for (tenant, destination) in &self.destinations {
-            let in_roots_alone = |slot| {
-                destination.roots.iter().any(|root| root.has(slot)) && !destination.tells(slot)
-            };
-            let is_listed = tenant.is_some();
-            if in_roots_alone(Slot::Principal) || (!is_listed && in_roots_alone(Slot::Tenant)) {
-                return Err(ROOTS_ALONE.into());
-            }
-            let Some(tenant) = tenant.as_ref().filter(|_| !destination.knows_callers()) else {
-                continue;
-            };
-            let caller = member(tenant);
-            for place in self.places(destination, &caller) {
-                if let Some(other) = users.insert(place, tenant).filter(|other| *other != tenant) {
-                    return Err(format!(
-                        "namesakes in `{other}` and `{tenant}` would share one place; add \
-                         `{{tenant}}` to each value that has `{{principal}}`, or set \
-                         `keeps_tenants_apart = true` if the server does so by another value"
-                    ));
-                }
-            }
-            let roots: Vec<_> = destination.roots.iter().map(|root| root.fill(&caller)).collect();
-            let seen = destination.as_seen(&caller);
-            let Some((other, theirs)) = servers.insert(seen, (tenant, roots.clone())) else {
-                continue;
-            };
-            if theirs != roots {
+        let Some(tenant) = tenant.as_ref().filter(|_| !destination.knows_callers()) else {
+            continue;
+        };
+        let caller = member(tenant);
+        for place in places(upstream, destination, &caller) {
+            if let Some(other) = users.insert(place, tenant).filter(|other| *other != tenant) {
                 return Err(format!(
-                    "only `roots` tells `{other}` from `{tenant}`, and a server need not keep to \
-                     them; give each its own `command` or `env`, or `url` or `headers`"
+                    "namesakes in `{other}` and `{tenant}` would share one place; add \
+                     `{{tenant}}` to each value that has `{{principal}}`, or set \
+                     `keeps_tenants_apart = true` if the server does so by another value"
                 ));
             }
         }
-        Ok(())
+        let roots: Vec<_> = destination.roots.iter().map(|root| root.fill(&caller)).collect();
+        let seen = as_seen(destination, &caller);
+        let Some((other, theirs)) = servers.insert(seen, (tenant, roots.clone())) else {
+            continue;
+        };
+        if theirs != roots {
+            return Err(format!(
+                "only `roots` tells `{other}` from `{tenant}`, and a server need not keep to \
+                 them; give each its own `command` or `env`, or `url` or `headers`"
+            ));
+        }
     }
+    Ok(())
 }
 
-impl Destination {
-    /// Whether the server knows a user by nothing but the name in `{principal}`.
-    pub(crate) fn trusts_names(&self) -> bool {
-        self.tells(Slot::Principal) && !self.knows_callers()
-    }
+/// A path stands for itself. A user's name counts within what names the server or the tenant.
+fn personal_places(destination: &Destination, caller: &Identity) -> Vec<Vec<Option<String>>> {
+    let (values, is_program) = (values(destination, caller), destination.program().is_some());
+    let names_tenant = |name: &str| {
+        let name = name.to_lowercase();
+        let mut words = name.split(['-', '_', '.']).map(|word| word.trim_end_matches("id"));
+        words.any(|word| TENANT_WORDS.contains(&word))
+    };
+    let scope = values.iter().filter(|(name, text, _)| {
+        let is_host = name.eq_ignore_ascii_case("host");
+        names_tenant(name) || names_credential(name) || is_host || text.contains("://")
+    });
+    let scope: Vec<_> = scope.map(|own| Some(own.1.clone())).chain(client(destination)).collect();
+    let personal = values.iter().filter(|(.., is_personal)| *is_personal);
+    let place = |(name, text, _): &(String, String, bool)| {
+        if is_program && (name.is_empty() || *text != caller.principal) {
+            return vec![Some(tidy(Path::new(text)).display().to_string())];
+        }
+        scope.iter().cloned().chain([Some(text.clone())]).collect()
+    };
+    personal.map(place).collect()
+}
 
-    /// Whether the server learns that name in a way which it cannot miss.
-    fn tells(&self, slot: Slot) -> bool {
-        self.knows_callers() || self.templates().any(|template| template.has(slot))
-    }
-
-    fn knows_callers(&self) -> bool {
-        self.auth().is_some_and(Auth::is_personal)
-    }
-
-    /// A path stands for itself. A user's name counts within what names the server or the tenant.
-    fn places(&self, caller: &Identity) -> Vec<Vec<Option<String>>> {
-        let (values, is_program) = (self.values(caller), self.program().is_some());
-        let names_tenant = |name: &str| {
-            let name = name.to_lowercase();
-            let mut words = name.split(['-', '_', '.']).map(|word| word.trim_end_matches("id"));
-            words.any(|word| TENANT_WORDS.contains(&word))
-        };
-        let scope = values.iter().filter(|(name, text, _)| {
-            let is_host = name.eq_ignore_ascii_case("host");
-            names_tenant(name) || names_credential(name) || is_host || text.contains("://")
-        });
-        let scope: Vec<_> = scope.map(|own| Some(own.1.clone())).chain(self.client()).collect();
-        let personal = values.iter().filter(|(.., is_personal)| *is_personal);
-        let place = |(name, text, _): &(String, String, bool)| {
-            if is_program && (name.is_empty() || *text != caller.principal) {
-                return vec![Some(tidy(Path::new(text)).display().to_string())];
+/// Each under its flag, variable or header, with whether it has `{principal}`.
+fn values(destination: &Destination, caller: &Identity) -> Vec<(String, String, bool)> {
+    let value = |name: &str, own: &Template| {
+        (name.to_owned(), own.fill(caller).unwrap_or_default(), own.has(Slot::Principal))
+    };
+    let program = match &destination.transport {
+        Transport::Http(web) => {
+            let headers = web.headers.iter().map(|(name, own)| value(name.as_str(), own));
+            return headers.chain([value("", &web.url)]).collect();
+        }
+        Transport::Stdio(program) => program,
+    };
+    let mut flag = String::new();
+    let words = program.command.iter().map(|word| {
+        let (before, text, is_personal) = value(&std::mem::take(&mut flag), word);
+        let is_name = |name: &str| name.starts_with('-') || matches!(&*before, "-e" | "--env");
+        match text.split_once('=') {
+            Some((name, own)) if is_name(name) => (name.into(), own.into(), is_personal),
+            _ if text.starts_with('-') && !is_personal => {
+                flag = text;
+                Default::default()
             }
-            scope.iter().cloned().chain([Some(text.clone())]).collect()
-        };
-        personal.map(place).collect()
-    }
+            _ => (before, text, is_personal),
+        }
+    });
+    let folders = program.readable.iter().chain(&program.writable).map(|own| value("", own));
+    words.chain(program.env.iter().map(|(name, own)| value(name, own))).chain(folders).collect()
+}
 
-    /// Each under its flag, variable or header, with whether it has `{principal}`.
-    fn values(&self, caller: &Identity) -> Vec<(String, String, bool)> {
-        let value = |name: &str, own: &Template| {
-            (name.to_owned(), own.fill(caller).unwrap_or_default(), own.has(Slot::Principal))
-        };
-        let program = match &self.transport {
-            Transport::Http(web) => {
-                let headers = web.headers.iter().map(|(name, own)| value(name.as_str(), own));
-                return headers.chain([value("", &web.url)]).collect();
-            }
-            Transport::Stdio(program) => program,
-        };
-        let mut flag = String::new();
-        let words = program.command.iter().map(|word| {
-            let (before, text, is_personal) = value(&std::mem::take(&mut flag), word);
-            let is_name = |name: &str| name.starts_with('-') || matches!(&*before, "-e" | "--env");
-            match text.split_once('=') {
-                Some((name, own)) if is_name(name) => (name.into(), own.into(), is_personal),
-                _ if text.starts_with('-') && !is_personal => {
-                    flag = text;
-                    Default::default()
-                }
-                _ => (before, text, is_personal),
-            }
-        });
-        let folders = program.readable.iter().chain(&program.writable).map(|own| value("", own));
-        words.chain(program.env.iter().map(|(name, own)| value(name, own))).chain(folders).collect()
-    }
+/// All by which the server could tell that it serves `caller`.
+fn as_seen(destination: &Destination, caller: &Identity) -> Vec<Option<String>> {
+    destination
+        .templates()
+        .map(|template| template.fill(caller))
+        .chain(client(destination))
+        .collect()
+}
 
-    /// All by which the server could tell that it serves `caller`.
-    fn as_seen(&self, caller: &Identity) -> Vec<Option<String>> {
-        self.templates().map(|template| template.fill(caller)).chain(self.client()).collect()
-    }
-
-    /// As whom the gateway signs in.
-    fn client(&self) -> [Option<String>; 2] {
-        let client = self.auth().map(|auth| {
-            let Auth { issuer, token_url, scopes, resource, audience, .. } = auth;
-            let id = auth.client.as_ref().map(|client| &client.id);
-            format!("{:?}", (id, issuer, token_url, scopes, resource, audience))
-        });
-        let cert = self.web().and_then(|web| Some(web.tls.cert.as_ref()?.display().to_string()));
-        [client, cert]
-    }
+/// As whom the gateway signs in.
+fn client(destination: &Destination) -> [Option<String>; 2] {
+    let client = destination.auth().map(|auth| {
+        let Auth { issuer, token_url, scopes, resource, audience, .. } = auth;
+        let id = auth.client.as_ref().map(|client| &client.id);
+        format!("{:?}", (id, issuer, token_url, scopes, resource, audience))
+    });
+    let cert = destination.web().and_then(|web| Some(web.tls.cert.as_ref()?.display().to_string()));
+    [client, cert]
 }
 
 /// Each tenant's keys, completed from `base`. A credential stays with the origin that it is for.

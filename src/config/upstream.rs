@@ -235,7 +235,7 @@ impl Upstream {
         if !self.has_sandbox() && programs.any(|own| own.readable.len() + own.writable.len() > 0) {
             return Err("`readable` and `writable` need `sandbox = true`".into());
         }
-        self.check_tenants()?;
+        tenancy::check_tenants(self)?;
         self.processes.iter().try_for_each(|processes| processes.check(self.public))?;
         let issued: Vec<_> = self.rules().flat_map(|r| &r.1.issues).map(|i| &i.kind).collect();
         match self.rules().flat_map(|r| &r.1.takes).find(|taken| !issued.contains(&&taken.kind)) {

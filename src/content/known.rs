@@ -13,7 +13,7 @@ use super::{
     samples::{is_ordinary, is_placeholder, is_token, is_wording},
     urls::begins_with_port,
 };
-use crate::config::{Settings, names_credential, read_text};
+use crate::config::{Settings, credential_candidates, names_credential, read_text};
 
 /// A shorter value would turn up by chance.
 const SHORTEST: usize = 8;
@@ -53,7 +53,7 @@ impl Credential {
 
 pub(super) fn credentials(settings: &Settings) -> Vec<Credential> {
     let mut all = Vec::new();
-    for (upstream, name, text) in settings.strings() {
+    for (upstream, name, text) in credential_candidates(settings) {
         Found { all: &mut all, upstream }.setting(&name, &text, 0);
     }
     for (name, text) in std::env::vars_os() {

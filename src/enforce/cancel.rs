@@ -110,7 +110,7 @@ impl Cancels {
         let agreed = match (probe, &upstream) {
             (Probe::Found(Status::Cancelled), _) => Some(true),
             (Probe::Found(status), Some(upstream)) if !status.is_final() => {
-                upstream.cancel_task(to, &task.record.server_id).await.ok()
+                upstream.own(to).cancel_task(&task.record.server_id).await.ok()
             }
             (Probe::Failed(_), _) => None,
             _ => Some(false),

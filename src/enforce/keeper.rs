@@ -91,7 +91,7 @@ impl Keeper {
         let (caller, record) = (self.servers.creator(task).await, &task.record);
         let Some(upstream) = self.servers.upstream_of(task) else { return Ok(None) };
         let to = To { caller: &caller, route: &record.route };
-        let (status, result) = match upstream.outcome(to, &record.server_id).await {
+        let (status, result) = match upstream.own(to).outcome(&record.server_id).await {
             Err(Failure::TooLarge | Failure::Gone) => return Ok(None),
             outcome => outcome.map_err(|failure| StoreError(failure.to_string()))?,
         };

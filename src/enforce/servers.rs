@@ -65,7 +65,7 @@ impl Servers {
         }
         let caller = self.creator(task).await;
         let to = To { caller: &caller, route: &task.record.route };
-        Ok(match upstream.status(to, &task.record.server_id).await {
+        Ok(match upstream.own(to).status(&task.record.server_id).await {
             Ok(Some(seen)) if self.observe(task, &seen).await? => Probe::Found(seen.status),
             Ok(Some(_)) => Probe::Reissued,
             // Its process ends once its result is kept, which may have been a moment ago.

@@ -110,7 +110,7 @@ async fn close_route(enforcer: &Enforcer, task: &Task) -> Result<(), StoreError>
         && !authority.tasks.use_route(&upstream.name, &record.route).await?
     {
         let caller = authority.caller(record.caller.clone());
-        upstream.close(To { caller: &caller, route: &record.route }).await;
+        upstream.own(To { caller: &caller, route: &record.route }).close().await;
     }
     Ok(())
 }

@@ -325,7 +325,7 @@ impl Call {
             self.visit
                 .authority()
                 .note(Event::of(&self.execution, Happening::Cancelled { cause: Cause::Expired }));
-            self.visit.upstream.cancel_call(self.to(), self.execution.id).await;
+            self.visit.upstream.own(self.to()).cancel_call(self.execution.id).await;
         }
     }
 
@@ -508,7 +508,7 @@ impl Visit {
             self.core.enforcer.fenced(Some(self.caller.owner), true).await?;
         }
         if !needed {
-            upstream.close(To { caller: &self.caller, route: &route }).await;
+            upstream.own(To { caller: &self.caller, route: &route }).close().await;
         }
         Ok(outlet::json(StatusCode::OK, Default::default()))
     }

@@ -52,7 +52,7 @@ impl Call {
             let token = OptionFuture::from(needs_token.then(|| callers.save(visit.caller.owner)));
             let insert = authority.tasks.insert(execution.id, record, &seen, cause);
             let Ok(task) = tokio::join!(insert, token).0 else {
-                _ = visit.upstream.cancel_task(self.to(), &view.server_id()).await;
+                _ = visit.upstream.own(self.to()).cancel_task(&view.server_id()).await;
                 return Err(Fault::refused(
                     authority.refuse(flawed(Flaw::StoreDown)).await,
                     Forwarded::Yes,
@@ -88,7 +88,7 @@ impl Call {
             Some(mut record) => {
                 visit.core.enforcer.abort(&mut record, execution.cancelled().unwrap_or(cause)).await
             }
-            None => _ = visit.upstream.cancel_task(self.to(), &task.server_id).await,
+            None => _ = visit.upstream.own(self.to()).cancel_task(&task.server_id).await,
         }
         Err(Fault::refused(refusal, Forwarded::Yes))
     }
@@ -298,7 +298,8 @@ impl Call {
         let holds = || visit.authority().still_holds(&self.execution, &proof);
         visit
             .upstream
-            .tell_task_roots(to, &task.server_id, &visit.destination.roots, keys, holds)
+            .own(to)
+            .tell_task_roots(&task.server_id, &visit.destination.roots, keys, holds)
             .await;
     }
 

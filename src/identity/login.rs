@@ -1,25 +1,31 @@
-//! Who sits at a browser: an OpenID Connect login at the caller's own issuer, or its key.
+//! Who sits at a browser: an OpenID Connect login at the caller's own issuer.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use url::Url;
 
-use super::{Identities, claims, issuer, issuer::Issuer, keys};
+use super::{
+    claims,
+    issuer::{self, Issuer},
+};
 use crate::{
     client::BoxError,
     config::Registration,
     lease::Identity,
     oauth::{Attempt, Callback, Metadata},
-    secret::sha256,
 };
 
-impl Identities {
-    pub(crate) async fn begin_login(
-        &self,
-        user: &Identity,
-        redirect: String,
-    ) -> Result<(Attempt, Url), BoxError> {
-        let (issuer, client) = self.login_client(user)?;
+pub(crate) struct Login<'a> {
+    pub(super) user: &'a Identity,
+    pub(super) issuer: &'a Arc<Issuer>,
+    pub(super) client: &'a Registration,
+    pub(super) retry_budget: Duration,
+}
+
+impl Login<'_> {
+    /// Returns where to send the browser.
+    pub(crate) async fn begin(self, redirect: String) -> Result<(Attempt, Url), BoxError> {
+        let Self { user, issuer, client, .. } = self;
         let server = Metadata::of(&issuer.keys.client, &user.issuer).await?;
         // Entra puts `oid` and `tid` in an ID token only with `profile`.
         let scope = [("scope", "openid profile")];
@@ -29,36 +35,19 @@ impl Identities {
     }
 
     /// Returns whether it was `user` who logged in.
-    pub(crate) async fn finish_login(
-        &self,
-        user: &Identity,
+    pub(crate) async fn finish(
+        self,
         attempt: &Attempt,
         callback: &Callback,
     ) -> Result<bool, BoxError> {
-        let (issuer, client) = self.login_client(user)?;
+        let Self { user, issuer, client, .. } = self;
         let tokens = attempt.finish(&issuer.keys.client, client, callback).await?;
         let token = tokens.id.ok_or("the issuer gave no ID token")?;
-        let signed =
-            issuer::signed(std::slice::from_ref(issuer), &token, self.authority.retry_budget);
+        let signed = issuer::signed(std::slice::from_ref(issuer), &token, self.retry_budget);
         let (claims, _) =
             signed.await.map_err(|why| format!("the ID token is refused: {why:?}"))?;
         Ok(claims::audiences(&claims).contains(&client.id)
             && claims.get("nonce").is_some_and(|nonce| *nonce == attempt.state)
             && claims::are_about(&claims, &issuer.settings, user))
-    }
-
-    /// Whether `key` is the very key with which `user` called.
-    pub(crate) async fn is_key_of(&self, user: &Identity, key: &str) -> bool {
-        key.starts_with(keys::PREFIX)
-            && self.keys.identify(&sha256(key.as_bytes())).await.is_ok_and(|found| {
-                (&found.issuer, &found.session) == (&user.issuer, &user.session)
-                    && found.expires_at.is_none_or(|end| end > crate::clock::now())
-            })
-    }
-
-    fn login_client(&self, user: &Identity) -> Result<(&Arc<Issuer>, &Registration), BoxError> {
-        let issuer = self.issuers.iter().find(|issuer| issuer.settings.is_named(&user.issuer));
-        let client = issuer.and_then(|issuer| issuer.settings.login.as_ref());
-        Ok(issuer.zip(client).ok_or("the caller's issuer has no `login` in the config")?)
     }
 }

@@ -11,27 +11,28 @@ mod seen;
 
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use claims::audiences;
 use dashmap::DashSet;
 use futures_util::future::join_all;
-pub(crate) use issuer::{client_for, signed_claims, try_out};
-pub(crate) use jwks::KeySource;
-pub(crate) use keys::{Key, Keys};
 use moka::{policy::EvictionPolicy, sync::Cache};
-pub(crate) use seen::Seen;
-
 use tokio::time::Instant;
 
 use self::{
     introspection::{Asker, Reloaded},
     issuer::{Issuer, Proof},
+    login::Login,
 };
 use crate::{
+    client::BoxError,
     clock::{self, UnixMs},
     config::{self, AuthKind, FileError, Settings},
     lease::{Authority, Caller, Identity, Introspected, Member, StoreError, TokenState},
     secret::sha256,
 };
+pub(crate) use claims::audiences;
+pub(crate) use issuer::{client_for, signed_claims, try_out};
+pub(crate) use jwks::KeySource;
+pub(crate) use keys::{Key, Keys};
+pub(crate) use seen::Seen;
 
 pub(crate) const REVOKED: &str = "the credential is revoked";
 
@@ -194,6 +195,24 @@ impl Identities {
             true => Box::pin(self.confirm(hash, &checked)).await,
             false => Ok(checked.caller.clone()),
         }
+    }
+
+    /// Prepares a login of `user` at the issuer of their credential.
+    pub(crate) fn login<'a>(&'a self, user: &'a Identity) -> Result<Login<'a>, BoxError> {
+        let issuer = self.issuers.iter().find(|issuer| issuer.settings.is_named(&user.issuer));
+        let client = issuer.and_then(|issuer| issuer.settings.login.as_ref());
+        let (issuer, client) =
+            issuer.zip(client).ok_or("the caller's issuer has no `login` in the config")?;
+        Ok(Login { user, issuer, client, retry_budget: self.authority.retry_budget })
+    }
+
+    /// Whether `key` is the very key with which `user` called.
+    pub(crate) async fn is_key_of(&self, user: &Identity, key: &str) -> bool {
+        key.starts_with(keys::PREFIX)
+            && self.keys.identify(&sha256(key.as_bytes())).await.is_ok_and(|found| {
+                (&found.issuer, &found.session) == (&user.issuer, &user.session)
+                    && found.expires_at.is_none_or(|end| end > clock::now())
+            })
     }
 
     pub(crate) fn carried(&self, url: &str) -> Carried {

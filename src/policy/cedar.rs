@@ -15,10 +15,20 @@ use cedar_policy::{
     EvalResult, PolicySet, Request, Response, RestrictedExpression as Expression,
 };
 
-use super::{Compiled, grounds::Trail, reach::Role};
+use super::{
+    Compiled,
+    grounds::Trail,
+    reach::{self, Role},
+};
 use crate::lease::{Access, Answer, Approval, Effect, Fact, Identity};
 
 pub(super) type Failure = Box<dyn std::error::Error>;
+
+/// Makes the entities of a question, with what the entities file says of each.
+pub(super) struct EntityMaker {
+    pub(super) kinds: Kinds,
+    filed: Entities,
+}
 
 /// The entity types, parsed once.
 pub(super) struct Kinds {
@@ -55,32 +65,26 @@ impl Part {
     }
 }
 
-impl Compiled {
-    /// With `disclose`, everything must allow `disclose` as well as the call's own effect.
-    pub(crate) fn answer(&self, caller: &Identity, access: &Access, disclose: bool) -> Answer {
-        let parts = self.parts(caller, access, disclose);
-        parts.and_then(|parts| self.ask(parts, access, None)).unwrap_or(Answer::Deny)
-    }
-
-    /// Made one by one, since a question may have 10,000.
-    pub(super) fn parts<'a>(
-        &'a self,
-        caller: &Identity,
-        access: &'a Access,
-        disclose: bool,
-    ) -> Result<impl Iterator<Item = Result<Part, Failure>>, Failure> {
-        let user = self.user(caller)?;
-        let contexts = access
-            .fact_readings()
-            .into_iter()
-            .map(|facts| context(access, facts, access.tool(), access.effect));
-        let contexts = contexts.collect::<Result<Vec<_>, _>>()?;
-        let groups_unknown = caller.groups_unknown;
-        let (policies, _) = self.rules(groups_unknown).ok_or("no rules")?;
-        let own = self.texts_of(caller, &user, access);
-        let touched =
-            self.touched(access, own).map(|(entity, effect, role)| (entity, effect, role, None));
-        Ok(touched.chain(self.after_move(access)).map(move |(entity, effect, role, tool)| {
+/// Made one by one, since a question may have 10,000.
+pub(super) fn parts<'a>(
+    compiled: &'a Compiled,
+    caller: &Identity,
+    access: &'a Access,
+    disclose: bool,
+) -> Result<impl Iterator<Item = Result<Part, Failure>>, Failure> {
+    let user = compiled.entities.user(caller)?;
+    let contexts = access
+        .fact_readings()
+        .into_iter()
+        .map(|facts| context(access, facts, access.tool(), access.effect));
+    let contexts = contexts.collect::<Result<Vec<_>, _>>()?;
+    let groups_unknown = caller.groups_unknown;
+    let (policies, _) = compiled.rules(groups_unknown).ok_or("no rules")?;
+    let own = reach::texts_of(compiled, caller, &user, access);
+    let touched = reach::touched(compiled, access, own)
+        .map(|(entity, effect, role)| (entity, effect, role, None));
+    Ok(touched.chain(reach::after_move(compiled, access)).map(
+        move |(entity, effect, role, tool)| {
             let entity = entity?;
             let supposed =
                 tool.map(|_| context(access, BTreeMap::from_iter(&access.facts), tool, effect));
@@ -91,7 +95,7 @@ impl Compiled {
             let policies =
                 policies.that_may_apply([&principal, &id], &entities).ok_or("no slice")?;
             let request = |(name, context): (_, &Context)| {
-                let action = uid(&self.kinds.action, name);
+                let action = uid(&compiled.entities.kinds.action, name);
                 Ok((
                     name,
                     Request::new(principal.clone(), action, id.clone(), context.clone(), None)?,
@@ -101,68 +105,71 @@ impl Compiled {
             let requests = actions.flat_map(|name| contexts.iter().map(move |own| (name, own)));
             let requests = requests.map(request).collect::<Result<_, Failure>>()?;
             Ok(Part { id, entities, policies, requests, role, groups_unknown })
-        }))
-    }
+        },
+    ))
+}
 
-    pub(super) fn ask(
-        &self,
-        parts: impl Iterator<Item = Result<impl Borrow<Part>, Failure>>,
-        access: &Access,
-        mut trail: Option<&mut Trail>,
-    ) -> Result<Answer, Failure> {
-        let mut marked = access.approval == Some(Approval::Needed);
-        let listing = access.facts.values().any(|fact| *fact == Fact::Unknown);
-        // A grant answers the marks of the request that was shown, and no others that its result meets.
-        let mut answered = HashSet::new();
-        // The actions that the members of the present class are permitted as a rule.
-        let (mut usual, mut last) = (Vec::new(), Role::Shown);
-        for part in parts {
-            let part = part?;
-            let Part { id, entities, policies, requests, role, groups_unknown } = part.borrow();
-            let (_, marks) = self.rules(*groups_unknown).ok_or("no rules")?;
-            if matches!(role, Role::Unnamed | Role::Shown)
-                || (*role == Role::Around && last != *role)
-            {
-                usual.clear();
+pub(super) fn ask(
+    compiled: &Compiled,
+    parts: impl Iterator<Item = Result<impl Borrow<Part>, Failure>>,
+    access: &Access,
+    mut trail: Option<&mut Trail>,
+) -> Result<Answer, Failure> {
+    let mut marked = access.approval == Some(Approval::Needed);
+    let listing = access.facts.values().any(|fact| *fact == Fact::Unknown);
+    // A grant answers the marks of the request that was shown, and no others that its result meets.
+    let mut answered = HashSet::new();
+    // The actions that the members of the present class are permitted as a rule.
+    let (mut usual, mut last) = (Vec::new(), Role::Shown);
+    for part in parts {
+        let part = part?;
+        let Part { id, entities, policies, requests, role, groups_unknown } = part.borrow();
+        let (_, marks) = compiled.rules(*groups_unknown).ok_or("no rules")?;
+        if matches!(role, Role::Unnamed | Role::Shown) || (*role == Role::Around && last != *role) {
+            usual.clear();
+        }
+        last = *role;
+        for (name, request) in requests {
+            let (permits, response) = permits(request, policies, entities, listing);
+            // A permit on the class alone covers its members, unless a rule singles one out.
+            let is_covered = *role == Role::Unnamed
+                || (matches!(role, Role::Member | Role::AboveLink) && !usual.contains(name));
+            if matches!(role, Role::Unnamed | Role::Around) && permits {
+                usual.push(*name);
             }
-            last = *role;
-            for (name, request) in requests {
-                let (permits, response) = permits(request, policies, entities, listing);
-                // A permit on the class alone covers its members, unless a rule singles one out.
-                let is_covered = *role == Role::Unnamed
-                    || (matches!(role, Role::Member | Role::AboveLink) && !usual.contains(name));
-                if matches!(role, Role::Unnamed | Role::Around) && permits {
-                    usual.push(*name);
-                }
-                if *role == Role::Around
-                    || (*role == Role::Moved && (permits || !usual.contains(name)))
-                {
-                    continue;
-                }
-                let permits = permits || (is_covered && response.as_ref().is_some_and(is_silent));
+            if *role == Role::Around || (*role == Role::Moved && (permits || !usual.contains(name)))
+            {
+                continue;
+            }
+            let permits = permits || (is_covered && response.as_ref().is_some_and(is_silent));
+            if let Some(trail) = trail.as_deref_mut() {
+                trail.note(permits, response.as_ref(), name, id);
+            }
+            if !permits {
+                return Ok(Answer::Deny);
+            }
+            if !marks.is_empty() && !listing {
+                let response = Authorizer::new().is_authorized(request, marks, entities);
+                let is_sound = response.diagnostics().errors().next().is_none();
                 if let Some(trail) = trail.as_deref_mut() {
-                    trail.note(permits, response.as_ref(), (name, id));
+                    trail.note(is_sound, Some(&response), name, id);
                 }
-                if !permits {
+                if !is_sound {
                     return Ok(Answer::Deny);
                 }
-                if !marks.is_empty() && !listing {
-                    let response = Authorizer::new().is_authorized(request, marks, entities);
-                    let is_sound = response.diagnostics().errors().next().is_none();
-                    if let Some(trail) = trail.as_deref_mut() {
-                        trail.note(is_sound, Some(&response), (name, id));
-                    }
-                    if !is_sound {
-                        return Ok(Answer::Deny);
-                    }
-                    if !matches!(role, Role::Linked | Role::AboveLink) && access.grant().is_some() {
-                        answered.extend(response.diagnostics().reason().cloned());
-                    }
-                    marked |= response.diagnostics().reason().any(|mark| !answered.contains(mark));
+                if !matches!(role, Role::Linked | Role::AboveLink) && access.grant().is_some() {
+                    answered.extend(response.diagnostics().reason().cloned());
                 }
+                marked |= response.diagnostics().reason().any(|mark| !answered.contains(mark));
             }
         }
-        Ok(if marked { Answer::Approval } else { Answer::Allow })
+    }
+    Ok(if marked { Answer::Approval } else { Answer::Allow })
+}
+
+impl EntityMaker {
+    pub(super) fn new(filed: Entities) -> Result<Self, Failure> {
+        Ok(Self { kinds: Kinds::new()?, filed })
     }
 
     pub(super) fn named(
@@ -220,9 +227,9 @@ impl Compiled {
         attributes: Vec<(&str, Expression)>,
         parents: Vec<EntityUid>,
     ) -> Result<Entity, Failure> {
-        let filed = parents.iter().chain([&uid]).filter_map(|uid| self.entities.ancestors(uid));
+        let filed = parents.iter().chain([&uid]).filter_map(|uid| self.filed.ancestors(uid));
         let ancestors: HashSet<_> = filed.flatten().chain(&parents).cloned().collect();
-        let tags = self.entities.get(&uid).into_iter().flat_map(Entity::tags);
+        let tags = self.filed.get(&uid).into_iter().flat_map(Entity::tags);
         let tags = tags.filter_map(|(key, value)| match value {
             Ok(EvalResult::String(value)) => Some((key.to_owned(), text(&value))),
             _ => None,
@@ -233,7 +240,7 @@ impl Compiled {
 }
 
 impl Kinds {
-    pub(super) fn new() -> Result<Self, Failure> {
+    fn new() -> Result<Self, Failure> {
         Ok(Self {
             action: "Action".parse()?,
             user: "User".parse()?,
@@ -268,8 +275,8 @@ fn permits(
 
 /// No policy applied, and none failed.
 fn is_silent(response: &Response) -> bool {
-    let said = response.diagnostics();
-    said.reason().next().is_none() && said.errors().next().is_none()
+    let diagnostics = response.diagnostics();
+    diagnostics.reason().next().is_none() && diagnostics.errors().next().is_none()
 }
 
 fn context(

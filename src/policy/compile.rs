@@ -13,12 +13,21 @@ use miette::Diagnostic;
 use serde_json::value::RawValue;
 
 use super::{
-    Sources, cedar::Kinds, grounds::offset_of, groups, lint::Finding, names::Names, slices::Sliced,
-    sources::entities_file, syntax, vocabulary::Vocabulary,
+    Sources,
+    cedar::{self, EntityMaker},
+    grounds::offset_of,
+    groups,
+    lint::{self, Finding},
+    names::Names,
+    slices::Sliced,
+    sources::entities_file,
+    syntax,
+    vocabulary::Vocabulary,
 };
 use crate::{
     client::causes,
     config::{FileError, PolicyFiles, Settings},
+    lease::{Access, Answer, Identity},
     target::NamedPaths,
 };
 
@@ -45,8 +54,7 @@ pub(crate) struct Compiled {
     pub(super) names: Option<Names>,
     /// Absent in a set that is only replayed.
     paths: Option<Arc<NamedPaths>>,
-    pub(super) entities: Entities,
-    pub(super) kinds: Kinds,
+    pub(super) entities: EntityMaker,
     /// Policies that are valid, and probably not what was meant.
     pub(crate) warnings: Vec<FileError>,
 }
@@ -115,7 +123,7 @@ impl Compiled {
                 names.add_policy(&json);
                 if let Some(vocabulary) = vocabulary {
                     let restricts = is_mark || policy.effect() == Effect::Forbid;
-                    let mut findings = vocabulary.check_policy(&json, restricts);
+                    let mut findings = lint::check_policy(vocabulary, &json, restricts);
                     let is_impossible = |warning: &ValidationWarning| {
                         matches!(warning, ValidationWarning::ImpossiblePolicy(_))
                             && warning.policy_id() == policy.id()
@@ -143,7 +151,8 @@ impl Compiled {
             Some(text) => {
                 let file = files.map_or_else(PathBuf::new, entities_file);
                 entities(text, &file, |kind, id, offset| {
-                    let finding = vocabulary.and_then(|own| own.check_entity(kind, id, true));
+                    let finding =
+                        vocabulary.and_then(|own| lint::check_entity(own, kind, id, true));
                     let Some(Finding { is_error, problem, .. }) = finding else { return Ok(()) };
                     let error = FileError::at(&file, text, Some(offset), &problem);
                     if is_error {
@@ -156,7 +165,7 @@ impl Compiled {
             None => Entities::empty(),
         };
         names.add_file(&entities);
-        let kinds = Kinds::new().map_err(|error| FileError::new(folder, error))?;
+        let entities = EntityMaker::new(entities).map_err(|error| FileError::new(folder, error))?;
         let paths = vocabulary.map(|_| Arc::new(names.paths()));
         Ok(Self {
             paths,
@@ -165,7 +174,6 @@ impl Compiled {
             without_groups: OnceLock::new(),
             names: sources.classes.is_some().then_some(names),
             entities,
-            kinds,
             warnings,
         })
     }
@@ -192,6 +200,12 @@ impl Compiled {
 
     pub(crate) fn len(&self) -> usize {
         self.policies.all.num_of_policies()
+    }
+
+    /// With `disclose`, everything must allow `disclose` as well as the call's own effect.
+    pub(crate) fn answer(&self, caller: &Identity, access: &Access, disclose: bool) -> Answer {
+        let parts = cedar::parts(self, caller, access, disclose);
+        parts.and_then(|parts| cedar::ask(self, parts, access, None)).unwrap_or(Answer::Deny)
     }
 }
 

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::{
     Archive,
     loader::{Loader, SAVE_TIME, STILL_TIME, Set},
+    reach::has_at_most,
     sources::{Stamp, Unloaded},
 };
 use crate::{
@@ -216,7 +217,7 @@ impl Policy for Engine {
         if current.is_behind {
             return (Answer::None, revision);
         }
-        if current.sets().all(|set| set.compiled.has_at_most(FEW_PARENTS, access)) {
+        if current.sets().all(|set| has_at_most(&set.compiled, FEW_PARENTS, access)) {
             let ask = |set: &Set| set.prepared.answer(&set.compiled, question, disclose);
             return (current.answer(ask), revision);
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use cedar_policy::{AuthorizationError, Effect, EntityUid, PolicyId, Response};
 use serde::Serialize;
 
-use super::{Compiled, Sources};
+use super::{Compiled, Sources, cedar};
 use crate::lease::{Access, Identity};
 
 pub(crate) struct Grounds {
@@ -35,21 +35,23 @@ impl Trail {
         &mut self,
         passed: bool,
         response: Option<&Response>,
-        (action, resource): (&str, &EntityUid),
+        action: &str,
+        resource: &EntityUid,
     ) {
-        let Some(said) = response.map(Response::diagnostics) else { return };
+        let Some(diagnostics) = response.map(Response::diagnostics) else { return };
         if passed {
-            return self.ids.extend(said.reason().cloned());
+            return self.ids.extend(diagnostics.reason().cloned());
         }
-        let erred =
-            said.errors().map(|AuthorizationError::PolicyEvaluationError(own)| own.policy_id());
+        let erred = diagnostics
+            .errors()
+            .map(|AuthorizationError::PolicyEvaluationError(own)| own.policy_id());
         self.ids = erred.cloned().collect();
         if !self.ids.is_empty() {
             self.remark =
                 Some("A policy failed while it was evaluated, which counts as a denial.".into());
             return;
         }
-        self.ids.extend(said.reason().cloned());
+        self.ids.extend(diagnostics.reason().cloned());
         let what = match resource.type_name().basename() {
             "Resource" | "Class" => "one of its resources".to_owned(),
             other => format!("the {}", other.to_lowercase()),
@@ -59,22 +61,21 @@ impl Trail {
     }
 }
 
-impl Compiled {
-    /// `sources` are those that it was compiled from.
-    pub(crate) fn grounds(
-        &self,
+impl Grounds {
+    /// `sources` are those that `compiled` was made from.
+    pub(crate) fn of(
+        compiled: &Compiled,
         sources: &Sources,
         caller: &Identity,
         access: &Access,
         disclose: bool,
-    ) -> Grounds {
+    ) -> Self {
         let mut trail = Trail::default();
-        _ = self
-            .parts(caller, access, disclose)
-            .and_then(|parts| self.ask(parts, access, Some(&mut trail)));
+        _ = cedar::parts(compiled, caller, access, disclose)
+            .and_then(|parts| cedar::ask(compiled, parts, access, Some(&mut trail)));
         let rule = |id: &PolicyId| {
-            let mark = self.marks.policy(id);
-            let policy = mark.or_else(|| self.policies.all.policy(id))?;
+            let mark = compiled.marks.policy(id);
+            let policy = mark.or_else(|| compiled.policies.all.policy(id))?;
             let name: &str = id.as_ref();
             let (file, text) = (name.rsplit_once('#')?.0, policy.to_string());
             let effect = match policy.effect() {
@@ -91,7 +92,7 @@ impl Compiled {
         };
         let mut rules: Vec<_> = trail.ids.iter().filter_map(rule).collect();
         rules.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
-        Grounds { rules, remark: trail.remark }
+        Self { rules, remark: trail.remark }
     }
 }
 

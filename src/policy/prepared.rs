@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use moka::sync::Cache;
 
-use super::{Compiled, cedar::Part};
+use super::{
+    Compiled,
+    cedar::{self, Part},
+};
 use crate::{
     lease::{Answer, Question},
     secret::Digest,
@@ -36,12 +39,15 @@ impl Prepared {
         }
         let key = (question.digest, disclose);
         let parts = self.0.get(&key).or_else(|| {
-            let parts: Arc<[_]> =
-                policy.parts(caller, access, disclose).ok()?.collect::<Result<_, _>>().ok()?;
+            let parts: Arc<[_]> = cedar::parts(policy, caller, access, disclose)
+                .ok()?
+                .collect::<Result<_, _>>()
+                .ok()?;
             self.0.insert(key, parts.clone());
             Some(parts)
         });
-        let answer = parts.and_then(|parts| policy.ask(parts.iter().map(Ok), access, None).ok());
+        let answer =
+            parts.and_then(|parts| cedar::ask(policy, parts.iter().map(Ok), access, None).ok());
         answer.unwrap_or(Answer::Deny)
     }
 }

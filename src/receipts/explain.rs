@@ -9,76 +9,68 @@ use crate::{
     secret::Secret,
 };
 
-impl Found {
-    /// Asks the archived policy again. `None` if it was not asked, or the question is erased.
-    pub(crate) fn grounds(&self, folder: &Path, secret: &Arc<Secret>) -> Option<Grounds> {
-        let facts = self.member::<Facts>("facts").filter(|facts| facts.policy != Answer::None)?;
-        let sources = Archive::new(folder, secret.clone()).find(self.member("policy")?)?;
-        let (policy, asked) =
-            (Compiled::new(&sources, None).ok()?, Revealer::new(secret).asked(self)?);
-        Some(policy.grounds(&sources, &asked.caller, &asked.access, facts.checkpoint.discloses()))
-    }
+/// Asks the archived policy again. `None` if it was not asked, or the question is erased.
+pub(crate) fn grounds(found: &Found, folder: &Path, secret: &Arc<Secret>) -> Option<Grounds> {
+    let facts = found.member::<Facts>("facts").filter(|facts| facts.policy != Answer::None)?;
+    let sources = Archive::new(folder, secret.clone()).find(found.member("policy")?)?;
+    let (policy, asked) =
+        (Compiled::new(&sources, None).ok()?, Revealer::new(secret).asked(found)?);
+    Some(Grounds::of(&policy, &sources, &asked.caller, &asked.access, facts.checkpoint.discloses()))
+}
 
-    /// It names nobody.
-    pub(crate) fn explanation(&self) -> Vec<String> {
-        let Some(facts) = self.member::<Facts>("facts") else {
-            let what = serde_json::from_value(self.line.clone().into()).ok();
-            let by =
-                self.line.contains_key("operator").then_some("An operator's request caused it.");
-            return what.map(event).into_iter().chain(by).map(Into::into).collect();
-        };
-        let verdict = match facts.verdict() {
-            Verdict::Allow => "It was allowed.",
-            Verdict::Deny => "It was denied.",
-            Verdict::Retry => "It could not be decided, so it was refused for the moment.",
-            Verdict::Cancel => "It was refused, because its work had been cancelled.",
-            Verdict::Quarantine => "The work was done, but its result was withheld.",
-            Verdict::Pending => "It was not forwarded, because a person had to approve it first.",
-        };
-        let checkpoint = match facts.checkpoint {
-            _ if facts.public => "Its upstream is public, so no policy was asked.",
-            Checkpoint::ProtectedRead if facts.leased => {
-                "It was a read under a lease: policy had allowed the same question shortly before."
-            }
-            // A refusal that needs no decision is recorded at this checkpoint, whatever the call does.
-            Checkpoint::ProtectedRead
-                if facts.policy == Answer::None && facts.verdict() != Verdict::Allow =>
-            {
-                "It did not come to a decision by policy."
-            }
-            Checkpoint::ProtectedRead => "It was a read that no lease answered.",
-            Checkpoint::SideEffect => "It was a side effect, which is always decided afresh.",
-            Checkpoint::Disclosure => "It was a disclosure, which is always decided afresh.",
-            Checkpoint::Keeping => {
-                "The gateway was about to keep a result, which is decided afresh."
-            }
-        };
-        let unanswered = facts.verdict() == Verdict::Retry && facts.flaw.is_none();
-        let causes = [
-            (facts.revoked, "Its caller was revoked."),
-            (facts.cancelled, "Its execution had been cancelled."),
-            (facts.expired, "Its task was past its TTL, or its execution had ended."),
-            (facts.policy == Answer::Allow && !facts.leased, "Policy allowed it."),
-            (facts.policy == Answer::Deny, "Policy denied it."),
-            (facts.policy == Answer::Approval, "Policy, or the tool's table, demands approval."),
-            (facts.engine == Some(Answer::Allow), "The outside engine allowed it."),
-            (facts.engine == Some(Answer::Deny), "The outside engine denied it."),
-            (unanswered, "The engine, the issuer or the store gave no answer in time."),
-            (self.line.contains_key("grant"), "It ran under a person's approval."),
-            (facts.declassified, "An operator had declassified the result."),
-            (
-                facts.would_be().is_some(),
-                "It passed only because its upstream was in observe mode.",
-            ),
-        ];
-        let causes = causes.into_iter().filter_map(|(holds, words)| holds.then_some(words));
-        [verdict, checkpoint]
-            .into_iter()
-            .chain(facts.flaw.map(flaw))
-            .chain(causes)
-            .map(Into::into)
-            .collect()
-    }
+/// Explains a receipt in sentences that name nobody.
+pub(crate) fn explanation(found: &Found) -> Vec<String> {
+    let Some(facts) = found.member::<Facts>("facts") else {
+        let what = serde_json::from_value(found.line.clone().into()).ok();
+        let by = found.line.contains_key("operator").then_some("An operator's request caused it.");
+        return what.map(event).into_iter().chain(by).map(Into::into).collect();
+    };
+    let verdict = match facts.verdict() {
+        Verdict::Allow => "It was allowed.",
+        Verdict::Deny => "It was denied.",
+        Verdict::Retry => "It could not be decided, so it was refused for the moment.",
+        Verdict::Cancel => "It was refused, because its work had been cancelled.",
+        Verdict::Quarantine => "The work was done, but its result was withheld.",
+        Verdict::Pending => "It was not forwarded, because a person had to approve it first.",
+    };
+    let checkpoint = match facts.checkpoint {
+        _ if facts.public => "Its upstream is public, so no policy was asked.",
+        Checkpoint::ProtectedRead if facts.leased => {
+            "It was a read under a lease: policy had allowed the same question shortly before."
+        }
+        // A refusal that needs no decision is recorded at this checkpoint, whatever the call does.
+        Checkpoint::ProtectedRead
+            if facts.policy == Answer::None && facts.verdict() != Verdict::Allow =>
+        {
+            "It did not come to a decision by policy."
+        }
+        Checkpoint::ProtectedRead => "It was a read that no lease answered.",
+        Checkpoint::SideEffect => "It was a side effect, which is always decided afresh.",
+        Checkpoint::Disclosure => "It was a disclosure, which is always decided afresh.",
+        Checkpoint::Keeping => "The gateway was about to keep a result, which is decided afresh.",
+    };
+    let unanswered = facts.verdict() == Verdict::Retry && facts.flaw.is_none();
+    let causes = [
+        (facts.revoked, "Its caller was revoked."),
+        (facts.cancelled, "Its execution had been cancelled."),
+        (facts.expired, "Its task was past its TTL, or its execution had ended."),
+        (facts.policy == Answer::Allow && !facts.leased, "Policy allowed it."),
+        (facts.policy == Answer::Deny, "Policy denied it."),
+        (facts.policy == Answer::Approval, "Policy, or the tool's table, demands approval."),
+        (facts.engine == Some(Answer::Allow), "The outside engine allowed it."),
+        (facts.engine == Some(Answer::Deny), "The outside engine denied it."),
+        (unanswered, "The engine, the issuer or the store gave no answer in time."),
+        (found.line.contains_key("grant"), "It ran under a person's approval."),
+        (facts.declassified, "An operator had declassified the result."),
+        (facts.would_be().is_some(), "It passed only because its upstream was in observe mode."),
+    ];
+    let causes = causes.into_iter().filter_map(|(holds, words)| holds.then_some(words));
+    [verdict, checkpoint]
+        .into_iter()
+        .chain(facts.flaw.map(flaw))
+        .chain(causes)
+        .map(Into::into)
+        .collect()
 }
 
 fn flaw(flaw: Flaw) -> &'static str {

@@ -12,6 +12,7 @@ mod segment;
 mod tail;
 mod verify;
 
+pub(crate) use explain::{explanation, grounds};
 pub(crate) use format::{Head, operator_digest, resource_digest};
 pub(crate) use journal::Journal;
 pub(crate) use replay::{Changed, replay};

@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::{
     PUSH_PATH, Refused,
     event::{self, Meaning},
+    stream,
     subject::Subjects,
     transmitter::Transmitter,
 };
@@ -116,7 +117,7 @@ impl Receiver {
             self.has_sent.cancelled().await;
             return self.keys.follow().await;
         }
-        tokio::join!(self.keys.follow(), self.clone().follow_stream());
+        tokio::join!(self.keys.follow(), stream::follow(&self));
     }
 
     /// What can be read of a token is put in force, even if another event in it cannot.

@@ -28,33 +28,36 @@ struct Record {
     id: String,
 }
 
-impl Receiver {
-    /// `endpoint` is where the transmitter manages its streams.
-    pub(super) async fn on_record(&self, endpoint: &str) -> Result<OnRecord, StoreError> {
-        let store = &*self.enforcer.authority.store;
-        let text = store.get(Table::Streams, &self.record_key(endpoint)).await?;
-        if let Some(Record { id, .. }) = text.and_then(|text| serde_json::from_str(&text).ok()) {
-            return Ok(OnRecord::Id(id));
-        }
-        let is_recent = |at: u64| at.saturating_add(clock::millis(INHERITED_FOR)) > clock::now();
-        Ok(if upgraded_at(store).await?.is_some_and(is_recent) {
-            OnRecord::Inherited
-        } else {
-            OnRecord::Nothing
-        })
+/// `endpoint` is where the transmitter manages its streams.
+pub(super) async fn on_record(receiver: &Receiver, endpoint: &str) -> Result<OnRecord, StoreError> {
+    let store = &*receiver.enforcer.authority.store;
+    let text = store.get(Table::Streams, &record_key(receiver, endpoint)).await?;
+    if let Some(Record { id, .. }) = text.and_then(|text| serde_json::from_str(&text).ok()) {
+        return Ok(OnRecord::Id(id));
     }
+    let is_recent = |at: u64| at.saturating_add(clock::millis(INHERITED_FOR)) > clock::now();
+    Ok(if upgraded_at(store).await?.is_some_and(is_recent) {
+        OnRecord::Inherited
+    } else {
+        OnRecord::Nothing
+    })
+}
 
-    pub(super) async fn record(&self, endpoint: &str, id: &str) -> Result<(), StoreError> {
-        let text = serde_json::json!(Record { v: 1, id: id.into() }).to_string();
-        self.enforcer
-            .authority
-            .store
-            .put(Table::Streams, &self.record_key(endpoint), text, None)
-            .await
-    }
+pub(super) async fn record(
+    receiver: &Receiver,
+    endpoint: &str,
+    id: &str,
+) -> Result<(), StoreError> {
+    let text = serde_json::json!(Record { v: 1, id: id.into() }).to_string();
+    receiver
+        .enforcer
+        .authority
+        .store
+        .put(Table::Streams, &record_key(receiver, endpoint), text, None)
+        .await
+}
 
-    fn record_key(&self, endpoint: &str) -> String {
-        let parts = [self.issuer.url.as_bytes(), endpoint.as_bytes()];
-        self.enforcer.authority.secret.digest("stream", &parts).to_string()
-    }
+fn record_key(receiver: &Receiver, endpoint: &str) -> String {
+    let parts = [receiver.issuer.url.as_bytes(), endpoint.as_bytes()];
+    receiver.enforcer.authority.secret.digest("stream", &parts).to_string()
 }

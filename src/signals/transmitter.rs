@@ -106,7 +106,8 @@ impl Transmitter {
     /// The status and the JSON of its answer, or `None` if that takes longer than `time`.
     pub(super) async fn call(
         &self,
-        (method, url): (Method, &str),
+        method: Method,
+        url: &str,
         body: Option<&Value>,
         time: Duration,
     ) -> Result<Option<(StatusCode, Value)>, BoxError> {

@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 
 use super::{PRIVATE_NAMES, create_folder, home, is_made, write_private};
 use crate::{
-    config::{FileError, OwnFiles, Served, Settings, spellings},
+    config::{FileError, OwnFiles, Served, Settings, own_files, spellings},
     secret::sha256,
 };
 
@@ -72,7 +72,7 @@ pub(super) fn introduce(settings: &Settings) {
 pub(crate) fn announce(settings: &Settings) -> Notice {
     register(settings);
     let (process, state) = (std::process::id(), real(&settings.state_dir));
-    let running = Running { v: VERSION, process, state, folders: settings.served() };
+    let running = Running { v: VERSION, process, state, folders: Served::all(settings) };
     let post = || -> io::Result<_> {
         let folder = home::all().join(RUNNING);
         create_folder(&folder)?;
@@ -104,7 +104,7 @@ pub(crate) fn refuse_served(own: &OwnFiles, state: &Path, is_new: bool) -> Resul
 }
 
 fn register(settings: &Settings) {
-    let mut files = settings.own_files();
+    let mut files = own_files(settings);
     files.retain(|file| *file != settings.state_dir);
     let (state, config) = (real(&settings.state_dir), settings.files.first().cloned());
     let write = || {

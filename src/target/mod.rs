@@ -80,7 +80,7 @@ impl Resolver {
         if text.trim() != text || text.contains(char::is_control) {
             return None;
         }
-        if self.is_url { self.url(text) } else { self.path(text) }
+        if self.is_url { url::resolve(self, text) } else { path::resolve(self, text) }
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use parking_lot::{Mutex, RwLock};
 use wildmatch::WildMatchPattern;
 
-use super::Resolver;
+use super::{Resolver, path::real_path};
 
 /// Stands for `*` in a pattern, and so for any text in an id. No path has it.
 pub(crate) const ANY: char = '\u{1}';
@@ -72,7 +72,7 @@ impl NamedPaths {
             return;
         }
         let link = |step: &String| {
-            let real = Resolver::default().real(Path::new(step))?;
+            let real = real_path(&Resolver::default(), Path::new(step))?;
             Some((step.clone(), real.to_str().filter(|real| real != step)?.to_owned()))
         };
         // A name with accents may be stored in another of its spellings.

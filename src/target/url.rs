@@ -5,36 +5,34 @@ use std::path::Path;
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
-use super::{Entry, Resolved, Resolver, tidy};
+use super::{Entry, Resolved, Resolver, path, tidy};
 
-impl Resolver {
-    pub(super) fn url(&self, text: &str) -> Option<Resolved> {
-        let mut url = Url::parse(text).ok()?;
-        // Parsers disagree on where a user's name ends, and it makes no other resource.
-        if !url.username().is_empty() || url.password().is_some() {
-            return None;
-        }
-        url.set_fragment(None);
-        if let Some(host) = url.domain().map(|host| host.trim_end_matches('.').to_lowercase()) {
-            url.set_host(Some(&host)).ok()?;
-        }
-        let (mut also, mut entry, mut sent) = (Vec::new(), Entry::Unseen, None);
-        if url.scheme() == "file" && self.local {
-            let path = self.path(url.to_file_path().ok()?.to_str()?)?;
-            url = Url::from_file_path(&path.form).ok()?;
-            (entry, sent) = (path.entry, path.sent);
-            also.extend(path.also.into_iter().chain([path.form]));
-        }
-        let (front, rest) = (&url[..Position::BeforePath], &url[Position::BeforePath..]);
-        let url = Url::parse(&format!("{front}{}", unescaped(rest)?)).ok()?;
-        // Servers decode and cut parameters off in either order.
-        let has = |marks: [&str; 2]| marks.iter().any(|mark| url.path().contains(mark));
-        if has([";", "%3B"]) && has(["%2F", "%5C"]) {
-            return None;
-        }
-        also.extend(loosest(&url).filter(|loosest| *loosest != url).map(String::from));
-        Some(Resolved { form: url.into(), also, entry, sent })
+pub(super) fn resolve(resolver: &Resolver, text: &str) -> Option<Resolved> {
+    let mut url = Url::parse(text).ok()?;
+    // Parsers disagree on where a user's name ends, and it makes no other resource.
+    if !url.username().is_empty() || url.password().is_some() {
+        return None;
     }
+    url.set_fragment(None);
+    if let Some(host) = url.domain().map(|host| host.trim_end_matches('.').to_lowercase()) {
+        url.set_host(Some(&host)).ok()?;
+    }
+    let (mut also, mut entry, mut sent) = (Vec::new(), Entry::Unseen, None);
+    if url.scheme() == "file" && resolver.local {
+        let path = path::resolve(resolver, url.to_file_path().ok()?.to_str()?)?;
+        url = Url::from_file_path(&path.form).ok()?;
+        (entry, sent) = (path.entry, path.sent);
+        also.extend(path.also.into_iter().chain([path.form]));
+    }
+    let (front, rest) = (&url[..Position::BeforePath], &url[Position::BeforePath..]);
+    let url = Url::parse(&format!("{front}{}", unescaped(rest)?)).ok()?;
+    // Servers decode and cut parameters off in either order.
+    let has = |marks: [&str; 2]| marks.iter().any(|mark| url.path().contains(mark));
+    if has([";", "%3B"]) && has(["%2F", "%5C"]) {
+        return None;
+    }
+    also.extend(loosest(&url).filter(|loosest| *loosest != url).map(String::from));
+    Some(Resolved { form: url.into(), also, entry, sent })
 }
 
 /// As in RFC 3986: unreserved characters stand as themselves, and other escapes in upper case.

@@ -111,11 +111,11 @@ impl Destinations {
             working_folder: upstream.working_folder().to_owned(),
             ignores_case: upstream.processes.is_some() && ignores_case(upstream.working_folder()),
             issuer: upstream.issuer.clone(),
-            mixes_tenants: upstream.mixes_tenants(),
+            mixes_tenants: config::mixes_tenants(upstream),
             not_folders: upstream.not_folders.clone(),
             own_files: (upstream.processes.is_some() && !upstream.has_sandbox())
                 .then(|| own_files.clone()),
-            hidden: upstream.has_sandbox().then(|| settings.own_files()),
+            hidden: upstream.has_sandbox().then(|| config::own_files(settings)),
             others_files: settings.others.clone(),
             limits: settings.limits,
             vault: vault.clone(),

@@ -17,16 +17,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use ::http::HeaderMap;
 use bytes::Bytes;
-pub(crate) use catalog::{Catalog, Listed};
-pub(crate) use credentials::{Consent, Credential, Permit, Vault};
-pub(crate) use destination::{Destination, Roots};
-pub(crate) use exchange::{Exchange, Failure, Forwarded, Head, Incoming, Turn};
-pub(crate) use schema::{MOST_LENIENT, Schema, Types};
-pub(crate) use survey::Offered;
 use uuid::Uuid;
 
 use self::{
     destination::{Destinations, Link},
+    own::OwnMessages,
     traffic::Traffic,
 };
 use crate::{
@@ -35,6 +30,12 @@ use crate::{
     lease::{Caller, Identity, Job, Permitted, Route, Unstopped},
     secret::Digest,
 };
+pub(crate) use catalog::{Catalog, Listed};
+pub(crate) use credentials::{Consent, Credential, Permit, Vault};
+pub(crate) use destination::{Destination, Roots};
+pub(crate) use exchange::{Exchange, Failure, Forwarded, Head, Incoming, Turn};
+pub(crate) use schema::{MOST_LENIENT, Schema, Types};
+pub(crate) use survey::{Offered, learn_tools, offered_tools};
 
 pub(crate) type Upstreams = HashMap<Arc<str>, Arc<Upstream>>;
 
@@ -138,6 +139,18 @@ impl Upstream {
         self.send(to, false, outgoing)
     }
 
+    /// Gives access to the few messages that need no [`Permitted`].
+    pub(crate) fn own<'a>(&'a self, to: To<'a>) -> OwnMessages<'a> {
+        OwnMessages { upstream: self, to }
+    }
+
+    /// From now on its programs are started as its settings say.
+    pub(crate) fn take_over(self: &Arc<Self>) {
+        if let Some(pool) = &self.pool {
+            pool.follow_settings_of(self);
+        }
+    }
+
     pub(crate) fn inherit_catalogs(&self, earlier: &Self) {
         self.destinations.inherit_catalogs(&earlier.destinations);
     }
@@ -169,7 +182,9 @@ impl Upstream {
 
     /// Spares the task's process from being reaped `until` then.
     pub(crate) fn hold(&self, route: &Route, task: &str, until: UnixMs) {
-        self.pool.as_ref().inspect(|pool| pool.hold(route, task, until));
+        if let Some(pool) = &self.pool {
+            pool.hold(route, task, until);
+        }
     }
 
     /// The task was cancelled, or its result taken.
@@ -180,6 +195,23 @@ impl Upstream {
     /// Whether `route` names a process, and that is no more.
     pub(crate) fn has_lost(&self, route: &Route) -> bool {
         self.pool.as_ref().is_some_and(|pool| !pool.runs(route))
+    }
+
+    /// Notes that the process on `route` has answered a tool call. Returns whether its session is
+    /// yet to be told that an earlier one is gone.
+    pub(crate) fn answered_tool(&self, route: &Route) -> bool {
+        self.pool.as_ref().and_then(|pool| pool.answered_tool(route)).unwrap_or(false)
+    }
+
+    /// Returns `None` where a restart of the gateway needs no telling.
+    pub(crate) fn marks(&self, route: &Route) -> Option<&stdio::Marks> {
+        self.pool.as_ref()?.marks(route)
+    }
+
+    pub(crate) fn told_of_restart(&self, route: &Route) {
+        if let Some(pool) = &self.pool {
+            pool.told_of_restart(route);
+        }
     }
 
     /// Whether a cancel has more to close than the gate.
@@ -193,12 +225,14 @@ impl Upstream {
 
     /// Kills each process whose latest caller `is_revoked`.
     pub(crate) fn kill_revoked(&self, is_revoked: impl Fn(&Caller) -> bool) {
-        self.pool.as_ref().inspect(|pool| pool.kill_revoked(is_revoked));
+        if let Some(pool) = &self.pool {
+            stdio::kill_revoked(pool, is_revoked);
+        }
     }
 
     pub(crate) async fn killed(&self, owner: Option<Digest>) -> Result<(), Unstopped> {
         match &self.pool {
-            Some(pool) => pool.killed(owner).await,
+            Some(pool) => stdio::killed(pool, owner).await,
             None => Ok(()),
         }
     }
@@ -211,7 +245,9 @@ impl Upstream {
     }
 
     pub(crate) fn reap_idle(&self) {
-        self.pool.as_ref().inspect(|pool| pool.reap_idle());
+        if let Some(pool) = &self.pool {
+            pool.reap_idle();
+        }
     }
 
     pub(crate) async fn shut_down(&self) {

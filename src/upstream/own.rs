@@ -17,10 +17,17 @@ use crate::{
 /// None of these makes a server work, so one that takes longer is not going to answer.
 const ANSWER_TIME: Duration = Duration::from_secs(3);
 
-impl Upstream {
+/// Sends the gateway's own messages to one server, on behalf of one caller.
+#[derive(Clone, Copy)]
+pub(crate) struct OwnMessages<'a> {
+    pub(super) upstream: &'a Upstream,
+    pub(super) to: To<'a>,
+}
+
+impl OwnMessages<'_> {
     /// What the server says of a task. `None` if it does not know the id.
-    pub(crate) async fn status(&self, to: To<'_>, task: &str) -> Result<Option<Observed>, Failure> {
-        let answer = match self.ask(to, "tasks/get", json!({ "taskId": task })).await {
+    pub(crate) async fn status(self, task: &str) -> Result<Option<Observed>, Failure> {
+        let answer = match self.ask("tasks/get", json!({ "taskId": task })).await {
             Err(Failure::Gone) => return Ok(None),
             answer => answer?,
         };
@@ -33,58 +40,47 @@ impl Upstream {
 
     /// The answers that a finished task's owner could get: to `tasks/get` and, in the older
     /// revision, to `tasks/result`.
-    pub(crate) async fn outcome(
-        &self,
-        to: To<'_>,
-        task: &str,
-    ) -> Result<(Message, Option<Message>), Failure> {
-        let ask = |method| self.ask(to, method, json!({ "taskId": task }));
-        let result = if to.route.stateless { None } else { Some(ask("tasks/result").await?) };
+    pub(crate) async fn outcome(self, task: &str) -> Result<(Message, Option<Message>), Failure> {
+        let ask = |method| self.ask(method, json!({ "taskId": task }));
+        let result = if self.to.route.stateless { None } else { Some(ask("tasks/result").await?) };
         // Last, since only this one says which task it is about.
         Ok((ask("tasks/get").await?, result))
     }
 
     /// Returns whether the server agreed.
-    pub(crate) async fn cancel_task(&self, to: To<'_>, task: &str) -> Result<bool, Failure> {
-        Ok(self.ask(to, "tasks/cancel", json!({ "taskId": task })).await?.result().is_some())
+    pub(crate) async fn cancel_task(self, task: &str) -> Result<bool, Failure> {
+        Ok(self.ask("tasks/cancel", json!({ "taskId": task })).await?.result().is_some())
     }
 
-    pub(crate) async fn cancel_call(&self, to: To<'_>, call: Uuid) {
+    pub(crate) async fn cancel_call(self, call: Uuid) {
         // Over HTTP, the stateless revision cancels a call by closing its stream.
-        if !to.route.stateless || self.is_stdio() {
+        if !self.to.route.stateless || self.upstream.is_stdio() {
             let params = json!({ "requestId": call });
             let body =
                 json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params });
-            _ = self.tell(to, Outgoing::own(to, MessageKind::Notice, body.to_string())).await;
+            _ = self.tell(message(self.to, MessageKind::Notice, body.to_string())).await;
         }
     }
 
     /// Answers a server's request that no client will see. `id` is JSON text.
-    pub(crate) async fn decline(&self, to: To<'_>, id: &str) {
+    pub(crate) async fn decline(self, id: &str) {
         let (code, text) =
             (code::METHOD_NOT_FOUND, quote("the gateway did not pass this request on"));
         let body =
             format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":{text}}}}}"#);
-        _ = self.tell(to, Outgoing::own(to, MessageKind::Notice, body)).await;
+        _ = self.tell(message(self.to, MessageKind::Notice, body)).await;
     }
 
     /// Answers `roots/list`, if its permission `holds` after any wait. `id` is JSON text.
-    pub(crate) async fn tell_roots(
-        &self,
-        to: To<'_>,
-        roots: &Roots,
-        id: &str,
-        holds: impl Fn() -> bool,
-    ) {
+    pub(crate) async fn tell_roots(self, roots: &Roots, id: &str, holds: impl Fn() -> bool) {
         let answer =
-            Outgoing { acts: true, ..Outgoing::own(to, MessageKind::Notice, roots.answer(id)) };
-        _ = self.tell_while(to, answer, holds).await;
+            Outgoing { acts: true, ..message(self.to, MessageKind::Notice, roots.answer(id)) };
+        _ = self.tell_while(answer, holds).await;
     }
 
-    /// The same for a task's requests for roots, each under its key.
+    /// Answers a task's requests for roots, each under its key, if the permission still `holds`.
     pub(crate) async fn tell_task_roots(
-        &self,
-        to: To<'_>,
+        self,
         task: &str,
         roots: &Roots,
         keys: Vec<String>,
@@ -92,40 +88,30 @@ impl Upstream {
     ) {
         let answers: Map<_, _> = keys.into_iter().map(|key| (key, roots.result())).collect();
         let params = json!({ "taskId": task, "inputResponses": answers });
-        let update = Outgoing { acts: true, ..follow_up(to, "tasks/update", params) };
-        _ = self.tell_while(to, update, holds).await;
+        let update = Outgoing { acts: true, ..follow_up(self.to, "tasks/update", params) };
+        _ = self.tell_while(update, holds).await;
     }
 
-    pub(crate) async fn close(&self, to: To<'_>) {
-        if to.route.server.is_some() && !to.route.stateless {
-            _ = self.tell(to, Outgoing::own(to, MessageKind::Close, String::new())).await;
+    pub(crate) async fn close(self) {
+        if self.to.route.server.is_some() && !self.to.route.stateless {
+            _ = self.tell(message(self.to, MessageKind::Close, String::new())).await;
         }
     }
 
-    async fn ask(
-        &self,
-        to: To<'_>,
-        method: &'static str,
-        params: Value,
-    ) -> Result<Message, Failure> {
-        self.tell(to, follow_up(to, method, params)).await?.ok_or(Failure::NO_ANSWER)
+    async fn ask(self, method: &'static str, params: Value) -> Result<Message, Failure> {
+        self.tell(follow_up(self.to, method, params)).await?.ok_or(Failure::NO_ANSWER)
     }
 
-    pub(super) async fn tell(
-        &self,
-        to: To<'_>,
-        message: Outgoing,
-    ) -> Result<Option<Message>, Failure> {
-        self.tell_while(to, message, || true).await
+    pub(super) async fn tell(self, message: Outgoing) -> Result<Option<Message>, Failure> {
+        self.tell_while(message, || true).await
     }
 
     async fn tell_while(
-        &self,
-        to: To<'_>,
+        self,
         message: Outgoing,
         holds: impl Fn() -> bool,
     ) -> Result<Option<Message>, Failure> {
-        let mut exchange = self.send(to, true, message);
+        let mut exchange = self.upstream.send(self.to, true, message);
         let answer = async {
             loop {
                 match exchange.next().await? {
@@ -142,12 +128,10 @@ impl Upstream {
     }
 }
 
-impl Outgoing {
-    pub(super) fn own(to: To<'_>, kind: MessageKind, body: String) -> Self {
-        let version = to.route.version.as_deref().and_then(|version| version.try_into().ok());
-        let headers = version.map(|version| (headers::VERSION, version)).into_iter().collect();
-        Self { kind, headers, body: body.into(), acts: false, job: None }
-    }
+pub(super) fn message(to: To<'_>, kind: MessageKind, body: String) -> Outgoing {
+    let version = to.route.version.as_deref().and_then(|version| version.try_into().ok());
+    let headers = version.map(|version| (headers::VERSION, version)).into_iter().collect();
+    Outgoing { kind, headers, body: body.into(), acts: false, job: None }
 }
 
 fn follow_up(to: To<'_>, method: &'static str, params: Value) -> Outgoing {
@@ -174,7 +158,7 @@ pub(super) fn request(
     }
     let id = clock::new_id();
     let body = json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params });
-    let mut request = Outgoing::own(to, kind(id), body.to_string());
+    let mut request = message(to, kind(id), body.to_string());
     if to.route.stateless {
         request.headers.insert(headers::METHOD, HeaderValue::from_static(method));
     }

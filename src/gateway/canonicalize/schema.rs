@@ -81,7 +81,11 @@ impl Visit {
         {
             credential.prepare(&self.caller).await?;
         }
-        let listed = self.upstream.learn_tools(To { caller: &self.caller, route }, catalog);
+        let listed = crate::upstream::learn_tools(
+            &self.upstream,
+            To { caller: &self.caller, route },
+            catalog,
+        );
         timeout(self.upstream.settings.timeout, listed).await.unwrap_or(Err(Failure::Timeout))
     }
 }

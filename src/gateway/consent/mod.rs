@@ -94,7 +94,7 @@ impl Browser<'_> {
             return self.with_flow(form, &state, Flow { ticket, step: Step::Key });
         }
         let redirect = format!("{}{PATH}login", self.base);
-        let (attempt, url) = self.core.identities.begin_login(&ticket.user, redirect).await?;
+        let (attempt, url) = self.core.identities.login(&ticket.user)?.begin(redirect).await?;
         let state = attempt.state.clone();
         self.with_flow(page::redirect(&url), &state, Flow { ticket, step: Step::Login(attempt) })
     }
@@ -110,7 +110,7 @@ impl Browser<'_> {
                 self.ask_consent(ticket).await?
             }
             Step::Login(attempt) if name == "login" => {
-                if !identities.finish_login(&ticket.user, &attempt, &self.callback()?).await? {
+                if !identities.login(&ticket.user)?.finish(&attempt, &self.callback()?).await? {
                     return Err(Problem::SomeoneElse);
                 }
                 self.ask_consent(ticket).await?
@@ -119,7 +119,9 @@ impl Browser<'_> {
             Step::Consent(attempt, client) if name == format!("{}/callback", ticket.upstream) => {
                 let (credential, page) = (self.credential(&ticket)?, page::done(&ticket));
                 let holder = (ticket.user, ticket.since);
-                credential.finish_consent((attempt, client), &self.callback()?, holder).await?;
+                credential
+                    .finish_consent(attempt, client, &self.callback()?, holder.0, holder.1)
+                    .await?;
                 page
             }
             _ => return Err(Problem::Stale),

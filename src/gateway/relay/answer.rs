@@ -78,7 +78,7 @@ impl Relay<'_> {
         }
         self.finish(answer, created, status, event).await?;
         if failed_to_open {
-            Box::pin(self.call.visit.upstream.close(self.call.to())).await;
+            Box::pin(self.call.visit.upstream.own(self.call.to()).close()).await;
         }
         // A connection whose stream was not read to its end cannot be used again.
         if matches!(self.exchange, Exchange::Http(_)) && self.kind != MessageKind::Listen {

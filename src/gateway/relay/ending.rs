@@ -73,7 +73,7 @@ impl Relay<'_> {
             .await;
         self.outlet.fail(&self.call.visit.fault(failure, receipt));
         if matches!(self.kind, MessageKind::Initialize(_)) {
-            self.call.visit.upstream.close(self.call.to()).await;
+            self.call.visit.upstream.own(self.call.to()).close().await;
         } else if timed_out {
             self.call.execution.stop(Stop::Cancelled(Cause::Expired));
             self.abandon().await;
@@ -171,7 +171,7 @@ impl Relay<'_> {
         }
         self.listen_for_late_result();
         let to = To { caller: &self.call.visit.caller, route: &self.call.route };
-        self.call.visit.upstream.cancel_call(to, self.call.execution.id).await;
+        self.call.visit.upstream.own(to).cancel_call(self.call.execution.id).await;
     }
 
     /// Only to put it on record. Over HTTP, the stateless revision cancels by closing the stream.

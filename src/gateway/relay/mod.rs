@@ -307,7 +307,7 @@ impl<'a> Relay<'a> {
             Gated::Withheld => false,
         };
         if let Some(id) = message.id().filter(|_| !is_shown && message.kind == Kind::Request) {
-            self.call.visit.upstream.decline(self.call.to(), id.raw()).await;
+            self.call.visit.upstream.own(self.call.to()).decline(id.raw()).await;
         }
         Ok(())
     }
@@ -355,14 +355,14 @@ impl<'a> Relay<'a> {
         let (upstream, mut proof) = (&call.visit.upstream, None);
         if let Some(task) = named.as_ref().or(call.task.as_ref()) {
             let Ok(decided) = call.decide_input(task).await else {
-                upstream.decline(call.to(), id.raw()).await;
+                upstream.own(call.to()).decline(id.raw()).await;
                 return Ok(());
             };
             proof = Some(decided);
         }
         let authority = call.visit.authority();
         let holds = || proof.as_ref().is_none_or(|own| authority.still_holds(&call.execution, own));
-        upstream.tell_roots(call.to(), &call.visit.destination.roots, id.raw(), holds).await;
+        upstream.own(call.to()).tell_roots(&call.visit.destination.roots, id.raw(), holds).await;
         Ok(())
     }
 

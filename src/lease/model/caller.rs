@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     clock::UnixMs,
-    lease::{Introspected, Name},
+    lease::{Introspected, Member, Name},
     secret::{Digest, Secret},
 };
 
@@ -124,6 +124,25 @@ impl Identity {
             Field::Tenant => self.tenant.as_deref(),
             Field::Issuer => Some(&self.issuer),
         }
+    }
+
+    /// Its aliases of that kind or, without any, the part of the caller that corresponds to it.
+    pub(crate) fn goes_by(&self, member: Member) -> impl Iterator<Item = &str> {
+        let aliases = self.aliases.iter().filter(move |name| name.0 == member);
+        let own = match member {
+            _ if aliases.clone().next().is_some() => &[],
+            Member::Session => self.session.as_slice(),
+            Member::User => std::slice::from_ref(&self.principal),
+            Member::Application => self.agent.as_slice(),
+            Member::Group => &self.groups,
+            Member::Tenant => self.tenant.as_slice(),
+            _ => &[],
+        };
+        aliases.map(|name| &name.1).chain(own).map(String::as_str)
+    }
+
+    pub(in crate::lease) fn has(&self, Name(member, name): &Name) -> bool {
+        self.goes_by(*member).any(|own| own == name)
     }
 }
 

@@ -172,24 +172,3 @@ impl Name {
         self.0 <= Member::Device
     }
 }
-
-impl Identity {
-    /// Its aliases of that kind or, without any, the part of the caller that corresponds to it.
-    pub(crate) fn goes_by(&self, member: Member) -> impl Iterator<Item = &str> {
-        let aliases = self.aliases.iter().filter(move |name| name.0 == member);
-        let own = match member {
-            _ if aliases.clone().next().is_some() => &[],
-            Member::Session => self.session.as_slice(),
-            Member::User => std::slice::from_ref(&self.principal),
-            Member::Application => self.agent.as_slice(),
-            Member::Group => &self.groups,
-            Member::Tenant => self.tenant.as_slice(),
-            _ => &[],
-        };
-        aliases.map(|name| &name.1).chain(own).map(String::as_str)
-    }
-
-    fn has(&self, Name(member, name): &Name) -> bool {
-        self.goes_by(*member).any(|own| own == name)
-    }
-}

@@ -10,20 +10,21 @@ mod vault;
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
-pub(crate) use permit::Permit;
 use serde_json::json;
 use tokio::time::Instant;
 use url::{Position, Url};
-pub(crate) use vault::{Consent, Vault};
 
 use super::Failure;
 use crate::{
-    client::Client,
+    client::{BoxError, Client},
     clock::{self, UnixMs},
-    config::{Auth, AuthKind},
+    config::{Auth, AuthKind, Registration},
     lease::{Caller, Identity},
+    oauth::{Attempt, Callback},
     secret::Digest,
 };
+pub(crate) use permit::Permit;
+pub(crate) use vault::{Consent, Vault};
 
 /// A token is renewed this long before it expires, or a quarter of its life if that is less.
 const MARGIN: Duration = Duration::from_secs(30);
@@ -109,6 +110,30 @@ impl Credential {
         self.value(&Bearer { caller: caller.clone(), own: false }, None).await.map(drop)
     }
 
+    pub(crate) fn needs_consent(&self) -> bool {
+        self.auth.kind == AuthKind::Oauth
+    }
+
+    /// Returns where to send the browser, and the client if the gateway had to register one.
+    pub(crate) async fn begin_consent(
+        &self,
+        redirect: String,
+    ) -> Result<(Attempt, Option<Registration>, Url), BoxError> {
+        consent::begin(self, redirect).await
+    }
+
+    /// `since` is the revocation log's number when `holder` was given the link.
+    pub(crate) async fn finish_consent(
+        &self,
+        attempt: Attempt,
+        registered: Option<Registration>,
+        callback: &Callback,
+        holder: Identity,
+        since: u64,
+    ) -> Result<(), BoxError> {
+        consent::finish(self, attempt, registered, callback, holder, since).await
+    }
+
     pub(super) fn header(&self) -> &HeaderName {
         &self.auth.header
     }
@@ -148,8 +173,8 @@ impl Credential {
         old: Option<&Held>,
     ) -> Result<Held, Failure> {
         match self.auth.kind {
-            AuthKind::ClientCredentials => self.own_token(Serves::Anyone).await,
-            AuthKind::TokenExchange => match self.exchanged(&bearer.caller).await {
+            AuthKind::ClientCredentials => grants::own_token(self, Serves::Anyone).await,
+            AuthKind::TokenExchange => match grants::exchanged(self, &bearer.caller).await {
                 // A task outlives its owner's token, and must still be cancelled. Its server may
                 // know it only under the user's name, so the old token is tried while it works.
                 Err(_) if bearer.own => match old {
@@ -157,13 +182,19 @@ impl Credential {
                         let (token, renew_at) = (token.clone(), clock::after(MARGIN));
                         Ok(Held { token, renew_at, serves: Serves::OwnMessages })
                     }
-                    _ => self.own_token(Serves::OwnMessages).await,
+                    _ => grants::own_token(self, Serves::OwnMessages).await,
                 },
                 held => held,
             },
-            AuthKind::Assertion => self.asserted(&bearer.caller.identity),
-            AuthKind::Oauth => self.consented(bearer.own, rejected).await,
+            AuthKind::Assertion => assertion::asserted(self, &bearer.caller.identity),
+            AuthKind::Oauth => consent::consented(self, bearer.own, rejected).await,
         }
+    }
+
+    /// Whom a token is asked for. Issuers that take `audience` may refuse `resource` beside it.
+    fn resource<'a>(&'a self, default: &'a str) -> &'a str {
+        let default = if self.auth.audience.is_some() { "" } else { default };
+        self.auth.resource.as_deref().unwrap_or(default)
     }
 
     fn slot_id(&self, caller: &Caller) -> Digest {

@@ -1,12 +1,12 @@
 //! The JWT with which a worker commits and makes nested calls. It names no person or resource.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::Vault;
+use super::signer::Signer;
 use crate::{clock, lease::Execution};
 
 /// Both keep a permit from being taken for an assertion, which has the same key.
@@ -25,12 +25,13 @@ impl Permit {
     pub(crate) fn is_meant(token: &str) -> bool {
         jsonwebtoken::decode_header(token).is_ok_and(|header| header.typ.as_deref() == Some(KIND))
     }
-}
 
-impl Vault {
-    pub(crate) fn issue_permit(&self, execution: &Execution) -> Option<String> {
-        let (signer, access) = (self.signer.as_ref()?, &execution.request.question.access);
-        let lifetime = self.authority().ok()?.permits.lifetime;
+    pub(super) fn issue(
+        signer: &Signer,
+        execution: &Execution,
+        lifetime: Duration,
+    ) -> Option<String> {
+        let access = &execution.request.question.access;
         let claims = json!({
             "iss": signer.issuer,
             "aud": AUDIENCE,
@@ -48,7 +49,7 @@ impl Vault {
         signer.sign(KIND, &claims).ok()
     }
 
-    pub(crate) fn read_permit(&self, token: &str) -> Option<Permit> {
-        self.signer.as_ref().filter(|_| Permit::is_meant(token))?.verify(token, AUDIENCE)
+    pub(super) fn read(signer: &Signer, token: &str) -> Option<Self> {
+        if Self::is_meant(token) { signer.verify(token, AUDIENCE) } else { None }
     }
 }

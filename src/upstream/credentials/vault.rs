@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
-use super::{Slot, signer::Signer};
+use super::{Permit, Slot, signer::Signer};
 use crate::{
     client::BoxError,
     clock::UnixMs,
     config::{AuthKind, Issuer, Registration, Settings},
-    lease::{Authority, Event, Happening, Identity, StoreError, Table},
+    lease::{Authority, Event, Execution, Happening, Identity, StoreError, Table},
     secret::Digest,
     upstream::Failure,
 };
@@ -92,6 +92,14 @@ impl Vault {
     /// `None` unless some upstream is sent assertions or permits.
     pub(crate) fn public_keys(&self) -> Option<JwkSet> {
         self.signer.as_ref().map(Signer::public_keys)
+    }
+
+    pub(crate) fn issue_permit(&self, execution: &Execution) -> Option<String> {
+        Permit::issue(self.signer.as_ref()?, execution, self.authority().ok()?.permits.lifetime)
+    }
+
+    pub(crate) fn read_permit(&self, token: &str) -> Option<Permit> {
+        Permit::read(self.signer.as_ref()?, token)
     }
 
     /// The consents that a revocation has ended.

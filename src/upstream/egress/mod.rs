@@ -159,7 +159,9 @@ where
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         match (accept().await, proxy.upgrade(), slots.clone().try_acquire_owned()) {
-            (Ok(stream), Some(proxy), Ok(slot)) => _ = tokio::spawn(proxy.converse(stream, slot)),
+            (Ok(stream), Some(proxy), Ok(slot)) => {
+                _ = tokio::spawn(proxy::converse(proxy, stream, slot))
+            }
             (Err(_), ..) => tokio::time::sleep(ACCEPT_PAUSE).await,
             _ => {}
         }

@@ -68,136 +68,133 @@ const TOO_MANY: Refused =
     Refused(StatusCode::TOO_MANY_REQUESTS, "a process has at most 512 connections");
 const UNREACHABLE: Refused = Refused(StatusCode::BAD_GATEWAY, "the destination cannot be reached");
 
-impl Proxy {
-    pub(super) async fn converse(
-        self: Arc<Self>,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        slot: OwnedSemaphorePermit,
-    ) {
-        let slot = Arc::new(slot);
-        let service = service_fn(|request| async {
-            Ok::<_, Infallible>(
-                self.answer(request, slot.clone()).await.unwrap_or_else(Refused::response),
-            )
-        });
-        let mut builder = server::conn::http1::Builder::new();
-        builder.timer(TokioTimer::new()).preserve_header_case(true).auto_date_header(false);
-        _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
-    }
+pub(super) async fn converse(
+    proxy: Arc<Proxy>,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    slot: OwnedSemaphorePermit,
+) {
+    let slot = Arc::new(slot);
+    let service = service_fn(|request| async {
+        Ok::<_, Infallible>(
+            answer(&proxy, request, slot.clone()).await.unwrap_or_else(Refused::response),
+        )
+    });
+    let mut builder = server::conn::http1::Builder::new();
+    builder.timer(TokioTimer::new()).preserve_header_case(true).auto_date_header(false);
+    _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+}
 
-    async fn answer(
-        &self,
-        mut request: Request<Incoming>,
-        slot: Arc<OwnedSemaphorePermit>,
-    ) -> Result<Response<Body>, Refused> {
-        let credentials = request.headers().get(header::PROXY_AUTHORIZATION);
-        let pass =
-            credentials.and_then(|value| self.pass_for(value.to_str().ok()?)).ok_or(UNKNOWN)?;
-        let (uri, tunnel) = (request.uri().clone(), request.method() == Method::CONNECT);
-        let authority = uri.authority().filter(|a| !a.as_str().contains('@')).ok_or(MALFORMED)?;
-        let port = match (tunnel, uri.scheme_str()) {
-            (true, None) => authority.port_u16(),
-            (false, Some("http")) => authority.port_u16().or(Some(80)),
-            _ => None,
-        };
-        let (host, port) = host_of(authority.host()).zip(port).ok_or(MALFORMED)?;
-        let (mut stream, hold) = self.connect(&pass, &host, port).await?;
-        if tunnel {
-            tokio::spawn(async move {
-                let carry = async {
-                    let mut inner = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
-                    copy_bidirectional(&mut inner, &mut stream).await.ok()
-                };
-                hold.cut.run_until_cancelled(carry).await;
-                drop((stream, hold, slot));
-            });
-            return Ok(Response::new(Either::Right(Full::default())));
-        }
-        let mut builder = client::conn::http1::Builder::new();
-        let handshake = builder.preserve_header_case(true).handshake(TokioIo::new(stream)).await;
-        let (mut sender, connection) = handshake.or(Err(UNREACHABLE))?;
+async fn answer(
+    proxy: &Proxy,
+    mut request: Request<Incoming>,
+    slot: Arc<OwnedSemaphorePermit>,
+) -> Result<Response<Body>, Refused> {
+    let credentials = request.headers().get(header::PROXY_AUTHORIZATION);
+    let pass = credentials.and_then(|value| proxy.pass_for(value.to_str().ok()?)).ok_or(UNKNOWN)?;
+    let (uri, tunnel) = (request.uri().clone(), request.method() == Method::CONNECT);
+    let authority = uri.authority().filter(|a| !a.as_str().contains('@')).ok_or(MALFORMED)?;
+    let port = match (tunnel, uri.scheme_str()) {
+        (true, None) => authority.port_u16(),
+        (false, Some("http")) => authority.port_u16().or(Some(80)),
+        _ => None,
+    };
+    let (host, port) = host_of(authority.host()).zip(port).ok_or(MALFORMED)?;
+    let (mut stream, hold) = connect(proxy, &pass, &host, port).await?;
+    if tunnel {
         tokio::spawn(async move {
-            hold.cut.run_until_cancelled(connection).await;
-            drop(hold);
-        });
-        strip(request.headers_mut());
-        // The server is told the name that was decided on, whatever `Host` the program wrote.
-        let name = if port == 80 { host.to_string() } else { format!("{host}:{port}") };
-        request.headers_mut().insert(header::HOST, name.try_into().or(Err(MALFORMED))?);
-        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        *request.uri_mut() = format!("{}{query}", uri.path()).parse().or(Err(MALFORMED))?;
-        let mut response = sender.send_request(request).await.or(Err(UNREACHABLE))?;
-        strip(response.headers_mut());
-        Ok(response.map(Either::Left))
-    }
-
-    async fn connect(
-        &self,
-        pass: &Pass,
-        host: &Host,
-        port: u16,
-    ) -> Result<(TcpStream, Hold), Refused> {
-        let listed = |rules: &[HostRule]| rules.iter().any(|rule| rule.matches(host, port));
-        let is_gateway = self.gateway.as_ref().is_some_and(|own| own.0 == *host && own.1 == port);
-        let for_work = pass.is_closed() || !(is_gateway || listed(&self.rules.always));
-        let hold = pass.hold(for_work).ok_or(TOO_MANY)?;
-        // Looking a name up sends it out, so that too takes running work.
-        let addresses = match for_work {
-            true if !listed(&self.rules.for_work) => Err(UNLISTED),
-            true if !pass.has_work() => Err(NO_WORK),
-            _ => hold
-                .cut
-                .run_until_cancelled(self.addresses(host, is_gateway))
-                .await
-                .unwrap_or(Err(NO_WORK)),
-        };
-        let is_barred = matches!(addresses, Err(UNLISTED | PRIVATE));
-        if is_barred {
-            tracing::debug!("upstream {}: a connection to {host}:{port} is refused", self.upstream);
-        }
-        if for_work {
-            let destination = format!("{host}:{port}");
-            let decided = pass.decide(&destination, !is_barred);
-            // A refusal is put on record, though its connection be cut already.
-            let decided = match addresses.is_ok() {
-                true => hold.cut.run_until_cancelled(decided).await.ok_or(NO_WORK)?,
-                false => {
-                    drop(hold);
-                    drop(decided.await);
-                    return Err(addresses.err().unwrap_or(NO_WORK));
-                }
+            let carry = async {
+                let mut inner = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
+                copy_bidirectional(&mut inner, &mut stream).await.ok()
             };
-            drop(
-                decided
-                    .map_err(|r| if r.verdict == Verdict::Retry { UNDECIDED } else { NO_WORK })?,
-            );
-        }
-        for address in addresses?.into_iter().take(MAX_ADDRESSES) {
-            let connect = timeout(CONNECT_TIME, TcpStream::connect(SocketAddr::new(address, port)));
-            if let Ok(Ok(stream)) = hold.cut.run_until_cancelled(connect).await.ok_or(NO_WORK)? {
-                _ = stream.set_nodelay(true);
-                return Ok((stream, hold));
-            }
-        }
-        Err(UNREACHABLE)
+            hold.cut.run_until_cancelled(carry).await;
+            drop((stream, hold, slot));
+        });
+        return Ok(Response::new(Either::Right(Full::default())));
     }
+    let mut builder = client::conn::http1::Builder::new();
+    let handshake = builder.preserve_header_case(true).handshake(TokioIo::new(stream)).await;
+    let (mut sender, connection) = handshake.or(Err(UNREACHABLE))?;
+    tokio::spawn(async move {
+        hold.cut.run_until_cancelled(connection).await;
+        drop(hold);
+    });
+    strip(request.headers_mut());
+    // The server is told the name that was decided on, whatever `Host` the program wrote.
+    let name = if port == 80 { host.to_string() } else { format!("{host}:{port}") };
+    request.headers_mut().insert(header::HOST, name.try_into().or(Err(MALFORMED))?);
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    *request.uri_mut() = format!("{}{query}", uri.path()).parse().or(Err(MALFORMED))?;
+    let mut response = sender.send_request(request).await.or(Err(UNREACHABLE))?;
+    strip(response.headers_mut());
+    Ok(response.map(Either::Left))
+}
 
-    /// One lookup gives the addresses that are checked and then connected to. An address that is
-    /// itself listed needs no further leave.
-    pub(super) async fn addresses(&self, host: &Host, any: bool) -> Result<Vec<IpAddr>, Refused> {
-        let mut addresses = match host {
-            Host::Ipv4(address) => return Ok(vec![(*address).into()]),
-            Host::Ipv6(address) => return Ok(vec![(*address).into()]),
-            Host::Domain(name) => {
-                let found = timeout(CONNECT_TIME, (self.resolver)(name.clone())).await;
-                found.ok().and_then(Result::ok).ok_or(UNREACHABLE)?
+async fn connect(
+    proxy: &Proxy,
+    pass: &Pass,
+    host: &Host,
+    port: u16,
+) -> Result<(TcpStream, Hold), Refused> {
+    let listed = |rules: &[HostRule]| rules.iter().any(|rule| rule.matches(host, port));
+    let is_gateway = proxy.gateway.as_ref().is_some_and(|own| own.0 == *host && own.1 == port);
+    let for_work = pass.is_closed() || !(is_gateway || listed(&proxy.rules.always));
+    let hold = pass.hold(for_work).ok_or(TOO_MANY)?;
+    // Looking a name up sends it out, so that too takes running work.
+    let addresses = match for_work {
+        true if !listed(&proxy.rules.for_work) => Err(UNLISTED),
+        true if !pass.has_work() => Err(NO_WORK),
+        _ => hold
+            .cut
+            .run_until_cancelled(vetted_addresses(proxy, host, is_gateway))
+            .await
+            .unwrap_or(Err(NO_WORK)),
+    };
+    let is_barred = matches!(addresses, Err(UNLISTED | PRIVATE));
+    if is_barred {
+        tracing::debug!("upstream {}: a connection to {host}:{port} is refused", proxy.upstream);
+    }
+    if for_work {
+        let destination = format!("{host}:{port}");
+        let decided = pass.decide(&destination, !is_barred);
+        // A refusal is put on record, though its connection be cut already.
+        let decided = match addresses.is_ok() {
+            true => hold.cut.run_until_cancelled(decided).await.ok_or(NO_WORK)?,
+            false => {
+                drop(hold);
+                drop(decided.await);
+                return Err(addresses.err().unwrap_or(NO_WORK));
             }
         };
-        let has_leave =
-            |address| self.rules.private.iter().any(|own| own.0.contains(&plain(address)));
-        addresses.retain(|address| any || is_public(*address) || has_leave(*address));
-        if addresses.is_empty() { Err(PRIVATE) } else { Ok(addresses) }
+        drop(decided.map_err(|r| if r.verdict == Verdict::Retry { UNDECIDED } else { NO_WORK })?);
     }
+    for address in addresses?.into_iter().take(MAX_ADDRESSES) {
+        let connect = timeout(CONNECT_TIME, TcpStream::connect(SocketAddr::new(address, port)));
+        if let Ok(Ok(stream)) = hold.cut.run_until_cancelled(connect).await.ok_or(NO_WORK)? {
+            _ = stream.set_nodelay(true);
+            return Ok((stream, hold));
+        }
+    }
+    Err(UNREACHABLE)
+}
+
+/// One lookup gives the addresses that are checked and then connected to. An address that is
+/// itself listed needs no further leave.
+pub(super) async fn vetted_addresses(
+    proxy: &Proxy,
+    host: &Host,
+    any: bool,
+) -> Result<Vec<IpAddr>, Refused> {
+    let mut addresses = match host {
+        Host::Ipv4(address) => return Ok(vec![(*address).into()]),
+        Host::Ipv6(address) => return Ok(vec![(*address).into()]),
+        Host::Domain(name) => {
+            let found = timeout(CONNECT_TIME, (proxy.resolver)(name.clone())).await;
+            found.ok().and_then(Result::ok).ok_or(UNREACHABLE)?
+        }
+    };
+    let has_leave = |address| proxy.rules.private.iter().any(|own| own.0.contains(&plain(address)));
+    addresses.retain(|address| any || is_public(*address) || has_leave(*address));
+    if addresses.is_empty() { Err(PRIVATE) } else { Ok(addresses) }
 }
 
 impl Refused {

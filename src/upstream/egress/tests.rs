@@ -10,7 +10,10 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{proxy::PRIVATE, *};
+use super::{
+    proxy::{PRIVATE, vetted_addresses},
+    *,
+};
 
 /// Its resolver gives `answers` in turn, and counts its lookups.
 fn proxy(always: &str, private: &[&str], answers: &[&str]) -> (Arc<Proxy>, Arc<AtomicUsize>) {
@@ -34,7 +37,7 @@ fn proxy(always: &str, private: &[&str], answers: &[&str]) -> (Arc<Proxy>, Arc<A
 async fn a_private_or_link_local_answer_needs_leave() {
     let name = Host::Domain("api.test".into());
     let vetted = async |answer: &str, leave: &[&str]| {
-        proxy("api.test", leave, &[answer]).0.addresses(&name, false).await
+        vetted_addresses(&proxy("api.test", leave, &[answer]).0, &name, false).await
     };
     let private = "0.0.0.0 10.1.2.3 100.100.100.200 127.0.0.1 169.254.169.254 172.31.0.1 \
         192.168.1.1 224.0.0.1 255.255.255.255 :: ::1 ::ffff:10.0.0.1 64:ff9b::a9fe:a9fe \

@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::{Pool, session::Session, spares::Handle};
+use super::{
+    Pool,
+    session::Session,
+    spares::{self, Handle},
+};
 use crate::{
     lease::{Caller, Cause, Job, Stage, Unstopped},
     secret::Digest,
@@ -13,57 +17,52 @@ use crate::{
 
 const DYING_TIME: Duration = Duration::from_secs(5);
 
-impl Session {
-    /// From now on `job` runs in this process.
-    pub(super) fn fence(self: &Arc<Self>, job: Arc<Job>, handle: Arc<Handle>) {
-        handle.pass.iter().for_each(|pass| pass.begin(job.clone()));
-        let (session, own) = (self.clone(), job.clone());
-        job.fence(async move {
-            let stage = own.reaches(Stage::is_over).await;
-            let kills = match stage {
-                Stage::Cancelled(cause) => session.parent.is_some() || cause == Cause::Revoked,
-                _ => false,
-            };
-            if kills {
-                session.kill(&handle);
-            }
-            if let Some(pass) = &handle.pass {
-                pass.end(&own).await;
-            }
-            match kills {
-                true => handle.dead.cancelled().await,
-                false => session.end_if_spent(),
-            }
-        });
+/// From now on `job` runs in the process `handle` of `session`.
+pub(super) fn attach(session: &Arc<Session>, job: Arc<Job>, handle: Arc<Handle>) {
+    handle.pass.iter().for_each(|pass| pass.begin(job.clone()));
+    let (session, own) = (session.clone(), job.clone());
+    job.fence(async move {
+        let stage = own.reaches(Stage::is_over).await;
+        let kills = match stage {
+            Stage::Cancelled(cause) => session.parent.is_some() || cause == Cause::Revoked,
+            _ => false,
+        };
+        if kills {
+            session.kill(&handle);
+        }
+        if let Some(pass) = &handle.pass {
+            pass.end(&own).await;
+        }
+        match kills {
+            true => handle.dead.cancelled().await,
+            false => session.end_if_spent(),
+        }
+    });
+}
+
+/// Sealed work in a process of its own may finish.
+pub(in crate::upstream) fn kill_revoked(pool: &Arc<Pool>, is_revoked: impl Fn(&Caller) -> bool) {
+    for (session, handle) in all_living(pool) {
+        if !session.is_sealed() && !handle.kill.is_cancelled() && is_revoked(&session.caller()) {
+            session.kill(&handle);
+            spares::end_of(pool, &session.launch());
+        }
     }
 }
 
-impl Pool {
-    /// Sealed work in a process of its own may finish.
-    pub(in crate::upstream) fn kill_revoked(
-        self: &Arc<Self>,
-        is_revoked: impl Fn(&Caller) -> bool,
-    ) {
-        for (session, handle) in self.all_living() {
-            if !session.is_sealed() && !handle.kill.is_cancelled() && is_revoked(&session.caller())
-            {
-                session.kill(&handle);
-                self.end_spares_of(&session.launch());
-            }
-        }
-    }
+/// Returns when each process that was killed is dead: of one owner, or of all.
+pub(in crate::upstream) async fn killed(
+    pool: &Pool,
+    owner: Option<Digest>,
+) -> Result<(), Unstopped> {
+    let mut killed = all_living(pool);
+    killed.retain(|(session, handle)| {
+        handle.kill.is_cancelled() && owner.is_none_or(|owner| owner == session.owner)
+    });
+    let dead = join_all(killed.iter().map(|(_, handle)| handle.dead.cancelled()));
+    timeout(DYING_TIME, dead).await.map(drop).map_err(|_| Unstopped)
+}
 
-    /// Returns when each process that was killed is dead: of one owner, or of all.
-    pub(in crate::upstream) async fn killed(&self, owner: Option<Digest>) -> Result<(), Unstopped> {
-        let mut killed = self.all_living();
-        killed.retain(|(session, handle)| {
-            handle.kill.is_cancelled() && owner.is_none_or(|owner| owner == session.owner)
-        });
-        let dead = join_all(killed.iter().map(|(_, handle)| handle.dead.cancelled()));
-        timeout(DYING_TIME, dead).await.map(drop).map_err(|_| Unstopped)
-    }
-
-    fn all_living(&self) -> Vec<(Arc<Session>, Arc<Handle>)> {
-        self.living.iter().map(|process| process.clone()).collect()
-    }
+fn all_living(pool: &Pool) -> Vec<(Arc<Session>, Arc<Handle>)> {
+    pool.living.iter().map(|process| process.clone()).collect()
 }

@@ -21,16 +21,12 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-pub(super) use child::Launch;
 use dashmap::DashMap;
-pub(super) use sandbox::Sandbox;
-pub(crate) use switchboard::Exchange;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use self::{
-    marks::Marks,
     process::Room,
     serial::Turns,
     session::Session,
@@ -43,6 +39,11 @@ use crate::{
     lease::Route,
     secret::Digest,
 };
+pub(super) use child::Launch;
+pub(super) use fence::{kill_revoked, killed};
+pub(super) use marks::Marks;
+pub(super) use sandbox::Sandbox;
+pub(crate) use switchboard::Exchange;
 
 /// Past this many, the session that was used longest ago and has no process is forgotten.
 const MAX_SESSIONS: usize = 20_000;
@@ -80,34 +81,6 @@ pub(super) struct Pool {
 /// A process is `SESSION.GENERATION`.
 pub(super) fn session_of(process: &str) -> String {
     process.split('.').next().unwrap_or(process).to_owned()
-}
-
-impl Upstream {
-    /// From now on its programs are started as its settings say.
-    pub(crate) fn take_over(self: &Arc<Self>) {
-        self.pool.as_ref().inspect(|pool| pool.latest.store(Arc::downgrade(self).into()));
-    }
-
-    /// Notes that the process on `route` has answered a tool call. Returns whether its session is
-    /// yet to be told that an earlier one is gone.
-    pub(crate) fn answered_tool(&self, route: &Route) -> bool {
-        let answered = || {
-            let pool = self.pool.as_ref().filter(|pool| pool.settings.tells_of_restarts)?;
-            let generation = route.server.as_deref()?.split_once('.')?.1.parse().ok()?;
-            Some(pool.find(route)?.answered_tool(generation))
-        };
-        answered().unwrap_or(false)
-    }
-
-    /// `None` where a restart of the gateway needs no telling.
-    pub(crate) fn marks(&self, route: &Route) -> Option<&Marks> {
-        let pool = self.pool.as_ref()?;
-        (route.stateless && pool.settings.tells_of_restarts).then_some(&pool.marks)
-    }
-
-    pub(crate) fn told_of_restart(&self, route: &Route) {
-        self.pool.as_ref().and_then(|pool| pool.find(route)).inspect(|own| own.told_of_restart());
-    }
 }
 
 impl Pool {
@@ -175,9 +148,33 @@ impl Pool {
         if kind == MessageKind::Close || (is_new && sent.is_err()) {
             self.forget(&session);
         } else if is_new && !own && !self.crashes.contains_key(&session.owner) {
-            self.warm_up(&session.launch());
+            spares::warm_up(self, &session.launch());
         }
         sent
+    }
+
+    /// From now on, programs are started as the settings of `upstream` say.
+    pub(super) fn follow_settings_of(&self, upstream: &Arc<Upstream>) {
+        self.latest.store(Arc::downgrade(upstream).into());
+    }
+
+    /// Returns `None` where nobody is told of restarts, or `route` names no process.
+    pub(super) fn answered_tool(&self, route: &Route) -> Option<bool> {
+        if !self.settings.tells_of_restarts {
+            return None;
+        }
+        let generation = route.server.as_deref()?.split_once('.')?.1.parse().ok()?;
+        Some(self.find(route)?.answered_tool(generation))
+    }
+
+    pub(super) fn marks(&self, route: &Route) -> Option<&Marks> {
+        (route.stateless && self.settings.tells_of_restarts).then_some(&self.marks)
+    }
+
+    pub(super) fn told_of_restart(&self, route: &Route) {
+        if let Some(session) = self.find(route) {
+            session.told_of_restart();
+        }
     }
 
     /// Whether the process that `route` names still runs.
@@ -194,7 +191,7 @@ impl Pool {
     }
 
     pub(super) fn reap_idle(self: &Arc<Self>) {
-        self.end_spares_older_than(self.settings.idle_time);
+        spares::end_older_than(self, self.settings.idle_time);
         for session in self.all() {
             session.end_if_spent();
             let ends_with_process = self.settings.stateful && !session.stateless;
@@ -213,7 +210,7 @@ impl Pool {
 
     pub(super) async fn shut_down(self: &Arc<Self>) {
         self.slots.close();
-        self.end_spares_older_than(Duration::ZERO);
+        spares::end_older_than(self, Duration::ZERO);
         self.all().iter().for_each(|session| self.forget(session));
         self.processes.close();
         self.processes.wait().await;
@@ -275,8 +272,8 @@ impl Pool {
             self.evict_past(most, &own, "this tenant runs its `max_processes_per_tenant` already")?;
         }
         let free = || self.slots.clone().try_acquire_owned().ok().map(Room::Free);
-        let evict = || self.evict_spare().then_some(Room::Soon);
-        if let Some(room) = self.take_spare(launch).or_else(free).or_else(evict) {
+        let evict = || spares::evict(self).then_some(Room::Soon);
+        if let Some(room) = spares::take(self, launch).or_else(free).or_else(evict) {
             return Ok(room);
         }
         let full = "this upstream runs its `max_processes` already";

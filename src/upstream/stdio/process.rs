@@ -88,7 +88,7 @@ impl Process {
             Room::Free(slot) => (None, Some(slot)),
             Room::Soon => (None, None),
         };
-        let handle = spare.as_ref().map_or_else(|| pool.new_handle(), |spare| spare.handle.clone());
+        let handle = spare.as_ref().map_or_else(|| Handle::new(pool), |spare| spare.handle.clone());
         let life = Life {
             pool: pool.clone(),
             session: session.clone(),

@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::{
-    Launch, Pool,
+    Launch, Pool, fence,
     process::{Handshake, Process},
     restarts::Restarts,
-    spares::Handle,
+    spares::{self, Handle},
     switchboard::{Exchange, Switchboard},
 };
 use crate::{
@@ -151,7 +151,7 @@ impl Session {
                 queued.acknowledge()
             }
             (Some(process), _) => {
-                job.into_iter().for_each(|job| self.fence(job, process.handle.clone()));
+                job.into_iter().for_each(|job| fence::attach(self, job, process.handle.clone()));
                 let queued = queued.acting(acts);
                 if writes && pool.settings.serial_writes && matches!(kind, MessageKind::Call(_)) {
                     pool.turns.write(&self.launch.load(), process, queued);
@@ -310,12 +310,12 @@ impl Session {
         let (rest, room) = (pool.rest(self.owner)?, pool.make_room(self, &launch)?);
         let mut state = self.state.lock();
         if !Arc::ptr_eq(&launch, &self.launch.load()) {
-            pool.give_back(room);
+            spares::give_back(pool, room);
             return Err(Failure::Busy("the config was reloaded; try again"));
         }
         let can_go_on = self.stateless || (state.handshake.is_some() && !pool.settings.stateful);
         if state.process.is_some() || state.closed || (state.generation > 0 && !can_go_on) {
-            pool.give_back(room);
+            spares::give_back(pool, room);
             return if state.process.is_some() { Ok(()) } else { Err(Failure::Gone) };
         }
         (state.generation, state.subscribed) = (state.generation + 1, false);

@@ -43,6 +43,11 @@ struct Spare {
 }
 
 impl Handle {
+    pub(super) fn new(pool: &Pool) -> Arc<Self> {
+        let pass = pool.proxy.as_ref().map(|_| Pass::new());
+        Arc::new(Self { pass, kill: CancellationToken::new(), dead: CancellationToken::new() })
+    }
+
     pub(super) async fn end(&self, pool: &Pool, group: Group) -> Option<std::process::ExitStatus> {
         let status = group.end(&self.kill).await;
         self.withdraw(pool).await;
@@ -83,67 +88,60 @@ impl Started {
     }
 }
 
-impl Pool {
-    pub(super) fn new_handle(&self) -> Arc<Handle> {
-        let pass = self.proxy.as_ref().map(|_| Pass::new());
-        Arc::new(Handle { pass, kill: CancellationToken::new(), dead: CancellationToken::new() })
-    }
+pub(super) fn take(pool: &Arc<Pool>, launch: &Launch) -> Option<Room> {
+    end_where(pool, |spare| spare.started.group.has_exited());
+    let mut spares = pool.spares.0.lock();
+    let at = spares.iter().position(|spare| *spare.launch == *launch)?;
+    let Spare { started, slot, .. } = spares.remove(at);
+    Some(Room::Spare(started.into(), slot))
+}
 
-    pub(super) fn take_spare(self: &Arc<Self>, launch: &Launch) -> Option<Room> {
-        self.end_spares(|spare| spare.started.group.has_exited());
-        let mut spares = self.spares.0.lock();
-        let at = spares.iter().position(|spare| *spare.launch == *launch)?;
-        let Spare { started, slot, .. } = spares.remove(at);
-        Some(Room::Spare(started.into(), slot))
+pub(super) fn give_back(pool: &Arc<Pool>, room: Room) {
+    if let Room::Spare(started, slot) = room {
+        end(pool, *started, slot);
     }
+}
 
-    pub(super) fn give_back(self: &Arc<Self>, room: Room) {
-        if let Room::Spare(started, slot) = room {
-            self.end_spare(*started, slot);
-        }
+/// Starts spares for `launch`, in slots that are free.
+pub(super) fn warm_up(pool: &Arc<Pool>, launch: &Arc<Launch>) {
+    if pool.settings.warm == 0 {
+        return;
     }
+    let mut spares = pool.spares.0.lock();
+    for _ in spares.iter().filter(|spare| spare.launch == *launch).count()..pool.settings.warm {
+        let Ok(slot) = pool.slots.clone().try_acquire_owned() else { return };
+        // The call that needs a process is told of the failure.
+        let Ok(started) = Started::new(pool, launch, Handle::new(pool)) else { return };
+        spares.push(Spare { launch: launch.clone(), started, slot, since: Instant::now() });
+    }
+}
 
-    /// Starts spares for `launch`, in slots that are free.
-    pub(super) fn warm_up(self: &Arc<Self>, launch: &Arc<Launch>) {
-        if self.settings.warm == 0 {
-            return;
-        }
-        let mut spares = self.spares.0.lock();
-        for _ in spares.iter().filter(|spare| spare.launch == *launch).count()..self.settings.warm {
-            let Ok(slot) = self.slots.clone().try_acquire_owned() else { return };
-            // The call that needs a process is told of the failure.
-            let Ok(started) = Started::new(self, launch, self.new_handle()) else { return };
-            spares.push(Spare { launch: launch.clone(), started, slot, since: Instant::now() });
-        }
-    }
+/// Gives up the oldest spare's slot. Returns whether there was one.
+pub(super) fn evict(pool: &Arc<Pool>) -> bool {
+    let mut first = true;
+    end_where(pool, |_| std::mem::take(&mut first));
+    !first
+}
 
-    /// Gives up the oldest spare's slot. Returns whether there was one.
-    pub(super) fn evict_spare(self: &Arc<Self>) -> bool {
-        let mut first = true;
-        self.end_spares(|_| std::mem::take(&mut first));
-        !first
-    }
+pub(super) fn end_older_than(pool: &Arc<Pool>, age: std::time::Duration) {
+    end_where(pool, |spare| spare.since.elapsed() >= age);
+}
 
-    pub(super) fn end_spares_older_than(self: &Arc<Self>, age: std::time::Duration) {
-        self.end_spares(|spare| spare.since.elapsed() >= age);
-    }
+/// They may have a revoked user's folders.
+pub(super) fn end_of(pool: &Arc<Pool>, launch: &Launch) {
+    end_where(pool, |spare| *spare.launch == *launch);
+}
 
-    /// They may have a revoked user's folders.
-    pub(super) fn end_spares_of(self: &Arc<Self>, launch: &Launch) {
-        self.end_spares(|spare| *spare.launch == *launch);
+fn end_where(pool: &Arc<Pool>, wanted: impl FnMut(&mut Spare) -> bool) {
+    for Spare { started, slot, .. } in pool.spares.0.lock().extract_if(.., wanted) {
+        end(pool, started, slot);
     }
+}
 
-    fn end_spares(self: &Arc<Self>, wanted: impl FnMut(&mut Spare) -> bool) {
-        for Spare { started, slot, .. } in self.spares.0.lock().extract_if(.., wanted) {
-            self.end_spare(started, slot);
-        }
-    }
-
-    fn end_spare(self: &Arc<Self>, started: Started, slot: OwnedSemaphorePermit) {
-        let pool = self.clone();
-        self.processes.spawn(async move {
-            started.end(&pool).await;
-            drop(slot);
-        });
-    }
+fn end(pool: &Arc<Pool>, started: Started, slot: OwnedSemaphorePermit) {
+    let own_pool = pool.clone();
+    pool.processes.spawn(async move {
+        started.end(&own_pool).await;
+        drop(slot);
+    });
 }
