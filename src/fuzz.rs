@@ -68,8 +68,7 @@ pub fn subjects(bytes: &[u8]) {
     for fixed_tenants in [None, Some(&names[..])] {
         let subjects = Subjects { issuers: &names, critical: &[], fixed_tenants };
         for (kind, body) in token.get("events").and_then(Tree::as_object).into_iter().flatten() {
-            if let Ok(Meaning::Signal { members, .. }) =
-                event::read(&token, (kind, body), &subjects)
+            if let Ok(Meaning::Signal { members, .. }) = event::read(&token, kind, body, &subjects)
             {
                 assert!(!members.is_empty() && members.iter().all(|names| !names.is_empty()));
                 let sizes = 1..=Identity::MAX_NAME_BYTES;

@@ -73,7 +73,8 @@ impl Secret {
     pub(crate) fn among(text: &str, others: &Others<'_>) -> Result<Self, CryptoError> {
         let old = || others.old.iter().map(String::as_str);
         let all: Vec<_> = old().chain(others.next).collect();
-        let trusted: Vec<_> = old().filter(|_| others.trusts_old).chain(others.next).collect();
+        let trusted: Vec<_> =
+            if others.trusts_old { all.clone() } else { others.next.into_iter().collect() };
         let first = old().next().unwrap_or(text);
         let key = |text: &str| CipherKey::new(&derive(text.as_bytes(), "sealing")?);
         let cipher = |others: &[&str]| {

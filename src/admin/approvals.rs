@@ -134,7 +134,8 @@ fn unknown() -> Problem {
 }
 
 fn describe(request: &Request, operator: &Operator) -> Value {
-    let (caller, view) = (&request.caller, request.view.as_ref().filter(|_| operator.may(APPROVE)));
+    let caller = &request.caller;
+    let view = if operator.may(APPROVE) { request.view.as_ref() } else { None };
     let (kind, name) = match &request.target {
         Target::Tool(name) => ("tool", name.as_str()),
         Target::Prompt(name) => ("prompt", name.as_str()),

@@ -67,11 +67,12 @@ fn known_resource(core: &Core, text: &str) -> Result<Resource, Problem> {
     let named = rules.flat_map(|(_, rule)| &rule.resources).map(|resource| &*resource.class);
     let own = [Resource::TOOL, Resource::UPSTREAM, Resource::PROMPT, Resource::URI];
     let classes: std::collections::BTreeSet<_> = named.chain(own).collect();
-    match classes.contains(class) {
-        true => Ok(Resource::new(class, id.map(str::to_owned))),
-        false => Err(Problem::bad(format!(
+    if classes.contains(class) {
+        Ok(Resource::new(class, id.map(str::to_owned)))
+    } else {
+        Err(Problem::bad(format!(
             "write the resource as CLASS:ID or CLASS, with one of the classes {}",
             Vec::from_iter(classes).join(", ")
-        ))),
+        )))
     }
 }

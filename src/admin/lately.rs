@@ -18,7 +18,8 @@ impl Lately {
     pub(super) async fn record(
         &self,
         authority: &Authority,
-        (operator, likeness): (&Operator, String),
+        operator: &Operator,
+        likeness: String,
         event: Event,
     ) -> Result<(), Unwritten> {
         let key = (operator.name.clone(), likeness);

@@ -153,11 +153,10 @@ async fn backup(operator: May<MANAGE>, State(core): State<Arc<Core>>) -> Answer 
 }
 
 fn check_name(field: &str, name: &str) -> Result<(), Problem> {
-    match (1..=Identity::MAX_NAME_BYTES).contains(&name.len()) {
-        true => Ok(()),
-        false => {
-            Err(Problem::bad(format!("give `{field}` 1 to {} bytes", Identity::MAX_NAME_BYTES)))
-        }
+    if (1..=Identity::MAX_NAME_BYTES).contains(&name.len()) {
+        Ok(())
+    } else {
+        Err(Problem::bad(format!("give `{field}` 1 to {} bytes", Identity::MAX_NAME_BYTES)))
     }
 }
 

@@ -86,9 +86,10 @@ impl Operator {
     /// By name alone, since one person may come through several issuers.
     pub(super) fn need_other_than(&self, requester: &Identity) -> Result<(), Problem> {
         let mut names = self.calls_as.iter().map(String::as_str).chain([&*self.name]);
-        match names.any(|name| name.to_lowercase() == requester.principal.to_lowercase()) {
-            true => Err(Problem::forbidden("this is your own; someone else must decide")),
-            false => Ok(()),
+        if names.any(|name| name.to_lowercase() == requester.principal.to_lowercase()) {
+            Err(Problem::forbidden("this is your own; someone else must decide"))
+        } else {
+            Ok(())
         }
     }
 
@@ -100,10 +101,8 @@ impl Operator {
 
     /// `own_tenant` is the one that its token names.
     fn new(name: &str, table: &config::Operator, own_tenant: Option<&String>) -> Self {
-        let tenant = match table.all_tenants {
-            true => None,
-            false => table.tenant.as_ref().or(own_tenant).cloned(),
-        };
+        let tenant =
+            if table.all_tenants { None } else { table.tenant.as_ref().or(own_tenant).cloned() };
         Self {
             name: name.into(),
             roles: table.roles.clone(),
@@ -139,7 +138,7 @@ pub(super) async fn authenticate(
         let response = next.run(request).await;
         if response.status() == StatusCode::FORBIDDEN {
             let event = Event { reason: Some(route), ..operator.event(Happening::OperatorRefused) };
-            _ = lately.record(&core.authority, (&operator, String::new()), event).await;
+            _ = lately.record(&core.authority, &operator, String::new(), event).await;
         }
         ([(header::CACHE_CONTROL, "no-store")], response).into_response()
     };
@@ -186,7 +185,7 @@ async fn identify(core: &Core, given: &str, admin_token: [u8; 32]) -> Result<Ope
                 (None, _) => true,
             }
     });
-    let found = found.filter(|_| !core.authority.is_revoked(&caller));
+    let found = if core.authority.is_revoked(&caller) { None } else { found };
     found
         .map(|(table, ..)| Operator::new(&own.principal, table, own.tenant.as_ref()))
         .ok_or(UNKNOWN)

@@ -91,7 +91,7 @@ pub(super) async fn search(
         words.as_object_mut().into_iter().for_each(|own| own.retain(|_, value| !value.is_null()));
         let what = if search.reveal { Happening::Revealed } else { Happening::Searched };
         let event = Event { reason: Some(words.to_string()), ..operator.event(what) };
-        lately.record(&core.authority, (&operator, words.to_string()), event).await?;
+        lately.record(&core.authority, &operator, words.to_string(), event).await?;
     }
     in_files(move || {
         let page = filter.page(&StateDir(&core.settings).receipts(), after.as_ref(), limit)?;
@@ -132,7 +132,9 @@ pub(super) async fn explain(
         let grounds = audits.then(|| grounds(&found, &folder, &core.authority.secret)).flatten();
         let (mut rules, remark) = grounds.map(|own| (own.rules, own.remark)).unwrap_or_default();
         // A policy's text may name anyone's users and resources.
-        rules.iter_mut().filter(|_| !sees_policy).for_each(|rule| rule.text.clear());
+        if !sees_policy {
+            rules.iter_mut().for_each(|rule| rule.text.clear());
+        }
         let opens = reveal || !rules.is_empty();
         let mut words = explanation(&found);
         words.extend(remark);
@@ -144,7 +146,7 @@ pub(super) async fn explain(
     let (row, opens) = explained.await?.ok_or_else(unknown)?;
     if opens {
         let event = Event { about: id, ..operator.event(Happening::Revealed) };
-        lately.record(&authority, (&operator, id.to_string()), event).await?;
+        lately.record(&authority, &operator, id.to_string(), event).await?;
     }
     Ok(Json(row.into()))
 }
@@ -164,7 +166,9 @@ impl Search {
             (Field::Agent, &self.agent),
             (Field::Session, &self.session),
         ] {
-            name.as_ref().inspect(|name| with_name(&mut filter, field, name, core));
+            if let Some(name) = name.as_ref() {
+                with_name(&mut filter, field, name, core);
+            }
         }
         let resource = self.resource.as_ref().map(|text| match text.split_once(':') {
             Some((class, id)) => resource_digest(class, Some(id), secret),
@@ -206,7 +210,9 @@ impl Search {
 
 fn filter_for(operator: &Operator, core: &Core) -> Filter {
     let mut filter = Filter::default();
-    operator.tenant.as_ref().inspect(|tenant| with_name(&mut filter, Field::Tenant, tenant, core));
+    if let Some(tenant) = operator.tenant.as_ref() {
+        with_name(&mut filter, Field::Tenant, tenant, core);
+    }
     filter
 }
 

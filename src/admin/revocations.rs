@@ -59,7 +59,10 @@ pub(super) async fn misspellings(
     subject: &Subject,
 ) -> Vec<String> {
     let mut warnings = Vec::new();
-    for (field, name) in subject.names().filter(|_| operator.tenant.is_none()) {
+    if operator.tenant.is_some() {
+        return warnings;
+    }
+    for (field, name) in subject.names() {
         if !core.identities.seen.has(field, name).await {
             warnings.push(format!(
                 "no caller has had the {} {name:?}; check its spelling",

@@ -104,7 +104,8 @@ async fn lease_record(core: &Core, task: &Task) -> Result<Value, Problem> {
     let read = if record.permit { authority.permits.parents(task.id).await? } else { Vec::new() };
     parents.extend(read.iter().flat_map(Access::parents));
     let actions = access.effect.up_to().filter(|own| record.permit || *own == access.effect);
-    let upstream = core.upstreams.get(&access.upstream).filter(|_| record.work == Work::Live);
+    let upstream =
+        if record.work == Work::Live { core.upstreams.get(&access.upstream) } else { None };
     let egress =
         upstream.iter().flat_map(|own| &own.settings.processes).flat_map(|own| &own.egress);
     let egress: Vec<_> = egress.flat_map(|own| &own.for_work).map(ToString::to_string).collect();

@@ -23,10 +23,12 @@ pub(super) async fn check(config: &Path, arguments: Check) -> Outcome {
     let mut authorities = settings.issuers.iter().filter_map(|issuer| issuer.ca.as_ref());
     authorities.try_for_each(|file| pem::certificates(file).map(drop))?;
     let servers = upstream::all(&settings, &Arc::new(Vault::without_users()), &Default::default())?;
-    if let Some(problem) = missing_programs(&settings).next().filter(|_| !arguments.offline) {
-        return Err(problem.into());
+    if !arguments.offline {
+        if let Some(problem) = missing_programs(&settings).next() {
+            return Err(problem.into());
+        }
+        servers.values().try_for_each(|server| server.try_sandbox())?;
     }
-    servers.values().filter(|_| !arguments.offline).try_for_each(|server| server.try_sandbox())?;
     Authzen::new(&settings)?;
     Screens::new(&settings)?;
     settings.store.iter().try_for_each(Redis::check)?;

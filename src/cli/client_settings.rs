@@ -128,7 +128,10 @@ fn tools_named<'a>(rule: &'a str, server: &str) -> Option<&'a str> {
     let Some(rest) = rule.strip_prefix("mcp__") else {
         return Some(if rule == "mcp_*" { "*" } else { rule }).filter(|own| !own.contains("__"));
     };
-    let (servers, tools) = rest.split_once("__").filter(|_| rest != server).unwrap_or((rest, "*"));
+    let (servers, tools) = match rest.split_once("__") {
+        Some(pair) if rest != server => pair,
+        _ => (rest, "*"),
+    };
     WildMatch::new(servers).matches(server).then_some(tools)
 }
 

@@ -57,7 +57,9 @@ pub(super) async fn doctor(config: &Path, visitor: &Visitor) -> Outcome {
     show(&json!({ "findings": findings }), || {
         for Finding { part, status, detail, remedy } in &findings {
             say(format_args!("{status:<7}  {part}: {}", printable(detail)));
-            remedy.inspect(|remedy| say(format_args!("         To do: {remedy}.")));
+            if let Some(remedy) = remedy {
+                say(format_args!("         To do: {remedy}."));
+            }
         }
     });
     match findings.iter().filter(|finding| finding.status == "failed").count() {
@@ -115,7 +117,7 @@ async fn engine(settings: &Settings) -> Option<Finding> {
     let name = settings.upstreams.keys().next()?.as_str().into();
     let access = Access::read(&name, Target::Tool("leasegate-doctor".into()));
     let answer = in_time(async { engine?.try_out(&caller, &access).await }).await;
-    let said = |allows| {
+    let describe = |allows| {
         if allows {
             "it answers, and ALLOWS a made-up user a made-up tool"
         } else {
@@ -124,7 +126,7 @@ async fn engine(settings: &Settings) -> Option<Finding> {
     };
     Some(finding(
         "engine",
-        answer.map(said),
+        answer.map(describe),
         "start it, or correct `url`, `headers` and `tls` under [policy.authzen]",
     ))
 }

@@ -61,7 +61,7 @@ pub(super) async fn import(wanted: &Path, is_named: bool, from: &Path) -> Outcom
     let (servers, absolute) = (client_settings::servers(from)?, std::path::absolute(from)?);
     let folder = absolute.parent().unwrap_or(&absolute);
     let is_clients = CLIENT_FOLDERS.iter().any(|name| folder.ends_with(name));
-    let workspace = folder.parent().filter(|_| is_clients).unwrap_or(folder);
+    let workspace = if is_clients { folder.parent().unwrap_or(folder) } else { folder };
     let (here, apart) =
         (std::env::current_dir()?, state::home::for_config().join("leasegate.toml"));
     let values = |config, start| {

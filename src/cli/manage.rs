@@ -24,7 +24,7 @@ pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
         Keys::List => {
             let columns = "id status principal tenant agent purpose groups expires_at";
             let none = "No keys. `leasegate keys create --principal NAME` makes one.";
-            list(api, ("keys", Value::Null), columns, none).await?;
+            list(api, "keys", Value::Null, columns, none).await?;
         }
         Keys::Revoke { id } => {
             // It may be the key itself, which must not be repeated.
@@ -41,7 +41,7 @@ pub(super) async fn tasks(api: &Api, command: Tasks) -> Outcome {
     match command {
         Tasks::List(filter) => {
             let columns = "task status upstream tool work principal tenant agent created_at mode";
-            list(api, ("tasks", json!(filter)), columns, "No tasks.").await?;
+            list(api, "tasks", json!(filter), columns, "No tasks.").await?;
         }
         Tasks::Show { id } => say(format_args!("{:#}", api.get(&format!("/v1/tasks/{id}")).await?)),
         Tasks::Cancel { id } => {
@@ -80,7 +80,7 @@ pub(super) async fn revocations(api: &Api, command: Revocations) -> Outcome {
                            subject/session resource min_revision created_at";
             let none =
                 "No revocations are in force. Logins that a signal has ended are not listed.";
-            list(api, ("revocations", Value::Null), columns, none).await?;
+            list(api, "revocations", Value::Null, columns, none).await?;
         }
         Revocations::Lift { id } => {
             let lifted = api.call(Method::DELETE, &format!("/v1/revocations/{id}"), &()).await?;
@@ -116,14 +116,12 @@ pub(super) async fn whoami(api: &Api) -> Outcome {
 pub(super) async fn upstreams(api: &Api) -> Outcome {
     let columns =
         "name transport mode status calls streams last_answer_at last_failure_at last_failure";
-    list(api, ("upstreams", Value::Null), columns, "No upstream serves your tenant.")
-        .await
-        .map(drop)
+    list(api, "upstreams", Value::Null, columns, "No upstream serves your tenant.").await.map(drop)
 }
 
 pub(super) async fn signals(api: &Api) -> Outcome {
     let columns = "issuer transmitter delivery stream verified_at last_event_at accepted unread";
-    let answer = list(api, ("signals", Value::Null), columns, "No issuer has `signals`.").await?;
+    let answer = list(api, "signals", Value::Null, columns, "No issuer has `signals`.").await?;
     for row in items(&answer, "/signals").iter().filter(|row| cell(row, "/last_problem") != "-") {
         let [from, at, problem] =
             ["/transmitter", "/last_problem_at", "/last_problem"].map(|key| cell(row, key));
@@ -135,7 +133,8 @@ pub(super) async fn signals(api: &Api) -> Outcome {
 /// Prints `/v1/NAME`, and returns it.
 pub(super) async fn list(
     api: &Api,
-    (name, filter): (&str, Value),
+    name: &str,
+    filter: Value,
     columns: &str,
     none: &str,
 ) -> Result<Value, crate::client::BoxError> {

@@ -84,9 +84,10 @@ fn start_log(as_json: bool) {
         .with_writer(std::io::stderr);
     // A log that nobody reads any more must not bring the gateway down.
     let log = log.log_internal_errors(false);
-    _ = match as_json {
-        true => log.json().flatten_event(true).try_init(),
-        false => log.with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr())).try_init(),
+    _ = if as_json {
+        log.json().flatten_event(true).try_init()
+    } else {
+        log.with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr())).try_init()
     };
 }
 

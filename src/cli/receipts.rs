@@ -80,7 +80,7 @@ pub(super) async fn run(command: Receipts, file: Option<&Path>, whose: Whose<'_>
             let settings = file.map_or_else(|| open::own_settings(None), Settings::load)?;
             let entities = settings.policy.files.as_ref().and_then(|own| own.entities.clone());
             let files = PolicyFiles {
-                entities: entities.filter(|_| !dir.join("entities.json").exists()),
+                entities: if dir.join("entities.json").exists() { None } else { entities },
                 dir,
             };
             replay(&settings, Some(&Compiled::load(&settings, Some(&files))?))
@@ -175,12 +175,10 @@ fn existing_secret(settings: &Settings) -> Result<Arc<Secret>, BoxError> {
     let (store, folder) = (StateDir(settings).store(), &settings.state_dir);
     // Receipts outlast a store that is lost, and are what shows the loss.
     let has_secret = settings.secret.is_some() || folder.join("secret").exists();
-    match store.exists() || (has_secret && folder.join("replica").exists()) {
-        true => open::secret(settings),
-        false => {
-            Err(FileError::new(&store, "no such file; no gateway has run with this `state_dir`")
-                .into())
-        }
+    if store.exists() || (has_secret && folder.join("replica").exists()) {
+        open::secret(settings)
+    } else {
+        Err(FileError::new(&store, "no such file; no gateway has run with this `state_dir`").into())
     }
 }
 

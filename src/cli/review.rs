@@ -67,13 +67,15 @@ pub(super) async fn approvals(api: &Api, command: Approvals) -> Outcome {
             let filter = json!({ "status": (!all).then_some("pending") });
             let columns =
                 "id status upstream name effect principal tenant agent purpose expires_at";
-            list(api, ("approvals", filter), columns, "No request waits for approval.").await?;
+            list(api, "approvals", filter, columns, "No request waits for approval.").await?;
         }
         Approvals::Show { id } => {
             let request = api.get(&format!("/v1/approvals/{id}")).await?;
             show(&request, || {
                 fields(&request, &["view"]);
-                request.get("view").inspect(|view| fields(view, &["cut"]));
+                if let Some(view) = request.get("view") {
+                    fields(view, &["cut"]);
+                }
             });
         }
         Approvals::Approve { id, reason, uses, expires_in } => {
@@ -99,7 +101,7 @@ pub(super) async fn quarantine(api: &Api, command: Quarantine) -> Outcome {
     match command {
         Quarantine::List => {
             let columns = "id upstream tool principal tenant bytes expires_at declassified";
-            list(api, ("quarantine", Value::Null), columns, "Nothing is in quarantine.").await?;
+            list(api, "quarantine", Value::Null, columns, "Nothing is in quarantine.").await?;
         }
         Quarantine::Show { id } => {
             let held = api.get(&format!("/v1/quarantine/{id}")).await?;

@@ -179,7 +179,8 @@ pub(super) async fn explain(api: &Api, id: Uuid, reveal: bool) -> Outcome {
         );
         match receipt.get("revealed") {
             Some(Value::Null) => say("Its names have been erased."),
-            names => _ = names.inspect(|names| fields(names, &[])),
+            Some(names) => fields(names, &[]),
+            None => {}
         }
     });
     Ok(())
@@ -204,7 +205,7 @@ fn print_table(rows: &[Value], reveal: bool) {
     let people = ["names/operator", "names/approved_by", "names/reason"].into_iter().filter(has);
     let columns = ["time", "id", "outcome", "upstream", "what", "checkpoint"]
         .into_iter()
-        .chain(names.into_iter().filter(|_| reveal))
+        .chain(if reveal { names.to_vec() } else { Vec::new() })
         .chain(people);
     table(&Vec::from_iter(rows.iter().map(short)), &Vec::from_iter(columns), "");
 }

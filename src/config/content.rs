@@ -203,17 +203,17 @@ impl<'de> Deserialize<'de> for Projection {
         let own = Self::deserialize(from)?;
         let single =
             own.items.iter().chain(&own.expires).chain(own.only.iter().map(|only| &only.at));
-        Err(D::Error::custom(match () {
-            () if own.items.is_none()
-                && (own.only.is_some() || own.expires.is_some() || own.max_items.is_some()) =>
+        Err(D::Error::custom(
+            if own.items.is_none()
+                && (own.only.is_some() || own.expires.is_some() || own.max_items.is_some())
             {
                 r#"`only`, `expires` and `max_items` need `items = "/list"`"#
-            }
-            () if single.flat_map(|pointer| &pointer.0).any(|step| step == "*") => {
+            } else if single.flat_map(|pointer| &pointer.0).any(|step| step == "*") {
                 "`*` works in `keep` and `drop` alone"
-            }
-            () => return Ok(own),
-        }))
+            } else {
+                return Ok(own);
+            },
+        ))
     }
 }
 
@@ -268,7 +268,10 @@ fn strings(key: &str, value: &Value, add: &mut impl FnMut(&str, &str)) {
         }
         Value::Array(items) => {
             items.iter().for_each(|item| strings(key, item, add));
-            for pair in items.windows(2).filter(|_| key == "command") {
+            if key != "command" {
+                return;
+            }
+            for pair in items.windows(2) {
                 if let [Value::String(option), Value::String(text)] = pair
                     && option.starts_with("--")
                     && !option.contains('=')

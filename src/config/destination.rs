@@ -217,9 +217,10 @@ impl TryFrom<String> for Root {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        match text.is_empty() || text.contains("://") {
-            true => Err(r#"write a folder's path, such as "data/{tenant}""#),
-            false => text.try_into().map(Self),
+        if text.is_empty() || text.contains("://") {
+            Err(r#"write a folder's path, such as "data/{tenant}""#)
+        } else {
+            text.try_into().map(Self)
         }
     }
 }
@@ -244,8 +245,9 @@ impl<'de> Deserialize<'de> for Headers {
 
 pub(super) fn header_name(name: &str) -> Result<HeaderName, &'static str> {
     let key = HeaderName::try_from(name).map_err(|_| "needs a name without spaces or `:`")?;
-    match RESERVED_HEADERS.contains(&key.as_str()) {
-        true => Err("is set by the gateway; remove it"),
-        false => Ok(key),
+    if RESERVED_HEADERS.contains(&key.as_str()) {
+        Err("is set by the gateway; remove it")
+    } else {
+        Ok(key)
     }
 }

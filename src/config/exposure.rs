@@ -31,8 +31,10 @@ pub(crate) fn overreach<'a>(settings: &'a Settings, remedy: &str) -> Option<(&'a
 /// A folder that depends on the caller is looked at when its process starts.
 fn exposure_of(upstream: &Upstream, own: &OwnFiles) -> Option<Exposure> {
     // A sandbox shows only the folders that it lists, and refuses these among them.
-    let mut destinations = upstream.destinations.iter().filter(|_| !upstream.has_sandbox());
-    destinations.find_map(|(tenant, destination)| {
+    if upstream.has_sandbox() {
+        return None;
+    }
+    upstream.destinations.iter().find_map(|(tenant, destination)| {
         let caller = Identity { tenant: tenant.clone(), ..Identity::default() };
         told_folders(upstream, destination, &caller).exposure(own)
     })
@@ -42,9 +44,10 @@ fn exposure_of(upstream: &Upstream, own: &OwnFiles) -> Option<Exposure> {
 pub(super) fn served_by(upstream: &Upstream) -> Vec<Served> {
     let folders = upstream.destinations.iter().flat_map(|(tenant, destination)| {
         let caller = anyone(tenant);
-        match upstream.has_sandbox() {
-            true => mounts_of(upstream, destination, &caller).resolved().collect::<Vec<_>>(),
-            false => told_folders(upstream, destination, &caller).resolved().collect(),
+        if upstream.has_sandbox() {
+            mounts_of(upstream, destination, &caller).resolved().collect::<Vec<_>>()
+        } else {
+            told_folders(upstream, destination, &caller).resolved().collect()
         }
     });
     let folders: BTreeSet<_> = folders.filter(|path| !path.is_file()).collect();
@@ -53,8 +56,10 @@ pub(super) fn served_by(upstream: &Upstream) -> Vec<Served> {
 
 /// The problem, if a program is given more than its `roots`, and nothing keeps it to those.
 fn exceeds_roots(upstream: &Upstream) -> Option<String> {
-    let mut destinations = upstream.destinations.iter().filter(|_| !types_every_path(upstream));
-    destinations.find_map(|(tenant, destination)| {
+    if types_every_path(upstream) {
+        return None;
+    }
+    upstream.destinations.iter().find_map(|(tenant, destination)| {
         let caller = anyone(tenant);
         let roots = Reach::default().with(roots_of(upstream, destination, &caller));
         let roots: Vec<_> = roots.resolved().collect();
@@ -98,8 +103,8 @@ fn types_every_path(upstream: &Upstream) -> bool {
 fn told_folders(upstream: &Upstream, destination: &Destination, caller: &Identity) -> Reach {
     let url = destination.web().map(|web| Url::parse(&web.url.fill(&sample("a"))?).ok());
     let is_local = url.is_none_or(|url| url.is_some_and(|url| is_loopback(&url)));
-    reach_of(upstream, destination, caller)
-        .with(roots_of(upstream, destination, caller).filter(|_| is_local))
+    let reach = reach_of(upstream, destination, caller);
+    if is_local { reach.with(roots_of(upstream, destination, caller)) } else { reach }
 }
 
 fn mounts_of(upstream: &Upstream, destination: &Destination, caller: &Identity) -> Reach {
@@ -110,8 +115,10 @@ fn mounts_of(upstream: &Upstream, destination: &Destination, caller: &Identity) 
 
 /// The problem, if a program is started on a folder that holds every caller's root.
 fn shares_roots(upstream: &Upstream) -> Option<String> {
-    let mut destinations = upstream.destinations.iter().filter(|_| !upstream.has_sandbox());
-    let folder = destinations.find_map(|(tenant, destination)| {
+    if upstream.has_sandbox() {
+        return None;
+    }
+    let folder = upstream.destinations.iter().find_map(|(tenant, destination)| {
         let one = Identity { tenant: tenant.clone().or(sample("a").tenant), ..sample("a") };
         let own: Vec<_> = roots_of(upstream, destination, &one).collect();
         let theirs = upstream.destinations.iter().flat_map(|(tenant, destination)| {

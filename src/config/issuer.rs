@@ -87,9 +87,10 @@ impl Issuer {
     }
 
     pub(crate) fn is_named(&self, name: &str) -> bool {
-        match self.is_multi_tenant() {
-            true => self.tenants.iter().any(|tenant| self.name_for(tenant) == name),
-            false => self.url == name,
+        if self.is_multi_tenant() {
+            self.tenants.iter().any(|tenant| self.name_for(tenant) == name)
+        } else {
+            self.url == name
         }
     }
 

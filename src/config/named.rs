@@ -122,9 +122,10 @@ pub(super) fn expand(path: &str, start: &Path) -> PathBuf {
 }
 
 fn path_of(text: &str, start: &Path) -> Option<PathBuf> {
-    match text.contains("://") {
-        true => Url::parse(text).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok(),
-        false => Some(expand(text, start)),
+    if text.contains("://") {
+        Url::parse(text).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()
+    } else {
+        Some(expand(text, start))
     }
 }
 

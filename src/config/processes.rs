@@ -41,21 +41,17 @@ impl Processes {
     pub(super) fn check(&self, public: bool) -> Result<(), &'static str> {
         let per_call = self.isolation == Isolation::Call;
         let for_work = self.egress.as_ref().is_some_and(|egress| !egress.for_work.is_empty());
-        Err(match () {
-            () if per_call && self.stateful => {
-                r#"with `isolation = "call"` no process sees two calls; remove it, or `stateful`"#
-            }
-            () if per_call && self.max.min(self.max_per_tenant.unwrap_or(2)) < 2 => {
-                r#"`isolation = "call"` takes a process for the session and one for each call; allow 2 or more"#
-            }
-            () if !per_call && self.warm > 0 => {
-                r#"`warm_processes` goes with `isolation = "call"`"#
-            }
-            () if public && (per_call || for_work) => {
-                "a public upstream has no fences, so it takes no `isolation` or `egress`; remove \
+        Err(if per_call && self.stateful {
+            r#"with `isolation = "call"` no process sees two calls; remove it, or `stateful`"#
+        } else if per_call && self.max.min(self.max_per_tenant.unwrap_or(2)) < 2 {
+            r#"`isolation = "call"` takes a process for the session and one for each call; allow 2 or more"#
+        } else if !per_call && self.warm > 0 {
+            r#"`warm_processes` goes with `isolation = "call"`"#
+        } else if public && (per_call || for_work) {
+            "a public upstream has no fences, so it takes no `isolation` or `egress`; remove \
                  `public`, or list its hosts in `egress_always`"
-            }
-            () => return Ok(()),
+        } else {
+            return Ok(());
         })
     }
 }

@@ -70,8 +70,10 @@ impl Reach {
         let mut reach = Self::default();
         let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
         reach.add_command(program, &arguments, start, 0);
-        for (name, value) in env.iter().filter(|_| !runs_container(file_name(program), &arguments))
-        {
+        if runs_container(file_name(program), &arguments) {
+            return reach;
+        }
+        for (name, value) in env {
             let (by, name) = (By::Variable(name.clone()), name.to_uppercase());
             let is_runtime = RUNTIME_VARIABLES.contains(&&*name)
                 || name.ends_with("HOME")
@@ -129,7 +131,10 @@ impl Reach {
         let mut is_npms = name == "npm";
         while let Some((&word, after)) = rest.split_first() {
             let is_flag = word.starts_with('-');
-            let (flag, value) = word.split_once('=').filter(|_| is_flag).unwrap_or((before, word));
+            let (flag, value) = match word.split_once('=') {
+                Some(pair) if is_flag => pair,
+                _ => (before, word),
+            };
             let is_wrapped = SHELLS.contains(&file_name(word))
                 || (WRAPPERS.contains(&name)
                     && LAUNCHERS.iter().chain(&CONTAINERS).any(|own| *own == file_name(word)));

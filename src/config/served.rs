@@ -82,7 +82,10 @@ impl PolicyLinks {
         let now = OwnFiles::of_policy(Some(files));
         let is_new = |file: &&Path| !self.known.paths().any(|known| known == *file);
         let new: Vec<_> = now.paths().filter(is_new).collect();
-        for (name, upstream) in self.upstreams.iter().filter(|_| !new.is_empty()) {
+        if new.is_empty() {
+            return Ok(());
+        }
+        for (name, upstream) in &self.upstreams {
             let holds_one = |folder: &Served| new.iter().any(|file| folder.holds(file));
             if let Some(folder) = served_by(upstream).into_iter().find(holds_one) {
                 let problem = format!(

@@ -286,9 +286,10 @@ impl Settings {
 
     /// Where the listener is reached from this machine.
     pub(crate) fn local_address(&self) -> SocketAddr {
-        match self.listen.ip().is_unspecified() {
-            true => (Ipv4Addr::LOCALHOST, self.listen.port()).into(),
-            false => self.listen,
+        if self.listen.ip().is_unspecified() {
+            (Ipv4Addr::LOCALHOST, self.listen.port()).into()
+        } else {
+            self.listen
         }
     }
 
@@ -434,12 +435,13 @@ fn default_state_dir() -> PathBuf {
 
 fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     let secret = value::secret::<_, 32>(from)?;
-    match secret.as_deref().is_some_and(value::is_bare_variable) {
-        true => Err(D::Error::custom(
+    if secret.as_deref().is_some_and(value::is_bare_variable) {
+        Err(D::Error::custom(
             "this is the text `$NAME` itself; write `${NAME}` for a variable, and keep a `secret` \
              that was in use in `old_secrets`",
-        )),
-        false => Ok(secret),
+        ))
+    } else {
+        Ok(secret)
     }
 }
 

@@ -48,17 +48,14 @@ impl TryFrom<String> for RedisUrl {
 pub(super) fn optional<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Store>, D::Error> {
     let store = Store::deserialize(from)?;
     let has_files = store.tls.ca.is_some() || store.tls.cert.is_some();
-    let problem = match () {
-        () if store.tls.cert.is_some() != store.tls.key.is_some() => {
-            "give `tls` both `cert` and `key`, or neither"
-        }
-        () if has_files && !store.redis.is_tls() => {
-            "`tls` goes with a URL that begins with rediss://"
-        }
-        () if store.sentinel_password.is_some() && store.sentinels.is_empty() => {
-            "`sentinel_password` goes with `sentinels`"
-        }
-        () => return Ok(Some(store)),
+    let problem = if store.tls.cert.is_some() != store.tls.key.is_some() {
+        "give `tls` both `cert` and `key`, or neither"
+    } else if has_files && !store.redis.is_tls() {
+        "`tls` goes with a URL that begins with rediss://"
+    } else if store.sentinel_password.is_some() && store.sentinels.is_empty() {
+        "`sentinel_password` goes with `sentinels`"
+    } else {
+        return Ok(Some(store));
     };
     Err(D::Error::custom(problem))
 }

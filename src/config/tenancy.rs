@@ -68,10 +68,12 @@ fn places(
     destination: &Destination,
     caller: &Identity,
 ) -> Vec<Vec<Option<String>>> {
-    match destination.trusts_names() {
-        false => Vec::new(),
-        true if upstream.keeps_tenants_apart => vec![as_seen(destination, caller)],
-        true => personal_places(destination, caller),
+    if !destination.trusts_names() {
+        Vec::new()
+    } else if upstream.keeps_tenants_apart {
+        vec![as_seen(destination, caller)]
+    } else {
+        personal_places(destination, caller)
     }
 }
 
@@ -84,9 +86,10 @@ pub(super) fn check_tenants(upstream: &Upstream) -> Result<(), String> {
         if in_roots_alone(Slot::Principal) || (!is_listed && in_roots_alone(Slot::Tenant)) {
             return Err(ROOTS_ALONE.into());
         }
-        let Some(tenant) = tenant.as_ref().filter(|_| !destination.knows_callers()) else {
+        let Some(tenant) = tenant else { continue };
+        if destination.knows_callers() {
             continue;
-        };
+        }
         let caller = member(tenant);
         for place in places(upstream, destination, &caller) {
             if let Some(other) = users.insert(place, tenant).filter(|other| *other != tenant) {

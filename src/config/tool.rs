@@ -273,25 +273,18 @@ impl ToolRule {
     ) -> Result<(), &'static str> {
         let drops = self.bounds.as_ref().is_some_and(|bounds| bounds.allow.is_some());
         let caches = self.optional.as_ref().is_some_and(|own| own.cache.is_some());
-        Err(match () {
-            () if self.sealed_copy && self.work != Work::Sealed => {
-                r#"`sealed_copy` needs `work = "sealed"`"#
-            }
-            () if self.optional.is_some()
-                && (self.effect != Some(Effect::Read) || self.approval) =>
-            {
-                r#"`optional` needs `effect = "read"`, and no `approval`"#
-            }
-            () if caches && (upstream.permits || !self.issues.is_empty()) => {
-                "`cache` cannot go with `permits` or `issues`; remove one"
-            }
-            () if upstream.public && (self.approval || caches || self.projection.is_some()) => {
-                "a public upstream keeps no records, so it takes no `approval`, `cache` or `result`; remove `public`"
-            }
-            () if !is_tool && (drops || self.projection.is_some() || self.optional.is_some()) => {
-                "`allow`, `result` and `optional` are for tools; remove them from a method"
-            }
-            () => return Ok(()),
+        Err(if self.sealed_copy && self.work != Work::Sealed {
+            r#"`sealed_copy` needs `work = "sealed"`"#
+        } else if self.optional.is_some() && (self.effect != Some(Effect::Read) || self.approval) {
+            r#"`optional` needs `effect = "read"`, and no `approval`"#
+        } else if caches && (upstream.permits || !self.issues.is_empty()) {
+            "`cache` cannot go with `permits` or `issues`; remove one"
+        } else if upstream.public && (self.approval || caches || self.projection.is_some()) {
+            "a public upstream keeps no records, so it takes no `approval`, `cache` or `result`; remove `public`"
+        } else if !is_tool && (drops || self.projection.is_some() || self.optional.is_some()) {
+            "`allow`, `result` and `optional` are for tools; remove them from a method"
+        } else {
+            return Ok(());
         })
     }
 
@@ -430,9 +423,10 @@ impl TryFrom<String> for Identifier {
     type Error = &'static str;
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
-        match Self::is_valid(&name) {
-            true => Ok(Self(name)),
-            false => Err("name a class, a fact or a kind with letters, digits, `_` and `-`"),
+        if Self::is_valid(&name) {
+            Ok(Self(name))
+        } else {
+            Err("name a class, a fact or a kind with letters, digits, `_` and `-`")
         }
     }
 }

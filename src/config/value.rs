@@ -189,10 +189,11 @@ fn has_slot(text: &str) -> bool {
 
 /// Passing these on as they stand would put every tenant in one place.
 pub(super) fn no_template(text: &str) -> Result<(), &'static str> {
-    match has_slot(text) {
-        true => Err("`{tenant}` and `{principal}` are filled in only in an upstream's `url`, \
-                     `headers`, `command`, `env` and folders; use a table for each tenant"),
-        false => Ok(()),
+    if has_slot(text) {
+        Err("`{tenant}` and `{principal}` are filled in only in an upstream's `url`, \
+                     `headers`, `command`, `env` and folders; use a table for each tenant")
+    } else {
+        Ok(())
     }
 }
 

@@ -41,9 +41,10 @@ enum Charset {
 impl<'a> Blob<'a> {
     /// `None` unless `encoded` is the base64 of a text, bare or as a `data:` URL.
     pub(super) fn decode(encoded: &'a str) -> Option<Self> {
-        let start = match encoded.starts_with("data:") {
-            true => encoded.bytes().take(MAX_PREFIX_BYTES).position(|byte| byte == b',')? + 1,
-            false => 0,
+        let start = if encoded.starts_with("data:") {
+            encoded.bytes().take(MAX_PREFIX_BYTES).position(|byte| byte == b',')? + 1
+        } else {
+            0
         };
         let (prefix, body) = encoded.split_at_checked(start)?;
         let digits = body.bytes().filter(|byte| !b"\r\n=".contains(byte)).map(|byte| match byte {

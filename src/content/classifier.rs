@@ -81,8 +81,11 @@ impl Classifier {
         request.headers_mut().extend(self.settings.headers.clone());
         let response = client::fetch(&self.client, request, MAX_ANSWER_BYTES).await?;
         // Its own words may repeat the content, so they are not logged.
-        let answer =
-            serde_json::from_slice(response.body()).ok().filter(|_| response.status().is_success());
+        let answer = if response.status().is_success() {
+            serde_json::from_slice(response.body()).ok()
+        } else {
+            None
+        };
         answer.ok_or_else(|| {
             format!("it answered HTTP {} without a verdict", response.status()).into()
         })

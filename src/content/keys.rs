@@ -48,7 +48,7 @@ pub(super) fn spread(value: Value<'_>, spares: fn(&str, usize) -> bool) -> Piece
         LazyLock::new(|| built_in(&format!("{KEY_HEADER}|{KEY_FOOTER}")));
     let (mut joined, mut pieces) = (Joined::default(), Pieces::new());
     if Reading::as_plain(value.raw()).text.contains("PRIVATE KEY") {
-        joined.add((value, "", 0), spares);
+        joined.add(value, "", 0, spares);
     }
     let mut covered = 0;
     for edge in EDGE.find_iter(&joined.text) {
@@ -88,11 +88,7 @@ struct Part {
 }
 
 impl Joined {
-    fn add(
-        &mut self,
-        (value, name, depth): (Value<'_>, &str, usize),
-        spares: fn(&str, usize) -> bool,
-    ) {
+    fn add(&mut self, value: Value<'_>, name: &str, depth: usize, spares: fn(&str, usize) -> bool) {
         if let Some(text) = value.as_str() {
             let name = name.chars().take(32).filter(|c| !c.is_ascii_digit()).collect();
             let span = self.text.len()..self.text.len() + text.len();
@@ -100,9 +96,9 @@ impl Joined {
             self.text.extend([&*text, " "]);
         }
         for (name, member) in value.members().filter(|(name, _)| !spares(name, depth)) {
-            self.add((member, &name, depth + 1), spares);
+            self.add(member, &name, depth + 1, spares);
         }
-        value.items().for_each(|item| self.add((item, name, depth + 1), spares));
+        value.items().for_each(|item| self.add(item, name, depth + 1, spares));
     }
 
     /// What stands beside the lines under other names, such as a block's `type`, stays.
@@ -141,7 +137,11 @@ fn lines_after(after: &str) -> Option<usize> {
         let next = rest.split_inclusive('\n').take(2).map(str::len).sum();
         LAST.find(rest.get(..next)?).map(|last| end + last.end())
     };
-    footer_end(after).filter(|_| is_gap(rest)).or_else(short_line).or(Some(end))
+    let footer = match footer_end(after) {
+        Some(footer) if is_gap(rest) => Some(footer),
+        _ => None,
+    };
+    footer.or_else(short_line).or(Some(end))
 }
 
 fn lines_before(before: &str) -> Option<usize> {

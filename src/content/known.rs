@@ -91,7 +91,9 @@ impl Found<'_> {
         }
         // As in `--headers={"X-Api-Key": …}`, too.
         let json = text.find(['{', '[']).and_then(|at| serde_json::from_str(text.get(at..)?).ok());
-        json.inspect(|json| self.json(name, json, depth + 1));
+        if let Some(json) = &json {
+            self.json(name, json, depth + 1);
+        }
         self.urls(text);
         self.pairs(text, depth + 1);
     }
@@ -119,11 +121,11 @@ impl Found<'_> {
         let decoded = BASE64_STANDARD.decode(text).ok().and_then(|own| String::from_utf8(own).ok());
         let decoded = decoded.filter(|own| !own.contains(char::is_control));
         if let Some((user, password)) = decoded.as_deref().and_then(|own| own.split_once(':')) {
-            self.login((user, ":", password, ""));
+            self.login(user, ":", password, "");
         }
         // A list of keys, a login, or cookies.
         for part in text.split([',', ';', ':']).map(str::trim) {
-            let cookie = part.split_once('=').filter(|_| name.contains("cookie"));
+            let cookie = if name.contains("cookie") { part.split_once('=') } else { None };
             let part = cookie.map_or(part, |(_, value)| value.trim_matches('"'));
             if (cookie.is_some() || is_token(part))
                 && !is_wording(part)
@@ -189,16 +191,16 @@ impl Found<'_> {
             // As in `ssh://git@host:team/repository@main`, or a scheme within a scheme.
             let is_no_user = user.starts_with("git@") || user == "jdbc" || password.contains("://");
             if !begins_with_port(password) && !is_no_user {
-                self.login((user, between, password, "@"));
+                self.login(user, between, password, "@");
             }
         }
         for (_, [user]) in USER.captures_iter(text).map(|login| login.extract()) {
-            self.login((user, ":", "", "@"));
+            self.login(user, ":", "", "@");
         }
     }
 
     /// However short a password is, it is known between its user and what comes `after`.
-    fn login(&mut self, (user, between, password, after): (&str, &str, &str, &str)) {
+    fn login(&mut self, user: &str, between: &str, password: &str, after: &str) {
         // Some services take a token for the user, and no password or a fixed one.
         if is_token(user)
             && (password.len() <= 1 || password == "x-oauth-basic" || is_ordinary(password))

@@ -41,16 +41,17 @@ pub(crate) fn project(result: Value<'_>, rules: &Projection, nesting: usize) -> 
             let blocks = result.get("content").filter(|own| own.is_array())?.items();
             let texts: Vec<_> = blocks.map(|own| own.text("text")).collect::<Option<_>>()?;
             let text = texts.join("\n");
-            match is_plain {
-                true => {
-                    let end = text.floor_char_boundary(budget(rules));
-                    (text.get(..end)?.to_owned(), end < text.len())
-                }
-                false => reduce(Json::parse(text.into(), nesting).ok()?.root(), rules)?,
+            if is_plain {
+                let end = text.floor_char_boundary(budget(rules));
+                (text.get(..end)?.to_owned(), end < text.len())
+            } else {
+                reduce(Json::parse(text.into(), nesting).ok()?.root(), rules)?
             }
         }
     };
-    structured.inspect(|_| rest += &format!(r#","structuredContent":{text}"#));
+    if structured.is_some() {
+        rest += &format!(r#","structuredContent":{text}"#);
+    }
     let note = if is_cut { format!(",{}", block(CUT)) } else { String::new() };
     Some(format!(r#"{{"content":[{}{note}]{rest}}}"#, block(&text)))
 }
@@ -64,7 +65,9 @@ pub(crate) fn loosen(schema: &mut Tree) {
             // Under `properties`, the same names hold schemas.
             members.retain(|name, value| value.is_object() || !DEMANDS.contains(&&**name));
             // With less demanded, several may fit.
-            members.remove("oneOf").inspect(|any| _ = members.insert("anyOf".into(), any.clone()));
+            if let Some(choices) = members.remove("oneOf") {
+                members.insert("anyOf".into(), choices);
+            }
             members.values_mut().for_each(loosen);
         }
         Tree::Array(items) => items.iter_mut().for_each(loosen),

@@ -120,9 +120,10 @@ fn confirm(name: &str, text: &str, Range { start, end }: Range<usize>) -> Option
             return urls::password(before, found).map(|own| start + own.start..start + own.end);
         }
         PRIVATE_KEY => {
-            let span = match found.starts_with("-----END") {
-                true => start - keys::before_footer(before)?..end,
-                false => start..end + keys::after_header(after)?,
+            let span = if found.starts_with("-----END") {
+                start - keys::before_footer(before)?..end
+            } else {
+                start..end + keys::after_header(after)?
             };
             return (!is_made_up(text.get(span.clone())?)).then_some(span);
         }

@@ -154,7 +154,7 @@ impl Scanner {
         if search.secrets && !search.only_own {
             findings.spread_keys = keys::spread(value, spares);
         }
-        self.walk((value, "", 0), (search, spares), &mut findings);
+        self.walk(value, "", 0, (search, spares), &mut findings);
         findings
     }
 
@@ -214,7 +214,10 @@ impl Scanner {
                         true,
                     );
                 }
-                for (name, pattern) in self.patterns.iter().filter(|_| !search.only_own) {
+                if search.only_own {
+                    continue;
+                }
+                for (name, pattern) in &self.patterns {
                     let mut found =
                         pattern.find_iter(&reading.text).map(|own| (own.range(), &**name));
                     add(reading, &mut found, MAX_PATTERN_HITS, true);
@@ -232,7 +235,9 @@ impl Scanner {
 
     fn walk(
         &self,
-        (value, name, depth): (Value<'_>, &str, usize),
+        value: Value<'_>,
+        name: &str,
+        depth: usize,
         how: How<'_>,
         findings: &mut Findings,
     ) {
@@ -249,7 +254,7 @@ impl Scanner {
                 findings.change(value, value.raw(), clean);
             }
         }
-        value.items().for_each(|item| self.walk((item, name, depth + 1), how, findings));
+        value.items().for_each(|item| self.walk(item, name, depth + 1, how, findings));
     }
 
     fn walk_members(&self, object: Value<'_>, depth: usize, how: How<'_>, findings: &mut Findings) {
@@ -290,7 +295,7 @@ impl Scanner {
                 || findings.spread_keys.contains_key(&keys::address(member))
                 || self.starts_secret(member.raw(), search)
             {
-                self.walk((member, &name, depth + 1), how, findings);
+                self.walk(member, &name, depth + 1, how, findings);
             }
         }
     }

@@ -18,14 +18,15 @@ fn parse(text: &str) -> Json {
 /// As the gateway does it, with the quick look first.
 fn redact(scanner: &Scanner, json: &str, search: Search<'_>) -> Tree {
     let parsed = parse(json);
-    match scanner.may_hold(json, search) {
-        true => scanner
+    if scanner.may_hold(json, search) {
+        scanner
             .scan(parsed.root(), search, |_, _| false)
             .edits
             .render(parsed.root())
             .parse()
-            .unwrap(),
-        false => json.parse().unwrap(),
+            .unwrap()
+    } else {
+        json.parse().unwrap()
     }
 }
 

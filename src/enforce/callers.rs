@@ -75,10 +75,12 @@ impl Callers {
             authority.executions.all_owners().into_iter().for_each(|owner| self.follow(owner));
         }
         let mut over = Vec::new();
-        self.saved.retain(|&owner, saved| match shared {
-            true => authority.executions.last_seen(owner).is_some(),
-            false if authority.watches.has(Key::owner(owner)) => true,
-            false => {
+        self.saved.retain(|&owner, saved| {
+            if shared {
+                authority.executions.last_seen(owner).is_some()
+            } else if authority.watches.has(Key::owner(owner)) {
+                true
+            } else {
                 over.extend(saved.take().map(|last| (owner, last)));
                 false
             }

@@ -19,9 +19,10 @@ impl Consents {
         let clear = async {
             let mut all = true;
             for consent in self.vault.withdrawn().await? {
-                match self.cancels_need(&consent).await? {
-                    true => all = false,
-                    false => self.vault.clear(&consent).await?,
+                if self.cancels_need(&consent).await? {
+                    all = false;
+                } else {
+                    self.vault.clear(&consent).await?
                 }
             }
             Ok::<_, Failure>(all)

@@ -60,11 +60,10 @@ impl SignalHandler {
             saved
         });
         save.await.map_err(|error| StoreError(error.to_string()))??;
-        match stops {
-            true => {
-                self.fences.fenced(None, true).await.map_err(|error| StoreError(error.to_string()))
-            }
-            false => Ok(()),
+        if stops {
+            self.fences.fenced(None, true).await.map_err(|error| StoreError(error.to_string()))
+        } else {
+            Ok(())
         }
     }
 

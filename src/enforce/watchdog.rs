@@ -147,9 +147,10 @@ impl Watchdog {
     fn resume(&self, Task { id, record, .. }: Task) {
         let authority = &self.enforcer.authority;
         let origin = authority.work.origin(record.owner, record.caller, record.access);
-        let due = match authority.is_revoked(&authority.work.current_question(&origin).0.caller) {
-            true => Due::first(),
-            false => Due { generation: Some(authority.generation()), at: Instant::now() },
+        let due = if authority.is_revoked(&authority.work.current_question(&origin).0.caller) {
+            Due::first()
+        } else {
+            Due { generation: Some(authority.generation()), at: Instant::now() }
         };
         authority.watches.add_task(origin, id, due);
         self.enforcer.callers.follow(record.owner);

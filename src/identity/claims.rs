@@ -25,7 +25,7 @@ pub(super) fn introspected(answer: &Value, issuer: &Issuer) -> Result<Identity, 
     read(
         answer,
         issuer,
-        answer.get("client_id").filter(|_| find(answer, &["sub".into()]).is_none()),
+        if find(answer, &["sub".into()]).is_none() { answer.get("client_id") } else { None },
     )
 }
 

@@ -86,16 +86,16 @@ impl Introspector {
     pub(super) fn read(&self, answer: &Value) -> Result<Identity, &'static str> {
         let text = |key| answer.get(key).and_then(Value::as_str);
         let begins = claims::time(answer, "nbf").unwrap_or_default();
-        match () {
-            () if !is_active(answer) => Err("the token is unknown, expired or revoked"),
-            () if text("iss").is_some_and(|named| named != self.issuer.url) => {
-                Err("the token's issuer is not configured")
-            }
-            () if !is_access_token(answer) => Err("the token is not a plain access token"),
-            () if begins > clock::after(Duration::from_secs(LEEWAY_SECONDS)) => {
-                Err("the token is not valid yet")
-            }
-            () => claims::introspected(answer, &self.issuer),
+        if !is_active(answer) {
+            Err("the token is unknown, expired or revoked")
+        } else if text("iss").is_some_and(|named| named != self.issuer.url) {
+            Err("the token's issuer is not configured")
+        } else if !is_access_token(answer) {
+            Err("the token is not a plain access token")
+        } else if begins > clock::after(Duration::from_secs(LEEWAY_SECONDS)) {
+            Err("the token is not valid yet")
+        } else {
+            claims::introspected(answer, &self.issuer)
         }
     }
 
@@ -147,13 +147,10 @@ impl Introspect for Asker {
         if says_other_use(&answer) {
             return Some(TokenState::Inactive);
         }
-        let Some(first) = first.as_ref().filter(|_| is_active(&answer)) else {
-            return Some(if is_active(&answer) {
-                TokenState::Active(None)
-            } else {
-                TokenState::Inactive
-            });
-        };
+        if !is_active(&answer) {
+            return Some(TokenState::Inactive);
+        }
+        let Some(first) = first.as_ref() else { return Some(TokenState::Active(None)) };
         // Groups, scopes and the expiry may change. An answer about someone else is nonsense.
         let same = |now: &Identity| now.names().eq(first.names()) && now.purpose == first.purpose;
         let now = issuer.read(&answer).ok().filter(same);

@@ -85,9 +85,10 @@ pub(crate) async fn try_out(settings: &config::Issuer, time: Duration) -> Result
 async fn keys_url(client: Client, settings: config::Issuer) -> Result<String, BoxError> {
     let Metadata { issuer, jwks_uri, .. } = Metadata::at(&client, &settings.url).await?;
     if issuer != settings.name_for(config::Issuer::ANY_TENANT) {
-        let remedy = match issuer.contains(config::Issuer::ANY_TENANT) {
-            true => r#"set `provider = "entra"`"#,
-            false => "`url` must be exactly that",
+        let remedy = if issuer.contains(config::Issuer::ANY_TENANT) {
+            r#"set `provider = "entra"`"#
+        } else {
+            "`url` must be exactly that"
         };
         return Err(format!("it calls itself {issuer:?}; {remedy}").into());
     }
@@ -147,7 +148,7 @@ pub(super) async fn signed(
         return Err(Rejected::Invalid("the token's issuer does not speak for its tenant"));
     }
     let may_sign = |key: &&SigningKey| {
-        let own = key.issuer.as_ref().filter(|_| issuer.settings.is_multi_tenant());
+        let own = if issuer.settings.is_multi_tenant() { key.issuer.as_ref() } else { None };
         own.is_none_or(|own| own.replace(config::Issuer::ANY_TENANT, tenant) == named)
     };
     let claims = signed_claims(token, &header, set.keys.iter().filter(may_sign))?;

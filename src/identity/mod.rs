@@ -189,11 +189,12 @@ impl Identities {
         {
             return Err(Rejected::Invalid("the token is older than its issuer's signals are kept"));
         }
-        match checked.caller.introspected.is_some()
+        if checked.caller.introspected.is_some()
             && !self.authority.revocations.standing(identity).revoked
         {
-            true => Box::pin(self.confirm(hash, &checked)).await,
-            false => Ok(checked.caller.clone()),
+            Box::pin(self.confirm(hash, &checked)).await
+        } else {
+            Ok(checked.caller.clone())
         }
     }
 
@@ -258,7 +259,9 @@ impl Identities {
         };
         self.seen.note(&identity);
         let caller = self.caller(identity, proof.as_ref().map(|proof| (&proof.issuer, token)));
-        if let Some(introspected) = caller.introspected.as_ref().filter(|_| is_opaque(token)) {
+        if let Some(introspected) = &caller.introspected
+            && is_opaque(token)
+        {
             introspected.record(TokenState::Active(None), asked, stamp);
         }
         let checked = Arc::new(Checked { caller, proof });
@@ -275,7 +278,7 @@ impl Identities {
     ) -> Result<(Identity, Option<Proof>), Rejected> {
         let mut candidates = self.issuers.iter().enumerate().filter_map(|(at, issuer)| {
             let serves = tenant.is_none() || issuer.settings.speaks_for(tenant);
-            Some((at, issuer, issuer.introspector.as_ref().filter(|_| serves)?))
+            serves.then_some((at, issuer, issuer.introspector.as_ref()?))
         });
         let (at, issuer, introspector) = match (candidates.next(), candidates.next()) {
             (Some(only), None) => only,
@@ -301,8 +304,12 @@ impl Identities {
         let Authority { secret, bind, .. } = &*self.authority;
         let mut caller = Caller::new(identity, *bind, secret);
         let Some((issuer, token)) = token else { return Arc::new(caller) };
-        for member in Member::ALL.into_iter().filter(|_| issuer.settings.signals.is_some()) {
-            caller.identity.goes_by(member).next().inspect(|_| _ = issuer.carried.insert(member));
+        if issuer.settings.signals.is_some() {
+            for member in Member::ALL {
+                if caller.identity.goes_by(member).next().is_some() {
+                    issuer.carried.insert(member);
+                }
+            }
         }
         if issuer.settings.signals.is_some() && caller.identity.issued_at.is_none() {
             let warning =

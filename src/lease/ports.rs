@@ -267,10 +267,12 @@ impl Basis {
 impl Run {
     /// For an execution that is a task.
     pub(crate) fn of(task: &TaskState) -> Self {
-        match task.status.is_final() {
-            true if task.epoch > 0 => Self::Cancelled,
-            true => Self::Ended,
-            false => Self::Running(None),
+        if !task.status.is_final() {
+            Self::Running(None)
+        } else if task.epoch > 0 {
+            Self::Cancelled
+        } else {
+            Self::Ended
         }
     }
 }

@@ -31,11 +31,10 @@ pub(crate) fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
 pub(crate) fn encode(text: &str) -> HeaderValue {
     let plain =
         text.bytes().all(|byte| byte.is_ascii_graphic()) && !text.starts_with(BASE64_PREFIX);
-    let value = match plain {
-        true => HeaderValue::try_from(text),
-        false => {
-            format!("{BASE64_PREFIX}{}{BASE64_SUFFIX}", BASE64_STANDARD.encode(text)).try_into()
-        }
+    let value = if plain {
+        HeaderValue::try_from(text)
+    } else {
+        format!("{BASE64_PREFIX}{}{BASE64_SUFFIX}", BASE64_STANDARD.encode(text)).try_into()
     };
     // Both spellings are visible ASCII.
     value.unwrap_or(HeaderValue::from_static(""))

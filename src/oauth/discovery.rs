@@ -35,9 +35,10 @@ impl Metadata {
     /// Servers disagree on a final slash in their issuer's name, so that one difference passes.
     pub(crate) async fn of(client: &Client, issuer: &str) -> Result<Self, BoxError> {
         let metadata = Self::at(client, issuer).await?;
-        match metadata.issuer.trim_end_matches('/') == issuer.trim_end_matches('/') {
-            true => Ok(metadata),
-            false => Err(format!("{issuer} calls itself {:?}", metadata.issuer).into()),
+        if metadata.issuer.trim_end_matches('/') == issuer.trim_end_matches('/') {
+            Ok(metadata)
+        } else {
+            Err(format!("{issuer} calls itself {:?}", metadata.issuer).into())
         }
     }
 

@@ -36,7 +36,8 @@ pub(crate) async fn find<T: DeserializeOwned>(
             Err(format!("{url} answered {status}").into())
         }
         // Some sites answer every path with their front page.
-        (status, body) => Ok(serde_json::from_slice(&body).ok().filter(|_| status.is_success())),
+        (status, body) if status.is_success() => Ok(serde_json::from_slice(&body).ok()),
+        _ => Ok(None),
     }
 }
 

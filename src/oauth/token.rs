@@ -45,7 +45,7 @@ impl Registration {
         let request = Request::post(url).header(header::CONTENT_TYPE, "application/json");
         let (status, body) = send(client, request, wish.to_string()).await?;
         let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let id = text(&answer, "client_id").filter(|_| status.is_success());
+        let id = if status.is_success() { text(&answer, "client_id") } else { None };
         let id =
             id.ok_or_else(|| format!("registering at {url} gave {status}; set `client_id`"))?;
         let secret = text(&answer, "client_secret");

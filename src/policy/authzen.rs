@@ -104,11 +104,10 @@ impl Authzen {
         let near = |url: &String| Url::parse(url).is_ok_and(|url| url.origin() == base.origin());
         let is_ours = Url::parse(&found.policy_decision_point)
             .is_ok_and(|own| own.as_str().trim_end_matches('/') == name);
-        match is_ours && [&found.one].into_iter().chain(&found.many).all(near) {
-            true => Ok(found),
-            false => {
-                Err("its metadata names another URL than its own; set `evaluation_url`".into())
-            }
+        if is_ours && [&found.one].into_iter().chain(&found.many).all(near) {
+            Ok(found)
+        } else {
+            Err("its metadata names another URL than its own; set `evaluation_url`".into())
         }
     }
 
@@ -139,9 +138,10 @@ impl Authzen {
         let rulings: Vec<_> = rulings.collect::<Result<_, _>>()?;
         // An engine may stop at its first denial.
         let stopped = rulings.len() < batch.len() && rulings.last().is_some_and(|last| !last.0);
-        match rulings.len() == batch.len() || stopped {
-            true => Ok(rulings),
-            false => Err("its answer does not have one decision for each evaluation".into()),
+        if rulings.len() == batch.len() || stopped {
+            Ok(rulings)
+        } else {
+            Err("its answer does not have one decision for each evaluation".into())
         }
     }
 

@@ -79,9 +79,10 @@ impl Engine {
         }
         let (loaded, set) = loader.load();
         let (set, current) = (set?, self.current.load());
-        let next = match is_same_folder {
-            true => current.followed_by(set),
-            false => InForce::only(set, current.generation + 1),
+        let next = if is_same_folder {
+            current.followed_by(set)
+        } else {
+            InForce::only(set, current.generation + 1)
         };
         first();
         self.current.store(Arc::new(next));
@@ -162,7 +163,9 @@ impl InForce {
                     || present.contains_key(name)
                     || ["forbid", "@approval"].iter().any(|word| text.contains(word))
             };
-            *until = until.filter(|_| !set.files_beyond(&newest).any(must_wait));
+            if until.is_some() && set.files_beyond(&newest).any(must_wait) {
+                *until = None;
+            }
         }
         Self { newest, earlier: sets, is_behind: false, generation: self.generation + 1 }
     }

@@ -24,7 +24,7 @@ pub(super) fn subject(caller: &Identity, settings: &config::Authzen) -> Value {
         "groups": groups,
         "scopes": scopes,
     }));
-    let second = settings.groups_as.clone().filter(|_| !groups.is_empty());
+    let second = if groups.is_empty() { None } else { settings.groups_as.clone() };
     properties.extend(second.map(|name| (name, json!(groups))));
     json!({ "type": "user", "id": principal, "properties": properties })
 }

@@ -100,9 +100,10 @@ fn check_resource(vocabulary: &Vocabulary, name: &str, restricts: bool) -> Optio
         return Some((true, remedy.into()));
     }
     if !has_class(vocabulary, class) {
-        return Some(match id.starts_with("//") {
-            true => (true, format!("write an MCP resource as \"resource:{name}\"")),
-            false => (false, format!("no tool table has the class `{class}`")),
+        return Some(if id.starts_with("//") {
+            (true, format!("write an MCP resource as \"resource:{name}\""))
+        } else {
+            (false, format!("no tool table has the class `{class}`"))
         });
     }
     if class == Resource::URI {
@@ -195,9 +196,10 @@ fn check_text(
     };
     let (attribute, word) = (test.attribute.join("."), text.replace(ANY, "*"));
     // A warning goes to the log, which names no resource.
-    let problem = match attribute == "resource.id" && !is_error {
-        true => format!("this test of `{attribute}` matches nothing: {problem}"),
-        false => format!("{word:?} matches no `{attribute}`: {problem}"),
+    let problem = if attribute == "resource.id" && !is_error {
+        format!("this test of `{attribute}` matches nothing: {problem}")
+    } else {
+        format!("{word:?} matches no `{attribute}`: {problem}")
     };
     Some(Finding { is_error, word: format!("\"{word}"), problem })
 }
@@ -244,19 +246,22 @@ fn check_id(vocabulary: &Vocabulary, text: &str, classes: &[String]) -> Option<(
 
 /// Only `in` finds what is in a folder, or a folder that is written with its final slash.
 fn check_equality(vocabulary: &Vocabulary, node: &Value, restricts: bool) -> Option<Finding> {
-    let in_scope = || node.get("entity").filter(|_| node.get("op").is_some_and(|op| op == "=="));
+    let in_scope = || if node.get("op")? == "==" { node.get("entity") } else { None };
     let (kind, name) = syntax::entity(node.pointer("/==/right/Value/__entity").or_else(in_scope)?)?;
-    let (class, id) = name.split_once(':').filter(|_| kind == "Resource")?;
+    if kind != "Resource" {
+        return None;
+    }
+    let (class, id) = name.split_once(':')?;
     let forms = vocabulary.classes.get(class).filter(|forms| !forms.is_empty())?;
     let is_error = id.len() > 1 && id.ends_with('/') && forms.iter().all(|form| form.is_path(id));
     let is_folder =
         || forms.iter().any(|form| form.local && form.is_path(id)) && Path::new(id).is_dir();
-    let problem = match is_error {
-        true => format!("no resource is equal to {name:?}; write `resource in` for a folder"),
-        false if restricts && is_folder() => {
-            "`==` covers this folder and nothing in it; write `resource in`".into()
-        }
-        false => return None,
+    let problem = if is_error {
+        format!("no resource is equal to {name:?}; write `resource in` for a folder")
+    } else if restricts && is_folder() {
+        "`==` covers this folder and nothing in it; write `resource in`".into()
+    } else {
+        return None;
     };
     Some(Finding { is_error, word: format!("{name}\""), problem })
 }

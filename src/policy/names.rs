@@ -93,7 +93,9 @@ impl Names {
                 self.mentioned.insert((kind.into(), id.into()));
                 is_scoped |= matches!(kind, "Class" | "Upstream");
                 rule.reads_parents |= matches!(kind, "Collection" | "Tenant");
-                if let Some((class, id)) = id.split_once(':').filter(|_| kind == "Resource") {
+                if kind == "Resource"
+                    && let Some((class, id)) = id.split_once(':')
+                {
                     self.entities.entry(class.into()).or_default().insert(id.into());
                     rule.names.insert(id.trim_end_matches('/').into());
                     if class == Resource::URI {
@@ -139,7 +141,9 @@ impl Names {
             }
         }
         self.reads_any_id |= uses > plain_uses;
-        self.scoped.extend(ids.iter().filter(|_| is_scoped).cloned());
+        if is_scoped {
+            self.scoped.extend(ids.iter().cloned());
+        }
         self.ids.extend(ids);
         self.rules.extend(Some(rule).filter(|rule| !rule.patterns.is_empty()));
     }
@@ -200,10 +204,8 @@ impl Names {
                 self.entities.entry(class.into()).or_default().insert(id.into());
                 continue;
             }
-            let folders = Path::new(id)
-                .ancestors()
-                .flat_map(Path::to_str)
-                .filter(|_| self.is_path(class, id));
+            let ancestors = self.is_path(class, id).then(|| Path::new(id).ancestors());
+            let folders = ancestors.into_iter().flatten().flat_map(Path::to_str);
             let above = folders
                 .clone()
                 .flat_map(|own| [format!("{class}:{own}"), format!("{class}:{own}/")]);
@@ -212,7 +214,7 @@ impl Names {
             let parts = |uid: &EntityUid| {
                 (uid.type_name().basename().to_owned(), uid.id().unescaped().to_owned())
             };
-            let tags = entity.tags().filter(|_| self.reads_tags);
+            let tags = self.reads_tags.then(|| entity.tags()).into_iter().flatten();
             let traits = (
                 class,
                 BTreeSet::from_iter(parents.map(parts).filter(|own| self.mentioned.contains(own))),

@@ -61,7 +61,8 @@ fn reached(
     effect: Effect,
 ) -> impl Iterator<Item = (String, Effect, Role)> {
     let names = compiled.names.as_ref();
-    let members = names.filter(|_| own.id.is_none()).into_iter().flat_map(move |names| {
+    let of_whole_class = if own.id.is_none() { names } else { None };
+    let members = of_whole_class.into_iter().flat_map(move |names| {
         let unnamed = names.unnamed(&own.class).map(|id| (id, effect, Role::Unnamed));
         let named = names.members(&own.class).map(move |id| (id.clone(), effect, Role::Member));
         unnamed.into_iter().chain(named)
@@ -83,7 +84,7 @@ fn reached(
     let below = around.chain(below.into_iter().map(move |id| (id, role)));
     let below = below
         .flat_map(move |(id, role)| effects.clone().map(move |effect| (id.clone(), effect, role)));
-    let itself = own.id.iter().filter(|_| own.moved && own.alias.is_none());
+    let itself = if own.moved && own.alias.is_none() { own.id.as_ref() } else { None };
     members.chain(below).chain(itself.map(|id| (id.clone(), Effect::Read, Role::Shown)))
 }
 
@@ -132,7 +133,7 @@ pub(super) fn after_move<'a>(
         let sources =
             reached(compiled, own, access.effect).filter(|(.., role)| *role != Role::Around);
         let sources = BTreeSet::from_iter(sources.map(|(id, ..)| id));
-        let mut ids = Vec::from_iter(destinations.filter(|_| !sources.is_empty()));
+        let mut ids = if sources.is_empty() { Vec::new() } else { Vec::from_iter(destinations) };
         if !ids.is_empty() {
             ids.extend(sources.into_iter().map(|id| (id, Role::Moved)));
         }
@@ -175,11 +176,8 @@ pub(super) fn touched(
         });
         let more = if own.id.is_none() { texts.clone() } else { BTreeSet::new() };
         let more = more.into_iter().map(|id| (id, access.effect, Role::Member));
-        let kin = own
-            .id
-            .iter()
-            .filter(|_| !own.is_reach())
-            .flat_map(|id| kin_of(compiled, &own.class, id));
+        let named_id = if own.is_reach() { None } else { own.id.as_ref() };
+        let kin = named_id.into_iter().flat_map(|id| kin_of(compiled, &own.class, id));
         let more = more.chain(kin.map(|(id, role)| (id, access.effect, role)));
         let reached =
             reached(compiled, own, access.effect).chain(more).map(move |(id, effect, role)| {
@@ -201,10 +199,10 @@ pub(super) fn touched(
         let aliases = compiled.names.iter().flat_map(|names| names.aliases(uri));
         let all = BTreeSet::from_iter(aliases);
         let plain = percent_decode_str(uri).decode_utf8_lossy();
-        let kin = Vec::from_iter(
-            kin_of(compiled, Resource::URI, &plain)
-                .chain(kin_of(compiled, Resource::URI, uri).filter(|_| plain != **uri)),
-        );
+        let mut kin = Vec::from_iter(kin_of(compiled, Resource::URI, &plain));
+        if plain != **uri {
+            kin.extend(kin_of(compiled, Resource::URI, uri));
+        }
         let kin = kin.into_iter().map(move |(uri, own)| {
             (uri, if (own, role) == (Role::Member, Role::Linked) { Role::AboveLink } else { own })
         });

@@ -467,10 +467,11 @@ proptest::proptest! {
                 let effect = if effect == 0 { "forbid" } else { "permit" };
                 let (who, what) = (principals[principal], resources[resource]);
                 let test = |name, own: &str| if own.is_empty() { "true".into() } else { format!("{name} {own}") };
-                match in_scope {
-                    true => format!("{effect} (principal {who}, action, resource {what});"),
-                    false => format!("{effect} (principal, action, resource) when {{ {} && {} }};", test("principal", who), test("resource", what)),
-                }
+                if in_scope {
+format!("{effect} (principal {who}, action, resource {what});")
+} else {
+format!("{effect} (principal, action, resource) when {{ {} && {} }};", test("principal", who), test("resource", what))
+}
             };
             compile(&picks.iter().map(policy).collect::<String>())
         };

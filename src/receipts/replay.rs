@@ -70,7 +70,9 @@ pub(crate) fn replay(
             if facts.verdict() != verdict {
                 return report.problem(place, "its facts give another verdict");
             }
-            if let Some(questions) = questions.as_mut().filter(|_| facts.policy != Answer::None) {
+            if facts.policy != Answer::None
+                && let Some(questions) = questions.as_mut()
+            {
                 if policies.len() > MAX_POLICIES || answers.len() > MAX_ANSWERS {
                     policies.clear();
                     answers.clear();
@@ -96,7 +98,9 @@ pub(crate) fn replay(
                 }
                 let enforced = |policy| Facts { policy, observed: false, ..facts }.verdict();
                 let (was, would_be) = (enforced(own), enforced(other.unwrap_or(own)));
-                if let Some((_, tell)) = rival.as_mut().filter(|_| was != would_be) {
+                if was != would_be
+                    && let Some((_, tell)) = rival.as_mut()
+                {
                     let (upstream, method, tool) = (&*upstream, &*method, tool.as_deref());
                     tell(Changed { id, time: &time, upstream, method, tool, was, would_be });
                 }

@@ -40,7 +40,11 @@ impl<'a> Revealer<'a> {
             let mut names = self.names(found)?;
             let approval = |grant: Uuid| approvals.get(&grant).unwrap_or(&elsewhere);
             names.extend(found.member("grant").map(approval).into_iter().flatten().cloned());
-            names.get_mut("resources").and_then(Value::as_array_mut).filter(|_| is_list).map(cut);
+            if is_list
+                && let Some(resources) = names.get_mut("resources").and_then(Value::as_array_mut)
+            {
+                cut(resources);
+            }
             names.retain(|_, value| !value.is_null());
             Some(json!(names))
         };

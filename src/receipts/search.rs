@@ -168,7 +168,10 @@ impl Filter {
             })
         };
         let is_wanted = in_time && line.get("id").is_some() && self.conditions.iter().all(holds);
-        let Value::Object(mut line) = Some(line).filter(|_| is_wanted)? else { return None };
+        if !is_wanted {
+            return None;
+        }
+        let Value::Object(mut line) = line else { return None };
         let facts = line
             .get("facts")
             .and_then(|facts| <Facts as serde::Deserialize>::deserialize(facts).ok());

@@ -481,9 +481,10 @@ impl Rig {
         let mut segments = self.read();
         change(&mut segments);
         for (file, lines) in self.segments().iter().zip(segments) {
-            match lines.is_empty() {
-                true => fs::remove_file(file).unwrap(),
-                false => fs::write(file, lines.join("\n") + "\n").unwrap(),
+            if lines.is_empty() {
+                fs::remove_file(file).unwrap()
+            } else {
+                fs::write(file, lines.join("\n") + "\n").unwrap()
             }
         }
     }

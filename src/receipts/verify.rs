@@ -153,9 +153,10 @@ impl Walk<'_> {
                         .verify(signed.as_bytes(), &signature)
                         .is_ok()
                 };
-                match self.public_keys.iter().any(verifies) {
-                    true => (self.first, self.signed) = (self.first.max(first), line.seq),
-                    false => problem(&"this checkpoint's signature is not the gateway's"),
+                if self.public_keys.iter().any(verifies) {
+                    (self.first, self.signed) = (self.first.max(first), line.seq)
+                } else {
+                    problem(&"this checkpoint's signature is not the gateway's")
                 }
                 return closed;
             }

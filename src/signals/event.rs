@@ -29,7 +29,8 @@ pub(crate) enum Meaning<'a> {
 /// The meaning of the member `kind` of a token's `events`.
 pub(crate) fn read<'a>(
     token: &Value,
-    (kind, event): (&str, &'a Value),
+    kind: &str,
+    event: &'a Value,
     subjects: &Subjects<'_>,
 ) -> Result<Meaning<'a>, Refused> {
     let text = |key| event.get(key).and_then(Value::as_str);
@@ -65,7 +66,8 @@ pub(crate) fn read<'a>(
         }
         _ => return Ok(Meaning::UnknownType),
     };
-    let stated = text("principal").filter(|_| name == "risk-level-change").and_then(member_named);
+    let stated =
+        if name == "risk-level-change" { text("principal").and_then(member_named) } else { None };
     let kinds = match name {
         _ if stated.is_some() => stated.as_slice(),
         "device-compliance-change" => &[Member::Device, Member::User],

@@ -137,7 +137,7 @@ impl Receiver {
         };
         let mut outcome = Ok(());
         for (kind, body) in events {
-            let taken = match event::read(&token, (kind, body), &subjects) {
+            let taken = match event::read(&token, kind, body, &subjects) {
                 Ok(meaning) => self.take(meaning, id, kind).await,
                 Err(refused) => Err(refused),
             };

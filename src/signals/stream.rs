@@ -109,9 +109,10 @@ async fn set_up(
     let is_unnamed = |stream: &Value| {
         stream.get("description").and_then(Value::as_str).is_none_or(str::is_empty)
     };
-    let record = match delivery == Delivery::Poll && streams.iter().any(is_unnamed) {
-        true => on_record(receiver, url).await?,
-        false => OnRecord::Nothing,
+    let record = if delivery == Delivery::Poll && streams.iter().any(is_unnamed) {
+        on_record(receiver, url).await?
+    } else {
+        OnRecord::Nothing
     };
     // A stream that pushes to this gateway's URL can be nobody else's.
     let claim = |stream: &Value| match Claim::on(stream, &description, &record) {
@@ -218,7 +219,10 @@ async fn add_subjects(receiver: &Receiver, metadata: &Metadata, id: &str) -> Res
     loop {
         for caller in receiver.enforcer.authority.executions.stored_callers() {
             let identity = &caller.identity;
-            for user in identity.goes_by(Member::User).filter(|_| identity.issuer == *issuer) {
+            if identity.issuer != *issuer {
+                continue;
+            }
+            for user in identity.goes_by(Member::User) {
                 if tried.get(user).is_some_and(|again| again.is_none_or(|at| at > Instant::now())) {
                     continue;
                 }

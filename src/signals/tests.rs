@@ -13,7 +13,7 @@ fn read<'a>(kind: &str, event: &'a Value, subject: &Value) -> Result<Meaning<'a>
     let tenants = ["acme".into(), "globex".into()];
     let subjects =
         Subjects { issuers: &["idp".into()], critical: &[], fixed_tenants: Some(&tenants) };
-    event::read(&json!({ "iat": 1000, "sub_id": subject }), (&kind, event), &subjects)
+    event::read(&json!({ "iat": 1000, "sub_id": subject }), &kind, event, &subjects)
 }
 
 #[test]

@@ -33,8 +33,8 @@ const TASK_TAGS: TableDefinition<(u128, u128), ()> = TableDefinition::new("task_
 const TASKS_DUE: TableDefinition<(UnixMs, u128), ()> = TableDefinition::new("tasks_due");
 const TASK_COUNTS: TableDefinition<u128, u64> = TableDefinition::new("task_counts");
 /// By table and key: the expiry and the value.
-const SHELVES: TableDefinition<(&str, &str), (UnixMs, &str)> = TableDefinition::new("shelves");
-const SHELF_EXPIRY: TableDefinition<(UnixMs, &str, &str), ()> =
+const RECORDS: TableDefinition<(&str, &str), (UnixMs, &str)> = TableDefinition::new("shelves");
+const RECORD_EXPIRY: TableDefinition<(UnixMs, &str, &str), ()> =
     TableDefinition::new("shelf_expiry");
 
 /// The names of its fields are a stored format.
@@ -71,8 +71,8 @@ pub(super) fn prepare(database: &Database, key_id: &str) -> Result<u64, Failure>
     t.open_table(TASK_TAGS)?;
     t.open_table(TASKS_DUE)?;
     t.open_table(TASK_COUNTS)?;
-    t.open_table(SHELVES)?;
-    t.open_table(SHELF_EXPIRY)?;
+    t.open_table(RECORDS)?;
+    t.open_table(RECORD_EXPIRY)?;
     let number = log_number(&t)?;
     t.commit()?;
     Ok(number)
@@ -92,8 +92,8 @@ pub(super) fn clear(t: &WriteTransaction, store_id: &str, log_number: u64) -> Re
     t.open_table(TASK_TAGS)?.retain(|_, _| false)?;
     t.open_table(TASKS_DUE)?.retain(|_, _| false)?;
     t.open_table(TASK_COUNTS)?.retain(|_, _| false)?;
-    t.open_table(SHELVES)?.retain(|_, _| false)?;
-    Ok(t.open_table(SHELF_EXPIRY)?.retain(|_, _| false)?)
+    t.open_table(RECORDS)?.retain(|_, _| false)?;
+    Ok(t.open_table(RECORD_EXPIRY)?.retain(|_, _| false)?)
 }
 
 pub(super) fn log_number(t: &WriteTransaction) -> Result<u64, Failure> {
@@ -113,12 +113,12 @@ pub(super) fn count_guarded(t: &WriteTransaction, at_least: u64) -> Result<u64, 
 }
 
 pub(super) fn run(t: &ReadTransaction, executions: &[Uuid]) -> Result<Run, Failure> {
-    run_in(&t.open_table(TASKS)?, &t.open_table(SHELVES)?, executions)
+    run_in(&t.open_table(TASKS)?, &t.open_table(RECORDS)?, executions)
 }
 
 /// Numbers keep up with the clock, so that they go on rising in another store.
 pub(super) fn commit(t: &WriteTransaction, executions: &[Uuid]) -> Result<(u64, Run), Failure> {
-    let mut run = run_in(&t.open_table(TASKS)?, &t.open_table(SHELVES)?, executions)?;
+    let mut run = run_in(&t.open_table(TASKS)?, &t.open_table(RECORDS)?, executions)?;
     if let Run::Running(number) = &mut run {
         let mut table = t.open_table(FENCING_NUMBER)?;
         let last = table.get(())?.map_or(0, |last| last.value());
@@ -280,8 +280,8 @@ pub(super) fn put(
     value: &str,
     expires_at: Option<UnixMs>,
 ) -> Result<(), Failure> {
-    let (mut shelves, mut expiry) = (t.open_table(SHELVES)?, t.open_table(SHELF_EXPIRY)?);
-    if let Some(old) = shelves.insert((table, key), (expires_at.unwrap_or(UnixMs::MAX), value))? {
+    let (mut records, mut expiry) = (t.open_table(RECORDS)?, t.open_table(RECORD_EXPIRY)?);
+    if let Some(old) = records.insert((table, key), (expires_at.unwrap_or(UnixMs::MAX), value))? {
         expiry.remove((old.value().0, table, key))?;
     }
     if let Some(expires_at) = expires_at {
@@ -296,23 +296,23 @@ pub(super) fn has(
     key: &str,
     value: Option<&str>,
 ) -> Result<bool, Failure> {
-    Ok(t.open_table(SHELVES)?.get((table, key))?.as_ref().map(|row| row.value().1) == value)
+    Ok(t.open_table(RECORDS)?.get((table, key))?.as_ref().map(|row| row.value().1) == value)
 }
 
 pub(super) fn get(t: &ReadTransaction, table: &str, key: &str) -> Result<Option<String>, Failure> {
-    Ok(t.open_table(SHELVES)?.get((table, key))?.map(|row| row.value().1.to_owned()))
+    Ok(t.open_table(RECORDS)?.get((table, key))?.map(|row| row.value().1.to_owned()))
 }
 
 pub(super) fn delete(t: &WriteTransaction, table: &str, key: &str) -> Result<(), Failure> {
-    if let Some(old) = t.open_table(SHELVES)?.remove((table, key))? {
-        t.open_table(SHELF_EXPIRY)?.remove((old.value().0, table, key))?;
+    if let Some(old) = t.open_table(RECORDS)?.remove((table, key))? {
+        t.open_table(RECORD_EXPIRY)?.remove((old.value().0, table, key))?;
     }
     Ok(())
 }
 
 pub(super) fn all(t: &ReadTransaction, table: &str) -> Result<Vec<(String, String)>, Failure> {
     let mut found = Vec::new();
-    for row in t.open_table(SHELVES)?.range((table, "")..)? {
+    for row in t.open_table(RECORDS)?.range((table, "")..)? {
         let (key, value) = row?;
         if key.value().0 != table {
             break;
@@ -324,7 +324,7 @@ pub(super) fn all(t: &ReadTransaction, table: &str) -> Result<Vec<(String, Strin
 
 pub(super) fn shelved(t: &ReadTransaction) -> Result<Vec<TableRow>, Failure> {
     let mut found = Vec::new();
-    for row in t.open_table(SHELVES)?.range(("", "")..)? {
+    for row in t.open_table(RECORDS)?.range(("", "")..)? {
         let (name, stored) = row?;
         let ((table, key), (expiry, value)) = (name.value(), stored.value());
         let expires_at = Some(expiry).filter(|expiry| *expiry != UnixMs::MAX);
@@ -340,31 +340,31 @@ pub(super) fn shelved(t: &ReadTransaction) -> Result<Vec<TableRow>, Failure> {
 
 pub(super) fn any_expired(t: &ReadTransaction, now: UnixMs) -> Result<bool, Failure> {
     let log = t.open_table(LOG_EXPIRY)?.first()?.is_some_and(|(key, _)| key.value().0 < now);
-    Ok(log || t.open_table(SHELF_EXPIRY)?.first()?.is_some_and(|(key, _)| key.value().0 < now))
+    Ok(log || t.open_table(RECORD_EXPIRY)?.first()?.is_some_and(|(key, _)| key.value().0 < now))
 }
 
 pub(super) fn purge(t: &WriteTransaction, now: UnixMs) -> Result<(), Failure> {
-    let (mut log, mut shelves) = (t.open_table(LOG)?, t.open_table(SHELVES)?);
+    let (mut log, mut records) = (t.open_table(LOG)?, t.open_table(RECORDS)?);
     for row in t.open_table(LOG_EXPIRY)?.extract_if(..(now, 0), |_, ()| true)? {
         log.remove(row?.0.value().1)?;
     }
-    for row in t.open_table(SHELF_EXPIRY)?.extract_if(..(now, "", ""), |_, ()| true)? {
+    for row in t.open_table(RECORD_EXPIRY)?.extract_if(..(now, "", ""), |_, ()| true)? {
         let key = row?.0;
         let (_, table, key) = key.value();
-        shelves.remove((table, key))?;
+        records.remove((table, key))?;
     }
     Ok(())
 }
 
 fn run_in(
     tasks: &impl ReadableTable<u128, &'static [u8]>,
-    shelves: &impl ReadableTable<(&'static str, &'static str), (UnixMs, &'static str)>,
+    records: &impl ReadableTable<(&'static str, &'static str), (UnixMs, &'static str)>,
     executions: &[Uuid],
 ) -> Result<Run, Failure> {
     for id in executions {
         let run = match read_task(tasks, id.as_u128())? {
             Some(task) => Run::of(&task.state),
-            None if shelves.get((Table::Calls.as_str(), &*id.to_string()))?.is_some() => continue,
+            None if records.get((Table::Calls.as_str(), &*id.to_string()))?.is_some() => continue,
             None => Run::Ended,
         };
         if run != Run::Running(None) {

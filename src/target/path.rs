@@ -25,7 +25,10 @@ const SOME_FOLDERS: usize = 100;
 pub(super) fn resolve(resolver: &Resolver, text: &str) -> Option<Resolved> {
     // Some servers decode a path or split it at `\`, and others do not.
     let lenient = percent_decode_str(text).decode_utf8_lossy().replace('\\', "/");
-    let mut resolved = one_reading(resolver, text).filter(|_| resolver.local || lenient == text)?;
+    let mut resolved = one_reading(resolver, text)?;
+    if !resolver.local && lenient != text {
+        return None;
+    }
     let lenient = percent_decode_str(&resolved.form).decode_utf8_lossy().replace('\\', "/");
     if lenient != resolved.form {
         let Resolved { form, also, .. } = one_reading(resolver, &lenient)?;
@@ -45,7 +48,9 @@ fn one_reading(resolver: &Resolver, text: &str) -> Option<Resolved> {
     let (mut also, mut entry, mut sent) = (Vec::new(), Entry::Unseen, None);
     if resolver.local {
         let real = real_path(resolver, &path)?;
-        sent = path.to_str().filter(|_| path != real).map(String::from);
+        if path != real {
+            sent = path.to_str().map(String::from);
+        }
         path = real;
         let is_inside =
             |root: &PathBuf| real_path(resolver, root).is_some_and(|root| path.starts_with(root));

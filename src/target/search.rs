@@ -51,7 +51,7 @@ impl Search {
     ) -> Self {
         let name = Path::new(folder).file_name().and_then(|name| name.to_str());
         let homes = others.flat_map(|(other, entry)| {
-            let name = name.filter(|_| matches!(entry, Entry::Folder | Entry::Unseen));
+            let name = if matches!(entry, Entry::Folder | Entry::Unseen) { name } else { None };
             name.map(|name| inside(other, name)).into_iter().chain([other.into()])
         });
         Self {
@@ -152,8 +152,11 @@ impl<'a> Candidate<'a> {
 
     fn view(&self, id: &str) -> View<'a> {
         let line = || Path::new(id).ancestors().flat_map(Path::to_str);
-        let filed =
-            line().filter(|_| self.rule.reads_parents).find_map(|own| self.set.entities.get(own));
+        let filed = if self.rule.reads_parents {
+            line().find_map(|own| self.set.entities.get(own))
+        } else {
+            None
+        };
         View {
             matches: self.patterns.iter().map(|(_, own)| own.matches(id)).collect(),
             within: line().filter_map(|own| self.rule.names.get(own)).chain(filed).collect(),

@@ -272,8 +272,9 @@ impl Destinations {
             }
         };
         let catalog = Catalog::default();
-        id.and_then(|id| self.earlier.remove(&id))
-            .inspect(|(_, was)| catalog.inherit(&was.catalog));
+        if let Some((_, earlier)) = id.and_then(|id| self.earlier.remove(&id)) {
+            catalog.inherit(&earlier.catalog);
+        }
         let on_principal = source.destination.trusts_names();
         let on_spelling = self.ignores_case && source.by_tenant;
         let claim = (on_principal || on_spelling).then(|| Claim {

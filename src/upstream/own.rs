@@ -135,7 +135,7 @@ pub(super) fn message(to: To<'_>, kind: MessageKind, body: String) -> Outgoing {
 }
 
 fn follow_up(to: To<'_>, method: &'static str, params: Value) -> Outgoing {
-    let task = params.get("taskId").and_then(Value::as_str).filter(|_| to.route.stateless);
+    let task = if to.route.stateless { params.get("taskId").and_then(Value::as_str) } else { None };
     let name = task.map(|task| (headers::NAME, headers::encode(task)));
     let mut request = request(to, MessageKind::FollowUp, method, params);
     request.headers.extend(name);
@@ -148,7 +148,9 @@ pub(super) fn request(
     method: &'static str,
     mut params: Value,
 ) -> Outgoing {
-    if let Some(params) = params.as_object_mut().filter(|_| to.route.stateless) {
+    if to.route.stateless
+        && let Some(params) = params.as_object_mut()
+    {
         let meta = json!({
             key::PROTOCOL_VERSION: Revision::STATELESS_VERSION,
             key::CLIENT_INFO: client_info(),

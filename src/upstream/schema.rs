@@ -83,9 +83,10 @@ impl Schema {
         let is_open = ["additionalProperties", "unevaluatedProperties"]
             .iter()
             .any(|key| schema.get(key).is_some_and(|more| more.as_bool() != Some(false)));
-        let (properties, items) = match is_plain {
-            true => (schema.get("properties").filter(|own| own.is_object()), schema.get("items")),
-            false => (None, None),
+        let (properties, items) = if is_plain {
+            (schema.get("properties").filter(|own| own.is_object()), schema.get("items"))
+        } else {
+            (None, None)
         };
         let members = properties.into_iter().flat_map(Value::members);
         Self {
@@ -101,7 +102,8 @@ impl Schema {
     pub(crate) fn at(&self, steps: &[String]) -> Option<Types> {
         let Some((step, rest)) = steps.split_first() else { return Some(self.types) };
         let is_index = step == "*" || step.parse::<usize>().is_ok();
-        match self.properties.get(step).or(self.items.as_deref().filter(|_| is_index)) {
+        let item = if is_index { self.items.as_deref() } else { None };
+        match self.properties.get(step).or(item) {
             Some(next) if step != "*" || self.properties.is_empty() => next.at(rest),
             None if self.is_closed && step != "*" => None,
             _ => Some(self.others),
@@ -167,7 +169,10 @@ impl Types {
 impl<'a> References<'a> {
     /// What the `$ref` of `schema` points to, within the same document.
     fn follow(&self, schema: Value<'a>, depth: usize) -> Option<Value<'a>> {
-        let pointer = schema.text("$ref").filter(|_| depth < MAX_DEPTH)?;
+        if depth >= MAX_DEPTH {
+            return None;
+        }
+        let pointer = schema.text("$ref")?;
         self.left.set(self.left.get().checked_sub(1)?);
         self.root.at(&Vec::from_iter(pointer.strip_prefix("#/")?.split('/')))
     }
@@ -181,7 +186,8 @@ fn choices(schema: Value<'_>) -> Option<Value<'_>> {
 fn only_choice(schema: Value<'_>) -> Option<Value<'_>> {
     let mut others =
         choices(schema)?.items().filter(|own| own.text("type").as_deref() != Some("null"));
-    others.next().filter(|_| others.next().is_none())
+    let first = others.next()?;
+    others.next().is_none().then_some(first)
 }
 
 #[cfg(test)]

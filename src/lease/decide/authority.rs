@@ -269,9 +269,10 @@ impl Authority {
         if ask.call || !(facts.leased || facts.public) {
             let may_lag = (ask.checkpoint == Checkpoint::ProtectedRead || facts.public)
                 && ask.question.bytes <= LAGGING_BYTES;
-            let recorded = match may_lag {
-                true => self.receipts.queue(receipt(&ask, facts, lease.as_ref())),
-                false => self.receipts.write(receipt(&ask, facts, lease.as_ref())).await.map(drop),
+            let recorded = if may_lag {
+                self.receipts.queue(receipt(&ask, facts, lease.as_ref()))
+            } else {
+                self.receipts.write(receipt(&ask, facts, lease.as_ref())).await.map(drop)
             };
             // A public upstream works whatever else is down.
             if recorded.is_err() && !facts.public {

@@ -109,14 +109,20 @@ impl Facts {
             None if self.cancelled => Verdict::Cancel,
             None if self.expired => Verdict::Deny,
             None if self.declassified && self.confirmed && !self.revoked => Verdict::Allow,
-            None if self.revoked || answers.contains(&Answer::Deny) => match self.result {
-                true => Verdict::Quarantine,
-                false => Verdict::Deny,
-            },
-            None if answers == [Answer::Approval, Answer::Allow] && decided => match self.result {
-                true => Verdict::Quarantine,
-                false => Verdict::Pending,
-            },
+            None if self.revoked || answers.contains(&Answer::Deny) => {
+                if self.result {
+                    Verdict::Quarantine
+                } else {
+                    Verdict::Deny
+                }
+            }
+            None if answers == [Answer::Approval, Answer::Allow] && decided => {
+                if self.result {
+                    Verdict::Quarantine
+                } else {
+                    Verdict::Pending
+                }
+            }
             None if self.public || (answers == [Answer::Allow; 2] && decided) => Verdict::Allow,
             None => Verdict::Retry,
         }
@@ -201,7 +207,7 @@ mod tests {
                 continue;
             }
             assert!(facts.public || facts.policy == Answer::Allow);
-            assert!(facts.public || facts.engine.is_none_or(|said| said == Answer::Allow));
+            assert!(facts.public || facts.engine.is_none_or(|answer| answer == Answer::Allow));
             if !facts.public && facts.checkpoint != Checkpoint::ProtectedRead {
                 assert!(facts.confirmed && !facts.leased, "{facts:?}");
             }

@@ -257,7 +257,9 @@ impl State {
             && let Some(watch) = self.watches.try_remove(slot as usize)
         {
             self.index.remove(keys(&watch.watched.origin), slot);
-            watch.due.inspect(|due| _ = self.queue.remove(&(*due, id)));
+            if let Some(due) = watch.due {
+                self.queue.remove(&(due, id));
+            }
             self.ended.extend(watch.history);
         }
     }

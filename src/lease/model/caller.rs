@@ -158,7 +158,7 @@ impl Caller {
             hasher
         };
         let session = identity.session.as_deref();
-        let owner = hasher("owner", session.filter(|_| bind.session)).finish();
+        let owner = hasher("owner", if bind.session { session } else { None }).finish();
         let mut fingerprint = hasher("caller", session);
         for list in [&identity.groups, &identity.scopes] {
             for item in list {

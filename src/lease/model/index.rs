@@ -134,24 +134,25 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+            #![proptest_config(crate::seeded())]
 
-        #[test]
-        fn it_finds_what_a_set_of_pairs_would(
-            steps in prop::collection::vec((any::<bool>(), 0..3u64, 0..3u8), 0..40),
-        ) {
-            let (mut index, mut pairs) = (Index::default(), HashSet::new());
-            for (adds, key, item) in steps {
-                match adds {
-                    true => (index.insert([Key(key)], item), pairs.insert((key, item))),
-                    false => (index.remove([Key(key)], item), pairs.remove(&(key, item))),
-                };
-                let items: HashSet<_> = pairs.iter().filter(|p| p.0 == key).map(|p| p.1).collect();
-                prop_assert_eq!(index.has(Key(key)), !items.is_empty());
-                prop_assert_eq!(index.find(&[Key(key)]), items);
-                let all: HashSet<_> = pairs.iter().map(|pair| pair.1).collect();
-                prop_assert_eq!(index.find(&[0, 1, 2].map(Key)), all);
+            #[test]
+            fn it_finds_what_a_set_of_pairs_would(
+                steps in prop::collection::vec((any::<bool>(), 0..3u64, 0..3u8), 0..40),
+            ) {
+                let (mut index, mut pairs) = (Index::default(), HashSet::new());
+                for (adds, key, item) in steps {
+                    if adds {
+    (index.insert([Key(key)], item), pairs.insert((key, item)))
+    } else {
+    (index.remove([Key(key)], item), pairs.remove(&(key, item)))
+    };
+                    let items: HashSet<_> = pairs.iter().filter(|p| p.0 == key).map(|p| p.1).collect();
+                    prop_assert_eq!(index.has(Key(key)), !items.is_empty());
+                    prop_assert_eq!(index.find(&[Key(key)]), items);
+                    let all: HashSet<_> = pairs.iter().map(|pair| pair.1).collect();
+                    prop_assert_eq!(index.find(&[0, 1, 2].map(Key)), all);
+                }
             }
         }
-    }
 }

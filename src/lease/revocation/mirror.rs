@@ -165,7 +165,9 @@ impl Mirror {
             Entry::Signal(signal) => {
                 let new = self.signals.is_saved(signal.id).is_none();
                 self.signals.apply(number, signal.clone());
-                self.lifted.get(&signal.id).inspect(|_| self.signals.lift(signal.id));
+                if let Some(_lift) = self.lifted.get(&signal.id) {
+                    self.signals.lift(signal.id);
+                }
                 new
             }
             &Entry::Lift { id } => {

@@ -92,9 +92,10 @@ impl Signal {
         }
         let anchors: Vec<_> = self.about.anchors().collect();
         // A caller may be in hundreds of groups, so those have no keys.
-        match anchors.is_empty() || anchors.iter().any(|name| name.0 == Member::Group) {
-            true => Key::of_subject(&self.about.subject).into_iter().collect(),
-            false => anchors.iter().map(|Name(member, name)| Key::member(*member, name)).collect(),
+        if anchors.is_empty() || anchors.iter().any(|name| name.0 == Member::Group) {
+            Key::of_subject(&self.about.subject).into_iter().collect()
+        } else {
+            anchors.iter().map(|Name(member, name)| Key::member(*member, name)).collect()
         }
     }
 }

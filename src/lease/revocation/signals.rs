@@ -61,7 +61,9 @@ impl Signals {
     }
 
     pub(super) fn lift(&self, id: Uuid) {
-        self.by_id.get(&id).inspect(|known| known.lifted.store(true, SeqCst));
+        if let Some(known) = self.by_id.get(&id) {
+            known.lifted.store(true, SeqCst);
+        }
     }
 
     /// `None` for a signal that is not known.
@@ -78,7 +80,8 @@ impl Signals {
     pub(super) fn judge(&self, identity: &Identity, access: Option<&Access>, of: &mut Standing) {
         of.rechecked = self.purged.load(SeqCst);
         let caller = self.any_caller.load(SeqCst).then(|| Key::of_caller(identity));
-        let resources = access.filter(|_| self.any_resource.load(SeqCst)).map(Key::of_access);
+        let resources =
+            if self.any_resource.load(SeqCst) { access.map(Key::of_access) } else { None };
         let mut accounts = Vec::new();
         for key in caller.into_iter().flatten().chain(resources.into_iter().flatten()) {
             let Some(found) = self.index.get(&key) else { continue };
@@ -86,7 +89,7 @@ impl Signals {
                 let (signal, number) = (&known.signal, known.number());
                 match signal.impact {
                     Impact::Recheck => {
-                        let minimum = signal.min_revision.filter(|_| !known.is_lifted());
+                        let minimum = if known.is_lifted() { None } else { signal.min_revision };
                         of.recheck(number, signal.id, minimum);
                     }
                     Impact::EndSession if signal.about.names_session_of(identity) => {
@@ -172,7 +175,7 @@ impl Known {
 }
 
 fn sender(signal: &Signal) -> Option<String> {
-    signal.about.subject.issuer.clone().filter(|_| !signal.about.members.is_empty())
+    if signal.about.members.is_empty() { None } else { signal.about.subject.issuer.clone() }
 }
 
 #[cfg(test)]

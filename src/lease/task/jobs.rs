@@ -86,9 +86,10 @@ impl Job {
 
     /// Returns at once unless it is over.
     pub(crate) async fn fenced(&self) -> Result<(), Unstopped> {
-        match self.stage().is_over() {
-            true => timeout(CLOSING_TIME, self.fences.wait()).await.map_err(|_| Unstopped),
-            false => Ok(()),
+        if self.stage().is_over() {
+            timeout(CLOSING_TIME, self.fences.wait()).await.map_err(|_| Unstopped)
+        } else {
+            Ok(())
         }
     }
 
@@ -131,7 +132,9 @@ impl Jobs {
     }
 
     pub(crate) fn advance(&self, execution: Uuid, to: Stage) {
-        self.get(execution).inspect(|job| job.advance(to));
+        if let Some(job) = self.get(execution) {
+            job.advance(to);
+        }
     }
 
     /// Waits for every job that is over: of one owner, or of all.

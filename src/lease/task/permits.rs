@@ -100,9 +100,10 @@ impl Permits {
     /// The same, for a decision. It fails if the store may have lost some.
     pub(crate) async fn all_parents(&self, execution: Uuid) -> Result<Vec<Access>, StoreError> {
         let parents = self.parents(execution).await?;
-        match Loss::last(&*self.store).await? < Some(clock::time_of(execution)) {
-            true => Ok(parents),
-            false => Err(StoreError("it may have lost what a worker has read".into())),
+        if Loss::last(&*self.store).await? < Some(clock::time_of(execution)) {
+            Ok(parents)
+        } else {
+            Err(StoreError("it may have lost what a worker has read".into()))
         }
     }
 

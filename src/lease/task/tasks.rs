@@ -148,7 +148,7 @@ impl Tasks {
         limit: usize,
     ) -> Result<(Vec<Task>, Option<Uuid>), StoreError> {
         let stored = self.store.tasks(self.tag(among), after, limit).await?;
-        let next = stored.last().filter(|_| stored.len() == limit).map(|last| last.id);
+        let next = if stored.len() == limit { stored.last().map(|last| last.id) } else { None };
         let mut tasks = self.open_all(stored);
         tasks.retain(is_current);
         Ok((tasks, next))
@@ -305,7 +305,9 @@ impl Tasks {
     }
 
     pub(crate) async fn remove(&self, id: Uuid) -> Result<(), StoreError> {
-        self.store.remove_task(id).await.inspect(|()| self.watches.remove_task(id))
+        self.store.remove_task(id).await?;
+        self.watches.remove_task(id);
+        Ok(())
     }
 
     /// A cancel that the task's state in the store may not have.
@@ -368,7 +370,9 @@ impl Tasks {
     fn route_hasher(&self, kind: &str, upstream: &str, route: &Route) -> Hasher {
         let mut hasher = self.secret.hasher(kind);
         hasher.part(upstream).optional(route.server.as_deref());
-        route.destination.inspect(|place| _ = hasher.part(place.0));
+        if let Some(destination) = route.destination {
+            hasher.part(destination.0);
+        }
         hasher
     }
 }

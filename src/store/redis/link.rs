@@ -168,11 +168,12 @@ impl Link {
         let mut wait = redis::cmd("WAIT");
         let have: usize =
             wait.arg(wanted).arg(clock::millis(WAIT_TIME)).query_async(&mut waits).await?;
-        match have >= wanted {
-            true => Ok(()),
-            false => Err(StoreError(format!(
+        if have >= wanted {
+            Ok(())
+        } else {
+            Err(StoreError(format!(
                 "{have} of Redis's replicas have it, and `wait_for` asks for {wanted}"
-            ))),
+            )))
         }
     }
 

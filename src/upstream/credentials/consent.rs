@@ -34,8 +34,10 @@ pub(super) async fn begin(
         _ => None,
     };
     let advertised = protected.as_ref().and_then(|server| server.scopes_supported.as_ref());
-    let scopes =
-        advertised.filter(|_| credential.auth.scopes.is_empty()).unwrap_or(&credential.auth.scopes);
+    let scopes = match advertised {
+        Some(advertised) if credential.auth.scopes.is_empty() => advertised,
+        _ => &credential.auth.scopes,
+    };
     let (scope, audience) =
         (scopes.join(" "), credential.auth.audience.clone().unwrap_or_default());
     let resource = credential.resource(protected.as_ref().map_or(&credential.url, |p| &p.resource));

@@ -140,14 +140,13 @@ async fn connect(
     let for_work = pass.is_closed() || !(is_gateway || listed(&proxy.rules.always));
     let hold = pass.hold(for_work).ok_or(TOO_MANY)?;
     // Looking a name up sends it out, so that too takes running work.
-    let addresses = match for_work {
-        true if !listed(&proxy.rules.for_work) => Err(UNLISTED),
-        true if !pass.has_work() => Err(NO_WORK),
-        _ => hold
-            .cut
-            .run_until_cancelled(vetted_addresses(proxy, host, is_gateway))
-            .await
-            .unwrap_or(Err(NO_WORK)),
+    let addresses = if for_work && !listed(&proxy.rules.for_work) {
+        Err(UNLISTED)
+    } else if for_work && !pass.has_work() {
+        Err(NO_WORK)
+    } else {
+        let lookup = vetted_addresses(proxy, host, is_gateway);
+        hold.cut.run_until_cancelled(lookup).await.unwrap_or(Err(NO_WORK))
     };
     let is_barred = matches!(addresses, Err(UNLISTED | PRIVATE));
     if is_barred {
@@ -157,13 +156,12 @@ async fn connect(
         let destination = format!("{host}:{port}");
         let decided = pass.decide(&destination, !is_barred);
         // A refusal is put on record, though its connection be cut already.
-        let decided = match addresses.is_ok() {
-            true => hold.cut.run_until_cancelled(decided).await.ok_or(NO_WORK)?,
-            false => {
-                drop(hold);
-                drop(decided.await);
-                return Err(addresses.err().unwrap_or(NO_WORK));
-            }
+        let decided = if addresses.is_ok() {
+            hold.cut.run_until_cancelled(decided).await.ok_or(NO_WORK)?
+        } else {
+            drop(hold);
+            drop(decided.await);
+            return Err(addresses.err().unwrap_or(NO_WORK));
         };
         drop(decided.map_err(|r| if r.verdict == Verdict::Retry { UNDECIDED } else { NO_WORK })?);
     }

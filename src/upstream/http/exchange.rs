@@ -171,7 +171,7 @@ impl Exchange {
             let length = length.filter(|length| *length <= self.server.limits.message_size);
             State::Json { text: Vec::with_capacity(length.ok_or(Failure::TooLarge)?), body, status }
         };
-        let session = head.headers.get(headers::SESSION).filter(|_| !self.in_session);
+        let session = if self.in_session { None } else { head.headers.get(headers::SESSION) };
         let server = session.and_then(|id| id.to_str().ok()).map(str::to_owned);
         Ok(Head {
             status,
@@ -235,7 +235,7 @@ impl Events {
             let position = event.last_event_id.filter(|id| self.position.as_ref() != Some(id));
             self.position = position.clone().or(self.position.take());
             // What is not a message cannot pass the gate, so it does not pass at all.
-            let data = Some(event.data).filter(|_| event.event == "message");
+            let data = (event.event == "message").then_some(event.data);
             match (data.and_then(|data| Message::parse(data.into_bytes(), nesting).ok()), position)
             {
                 (Some(message), position) => return Ok(Incoming::Message(message, position)),

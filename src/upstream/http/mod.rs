@@ -142,10 +142,10 @@ impl Server {
                     // After a POST, 302 and 303 may mean that it was carried out.
                     let repeats = matches!(status.as_u16(), 301 | 307 | 308) || is_get;
                     let target = self.moved_to(&request, response.headers());
-                    let Some(target) = target.filter(|_| repeats && redirects < MAX_REDIRECTS)
-                    else {
+                    if !repeats || redirects >= MAX_REDIRECTS {
                         return Err(Failure::Status(status));
-                    };
+                    }
+                    let target = target.ok_or(Failure::Status(status))?;
                     (request.path, redirects) = (Some(target), redirects + 1);
                     dispatch.note_wait(Wait::Connection);
                     dispatch.was_answered();
@@ -224,7 +224,7 @@ impl Server {
         let host = &to[Position::BeforeHost..Position::AfterPort];
         let own = &from[Position::BeforeHost..Position::AfterPort];
         let same = host == own || self.headers.get(HOST).is_some_and(|sent| sent == host);
-        to[Position::BeforePath..Position::AfterQuery].parse().ok().filter(|_| same)
+        if same { to[Position::BeforePath..Position::AfterQuery].parse().ok() } else { None }
     }
 }
 

@@ -116,9 +116,10 @@ impl Pool {
                     };
                     return Ok(response.map(|incoming| Body { incoming, lent }));
                 }
-                Err(mut error) => {
-                    error.take_message().filter(|_| !is_new).ok_or(Unanswered::Cut)?
-                }
+                Err(mut error) => match error.take_message() {
+                    Some(unsent) if !is_new => unsent,
+                    _ => return Err(Unanswered::Cut),
+                },
             };
             dispatch.was_not_taken();
         }
@@ -160,10 +161,10 @@ impl Connection {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        let Some(mut connection) = self.connection.take().filter(|_| self.dispatch.is_answered())
-        else {
+        let Some(mut connection) = self.connection.take() else { return };
+        if !self.dispatch.is_answered() {
             return;
-        };
+        }
         // This also makes it forget the call's waker.
         _ = at_once(|context| {
             connection.drive(context);

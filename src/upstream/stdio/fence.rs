@@ -33,10 +33,7 @@ pub(super) fn attach(session: &Arc<Session>, job: Arc<Job>, handle: Arc<Handle>)
         if let Some(pass) = &handle.pass {
             pass.end(&own).await;
         }
-        match kills {
-            true => handle.dead.cancelled().await,
-            false => session.end_if_spent(),
-        }
+        if kills { handle.dead.cancelled().await } else { session.end_if_spent() }
     });
 }
 

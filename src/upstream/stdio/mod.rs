@@ -125,7 +125,7 @@ impl Pool {
             (_, None) if to.route.stateless => self.of_owner(to, launch),
             (_, None) => return Err(Failure::NeedsSession),
         };
-        let (kind, caller) = (outgoing.kind, Some(to.caller).filter(|_| !own));
+        let (kind, caller) = (outgoing.kind, (!own).then_some(to.caller));
         if matches!(
             kind,
             MessageKind::Call(_) | MessageKind::Subscribe(_) | MessageKind::WorkNotice
@@ -138,7 +138,7 @@ impl Pool {
             session.lose_state();
         }
         let job = outgoing.job.as_ref().filter(|job| job.execution.is_tool_call());
-        let alone = job.filter(|_| self.settings.isolation == Isolation::Call);
+        let alone = if self.settings.isolation == Isolation::Call { job } else { None };
         let is_new = alone.is_some() || matches!(kind, MessageKind::Initialize(_));
         if let Some(job) = alone {
             session = Arc::new(session.for_call(job)?);
@@ -187,7 +187,9 @@ impl Pool {
     }
 
     pub(super) fn hold(&self, route: &Route, task: &str, until: UnixMs) {
-        self.find(route).inspect(|session| session.hold(task, until));
+        if let Some(session) = self.find(route) {
+            session.hold(task, until);
+        }
     }
 
     pub(super) fn reap_idle(self: &Arc<Self>) {
@@ -235,7 +237,9 @@ impl Pool {
         // A reload may have changed the command. Earlier tasks still find their process.
         let session = known.clone().filter(|session| session.adopt(launch)).unwrap_or_else(|| {
             let new = self.open(to, launch, true);
-            known.inspect(|earlier| new.take_place_of(earlier));
+            if let Some(earlier) = known {
+                new.take_place_of(&earlier);
+            }
             new
         });
         *id = session.id;

@@ -68,10 +68,14 @@ impl Sandbox {
         let mut add = |words: &[&dyn AsRef<std::ffi::OsStr>]| {
             line.extend(words.iter().map(|word| word.as_ref().to_owned()));
         };
-        socket.inspect(|socket| add(&[&"--ro-bind", socket, &SOCKET]));
+        if let Some(socket) = &socket {
+            add(&[&"--ro-bind", socket, &SOCKET]);
+        }
         add(&[&"--dir", &launch.folder, &"--chdir", &launch.folder, &"--remount-ro", &"/"]);
         add(&[&"--", &RELAY, &"in-sandbox"]);
-        socket.inspect(|_| add(&[&"--port", &RELAY_PORT.to_string(), &"--socket", &SOCKET]));
+        if socket.is_some() {
+            add(&[&"--port", &RELAY_PORT.to_string(), &"--socket", &SOCKET]);
+        }
         add(&[&"--", &program]);
         Ok(line)
     }
@@ -83,12 +87,13 @@ impl Sandbox {
         let mut command = std::process::Command::new(bwrap);
         let output =
             command.args(walls).args([RELAY, "--version"]).stdin(Stdio::null()).output()?;
-        match output.status.success() {
-            true => Ok(()),
-            false => Err(io::Error::other(format!(
+        if output.status.success() {
+            Ok(())
+        } else {
+            Err(io::Error::other(format!(
                 "{}; bubblewrap needs user namespaces, which a container or AppArmor may bar",
                 String::from_utf8_lossy(&output.stderr).trim()
-            ))),
+            )))
         }
     }
 
@@ -148,12 +153,10 @@ impl Sandbox {
         }
         bind("--ro-bind", OWN_BINARY.as_deref().ok_or(io::ErrorKind::NotFound)?, Path::new(RELAY));
         for own in hidden.iter().filter(|own| SYSTEM.iter().any(|system| own.starts_with(system))) {
-            match own.is_dir() {
-                true => line.extend(["--tmpfs".into(), own.into()]),
-                false if own.exists() => {
-                    line.extend(["--ro-bind".into(), "/dev/null".into(), own.into()])
-                }
-                false => {}
+            if own.is_dir() {
+                line.extend(["--tmpfs".into(), own.into()]);
+            } else if own.exists() {
+                line.extend(["--ro-bind".into(), "/dev/null".into(), own.into()])
             }
         }
         let is_listed = |start: &&Path| mounts.iter().any(|mount| start.starts_with(&mount.0));

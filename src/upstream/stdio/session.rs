@@ -114,7 +114,9 @@ impl Session {
         outgoing: Outgoing,
     ) -> Result<Exchange, Failure> {
         let Outgoing { kind, body, acts, job, .. } = outgoing;
-        caller.inspect(|caller| self.state.lock().caller = (*caller).clone());
+        if let Some(caller) = caller {
+            self.state.lock().caller = caller.clone();
+        }
         let starts = matches!(
             kind,
             MessageKind::Initialize(_)

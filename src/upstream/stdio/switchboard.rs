@@ -85,7 +85,7 @@ impl Switchboard {
         let latest = calls
             .iter()
             .rposition(|call| matches!(call.kind, MessageKind::Call(_) | MessageKind::Wait(_)));
-        let latest = latest.filter(|_| for_a_call);
+        let latest = if for_a_call { latest } else { None };
         match (own.or(latest), &*stream) {
             (Some(at), _) => {
                 if calls.get(at).is_some_and(|call| !call.pass(message)) {
@@ -116,9 +116,10 @@ impl Switchboard {
         let mut board = self.0.lock();
         let Some(stream) = &board.stream else { return Some(message) };
         stream.greet(process);
-        match stream.pass(message) {
-            true => stream.greet(own),
-            false => board.stream = None,
+        if stream.pass(message) {
+            stream.greet(own)
+        } else {
+            board.stream = None;
         }
         None
     }

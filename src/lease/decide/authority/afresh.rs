@@ -98,9 +98,10 @@ pub(super) async fn attempt(authority: &Authority, ask: &Ask<'_>) -> Option<Deci
     }
     let ask = &reworded.as_ref().map_or(*ask, |question| ask.about(question));
     let together = ask.may_lease() && authority.engine.read().is_some();
-    let Answers { policy, engine, mut lease } = match together {
-        true => ask_together(authority, ask).await,
-        false => ask_policy(authority, ask).await,
+    let Answers { policy, engine, mut lease } = if together {
+        ask_together(authority, ask).await
+    } else {
+        ask_policy(authority, ask).await
     };
     // The store comes last, so nothing acknowledged while policy was thinking is missed.
     let allowed = policy == Answer::Allow && engine.is_none_or(|answer| answer == Answer::Allow);

@@ -140,9 +140,10 @@ impl Recheck<'_> {
             return Err(Refusal { verdict, receipt });
         };
         // A credential that has expired earns no lease, and its work goes on all the same.
-        let holds = match ask.question.caller.identity.has_expired() {
-            true => authority.leases.duration.saturating_sub(began.elapsed()),
-            false => lease.left(),
+        let holds = if ask.question.caller.identity.has_expired() {
+            authority.leases.duration.saturating_sub(began.elapsed())
+        } else {
+            lease.left()
         };
         if receipt.is_some() && facts.would_be().is_none() {
             authority.leases.grant(ask.question, lease);

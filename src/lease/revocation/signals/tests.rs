@@ -107,7 +107,8 @@ fn logs() -> impl Strategy<Value = Vec<Signal>> {
     let one = (impacts, select(vec!["ann", "bob"]), option::of(select(vec!["s1", "s2"])));
     prop::collection::vec(one, 0..7).prop_map(|log| {
         let signal = |(second, (impact, user, session)): (u64, (Impact, _, Option<_>))| {
-            let session = session.filter(|_| impact == EndSession).map(|id| (Member::Session, id));
+            let session =
+                if impact == EndSession { session.map(|id| (Member::Session, id)) } else { None };
             signal(
                 impact,
                 second * 2000,
