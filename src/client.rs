@@ -36,7 +36,8 @@ pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// Which certificate authorities a client trusts.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Trust {
-    /// Only a configured `ca`. Loading the system's takes longer than the rest of start-up.
+    /// The client trusts only a configured `ca`. Loading the system's takes longer than the rest of
+    /// start-up.
     Configured,
     SystemToo,
 }

@@ -19,14 +19,14 @@ pub(crate) struct Secret {
     /// From the first secret that the gateway had, since what is stored is found by its hashes.
     hashing: hmac::Key,
     first_id: String,
-    /// For what is stored. It decrypts what any of the gateway's secrets encrypted.
+    /// This cipher is for what is stored. It decrypts what any of the gateway's secrets encrypted.
     pub(crate) cipher: Cipher,
-    /// For what clients hold. It decrypts what a trusted one encrypted.
+    /// This cipher is for what clients hold. It decrypts what a trusted secret encrypted.
     pub(crate) handles: Cipher,
     pub(crate) signer: Ed25519KeyPair,
-    /// Of every secret that may have signed receipts.
+    /// The public key of every secret that may have signed receipts.
     pub(crate) public_keys: Vec<Vec<u8>>,
-    /// Of the trusted secrets, the current one first.
+    /// The assertion key of each trusted secret, the current one first.
     asserting: Vec<[u8; 32]>,
 }
 
@@ -214,7 +214,8 @@ impl Cipher {
 }
 
 impl Digest {
-    /// For what stays in memory or is encrypted. Anyone could test a guess against it.
+    /// Hashes without a key, which suits only what stays in memory or is encrypted. Anyone could
+    /// test a guess against the hash.
     pub(crate) fn unkeyed(value: &serde_json::Value) -> Self {
         Self(prefix(&sha256(value.to_string().as_bytes())))
     }
@@ -232,7 +233,8 @@ impl fmt::Debug for Digest {
     }
 }
 
-/// For up to 32 bytes. `hex::serialize` allocates, which took a third of a receipt's time.
+/// Writes up to 32 bytes as hex. `hex::serialize` allocates, which took a third of a receipt's
+/// time.
 pub(crate) fn as_hex<S: serde::Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
     let mut room = [0; 64];
     let text = room.get_mut(..2 * bytes.len()).unwrap_or_default();

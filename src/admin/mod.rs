@@ -52,7 +52,7 @@ struct Reason {
 #[derive(Clone)]
 pub(crate) struct Live {
     pub(crate) core: Arc<dyn Fn() -> Arc<Core> + Send + Sync>,
-    /// Absent in a command's own process.
+    /// This is `None` when a command calls the API in its own process.
     pub(crate) reload: Option<Arc<Reload>>,
 }
 
@@ -127,7 +127,8 @@ async fn finish(State(core): State<Arc<Core>>, request: Request, next: Next) -> 
     finished.await.into_response()
 }
 
-/// For what lets someone in, or destroys something. Once queued, its event is owed until written.
+/// Fails unless receipts can be written, as a request must that lets someone in or destroys
+/// something. Once queued, its event is owed until written.
 fn need_receipts(core: &Core) -> Result<(), Problem> {
     core.journal.is_writable().then_some(()).ok_or_else(|| crate::lease::Unwritten.into())
 }

@@ -25,7 +25,7 @@ pub(super) const APPROVE: usize = 1;
 pub(super) const AUDIT: usize = 2;
 pub(super) const MANAGE: usize = 3;
 
-/// Each with the role that has it. An admin has all, and everyone may view.
+/// Each right is listed with the role that has it. An admin has all, and everyone may view.
 const RIGHTS: [(&str, &str, Role); 4] = [
     ("view", "a viewer", Role::Viewer),
     ("approve", "an approver or an admin", Role::Approver),
@@ -65,7 +65,7 @@ impl Operator {
             .ok_or_else(|| Problem::forbidden(format!("only {who} may do this")))
     }
 
-    /// For what is about the whole gateway.
+    /// Fails for an operator of one tenant, as a request about the whole gateway must.
     pub(super) fn need_all_tenants(&self) -> Result<(), Problem> {
         match self.tenant {
             Some(_) => Err(Problem::forbidden("an operator of one tenant may not do this")),

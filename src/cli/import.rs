@@ -219,7 +219,7 @@ impl Values<'_> {
         cwd.map(|cwd| self.path(cwd)).or(self.start.map(Into::into))
     }
 
-    /// Its `env`, over what its `envFile` holds.
+    /// Returns the server's `env`, laid over what its `envFile` holds.
     fn env(&self, server: &Server) -> Result<BTreeMap<String, Value>, String> {
         let file =
             server.env_file.as_deref().map(|file| client_settings::variables(&self.path(file)));
@@ -234,7 +234,7 @@ impl Values<'_> {
         in_home.map_or_else(|| self.workspace.join(&text), |(rest, home)| home.join(rest))
     }
 
-    /// With the variables that are set now.
+    /// Fills in the variables that are set now.
     fn filled(&self, value: &Value) -> String {
         let text = self.with_references(value);
         let set = std::env::vars_os()
@@ -306,7 +306,8 @@ impl Values<'_> {
     }
 }
 
-/// As in `--password=…`, `https://host/?api_key=…` and `postgres://user:password@host`.
+/// Whether `text` holds a credential, as `--password=…`, `https://host/?api_key=…` and
+/// `postgres://user:password@host` do.
 fn carries_credential(text: &str) -> bool {
     let mut pairs = text.split(['?', '&', ';', ' ']).filter_map(|part| part.split_once('='));
     pairs.any(|(name, value)| names_credential(name) && !value.is_empty())

@@ -35,14 +35,14 @@ const CREDENTIAL: &str = "LEASEGATE_OPERATOR_KEY";
 
 enum Way {
     Here(axum::Router),
-    /// With the admin port's URL.
+    /// The API is called over HTTP, at this URL of the admin port.
     Port(String, Box<Client>),
 }
 
 /// Which gateway a command is for.
 #[derive(Clone, Copy)]
 pub(super) enum Whose<'a> {
-    /// Without a file, it was started without one.
+    /// The gateway of this config file, or with `None` the one that was started without a file.
     Config(Option<&'a Path>),
     Port(&'a http::Uri),
 }
@@ -150,7 +150,7 @@ impl Api {
         }
     }
 
-    /// All of `/v1/NAME`, as if it were one page.
+    /// Fetches all of `/v1/NAME`, as if it were one page.
     pub(super) async fn list(&self, name: &str, filter: &Value) -> Result<Value, BoxError> {
         let mut all = Vec::new();
         let keep = |page: &Value| {

@@ -78,7 +78,7 @@ pub(super) async fn report(
     if failed.get() { Err(remedy.into()) } else { Ok(()) }
 }
 
-/// Whom to ask as.
+/// Returns the identity under which the server is asked.
 fn visitor(upstream: &Upstream, arguments: &Visitor) -> Result<Identity, &'static str> {
     let destinations = &upstream.settings.destinations;
     let tenant = arguments.tenant.clone().or_else(|| destinations.keys().next()?.clone());

@@ -58,7 +58,7 @@ pub(super) fn say(text: impl Display) {
     _ = writeln!(stdout(), "{text}");
 }
 
-/// For what is not the command's result.
+/// Prints text that is not the command's result.
 pub(super) fn tell(text: impl Display) {
     _ = writeln!(stderr(), "{text}");
 }

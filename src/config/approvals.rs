@@ -14,7 +14,7 @@ pub(crate) struct Approvals {
     /// How long a call stays open for the decision.
     #[serde(deserialize_with = "value::optional_duration")]
     pub(crate) hold: Option<Duration>,
-    /// For each principal.
+    /// How many requests one principal may have open at once.
     #[serde(deserialize_with = "value::count::<_, 200>")]
     pub(crate) max_pending: usize,
     pub(crate) webhook: Option<Webhook>,

@@ -11,7 +11,7 @@ pub(crate) struct Auth {
     pub(crate) kind: AuthKind,
     pub(crate) issuer: Option<String>,
     pub(crate) token_url: Option<String>,
-    /// Absent for an assertion, and for a server at which the gateway registers itself.
+    /// This is `None` for an assertion, and for a server at which the gateway registers itself.
     pub(crate) client: Option<Registration>,
     pub(crate) scopes: Vec<String>,
     /// Empty: none is sent.
@@ -26,7 +26,7 @@ pub(crate) enum AuthKind {
     ClientCredentials,
     TokenExchange,
     Assertion,
-    /// Each user's own consent.
+    /// Each user gives their own consent.
     Oauth,
 }
 

@@ -12,7 +12,7 @@ use super::{ClientTls, Pointer, Settings, Template, policy, value};
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Content {
-    /// By name. They count as secrets.
+    /// The operator's own patterns, by name. What they match counts as a secret.
     pub(crate) patterns: BTreeMap<super::tool::Identifier, Pattern>,
     /// They have a secret's form, and are none.
     #[serde(deserialize_with = "value::strings")]
@@ -78,14 +78,14 @@ pub(crate) struct Screening {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Bounds {
-    /// All else is dropped.
+    /// Only these arguments pass, and all others are dropped.
     pub(crate) allow: Option<Vec<Pointer>>,
     #[serde(default, deserialize_with = "value::optional_size")]
     pub(crate) max_size: Option<usize>,
-    /// Of any list.
+    /// The most items that any list may have.
     #[serde(default, deserialize_with = "super::shares::count")]
     pub(crate) max_items: Option<usize>,
-    /// Of any string, in characters.
+    /// The most characters that any string may have.
     #[serde(default, deserialize_with = "super::shares::count")]
     pub(crate) max_text: Option<usize>,
 }

@@ -109,7 +109,7 @@ impl Destination {
         self.templates().chain(&self.roots).any(|template| template.has(slot))
     }
 
-    /// All but its roots.
+    /// Returns every template of the destination except its roots.
     pub(super) fn templates(&self) -> impl Iterator<Item = &Template> {
         let own: Vec<_> = match &self.transport {
             Transport::Http(web) => web.headers.iter().map(|h| &h.1).chain([&web.url]).collect(),

@@ -46,7 +46,7 @@ pub(crate) struct Introspection {
     client_secret: Option<String>,
     #[serde(default, deserialize_with = "value::word")]
     client_auth: ClientAuth,
-    /// By default what the issuer's metadata names.
+    /// The endpoint's URL. By default it is the one that the issuer's metadata names.
     #[serde(default, deserialize_with = "value::optional_secure_url")]
     pub(crate) url: Option<String>,
     /// Whether JWTs are introspected too. By default they are, unless the issuer says it cannot.
@@ -94,7 +94,8 @@ impl Issuer {
         }
     }
 
-    /// Who sends its events unless the config says. Okta's come from its organization.
+    /// Returns the transmitters that send this issuer's events, unless the config names one. Okta's
+    /// come from its organization.
     pub(crate) fn own_transmitters(&self) -> Vec<String> {
         let organization = self.url.split_once("/oauth2/").map(|(base, _)| base.to_owned());
         let mut own: Vec<_> = [self.url.clone()].into_iter().chain(organization).collect();
@@ -104,7 +105,8 @@ impl Issuer {
         own
     }
 
-    /// The same for two issuers that would take each other's events from one stream.
+    /// Returns a key that is equal for two issuers that would take each other's events from one
+    /// stream.
     fn polled_stream(&self) -> Option<[Option<String>; 4]> {
         let signals = self.signals.as_ref().filter(|signals| signals.polls())?;
         let transmitter = signals.transmitter.clone().or(self.own_transmitters().first().cloned());

@@ -25,7 +25,7 @@ const OTHER_THINGS: [&str; 10] = [
 /// An absolute path, which may be a mere word.
 pub(super) struct Named {
     pub(super) path: PathBuf,
-    /// As it was written.
+    /// The text that names the path, as it was written.
     pub(super) text: String,
     pub(super) by: By,
 }
@@ -64,7 +64,8 @@ impl Named {
         if is_other { Vec::new() } else { texts(word).into_iter().filter_map(named).collect() }
     }
 
-    /// Of a container's arguments, only the outer side of a mount is this machine's.
+    /// Returns the outer side of each mount, which alone among a container's arguments is a path on
+    /// this machine.
     pub(super) fn mounted(arguments: &[&str], start: &Path) -> Vec<Self> {
         let before = [""].into_iter().chain(arguments.iter().copied());
         let sources = arguments.iter().zip(before).flat_map(|(&word, before)| {

@@ -9,13 +9,13 @@ use crate::state::{BESIDE_CONFIG, StateDir};
 
 /// How much of the policy folder is searched for links.
 const MAX_POLICY_ENTRIES: usize = 100_000;
-/// As many as Linux follows.
+/// Linux follows this many links in a row.
 const MAX_LINKS_IN_A_ROW: usize = 40;
 
-/// Its methods take paths whose links are resolved.
+/// The gateway's own files. The methods take paths whose links are resolved.
 #[derive(Default)]
 pub(crate) struct OwnFiles {
-    /// Each with all that lies below it.
+    /// Each of these paths is the gateway's, with all that lies below it.
     whole: Vec<PathBuf>,
     /// The files directly in it are the gateway's. Another folder in it may be a server's.
     state: Vec<PathBuf>,
@@ -80,7 +80,7 @@ impl OwnFiles {
         Self { whole, ..Self::default() }
     }
 
-    /// Without other gateways'.
+    /// Returns this gateway's paths, without those of other gateways.
     pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.state.iter().chain(&self.whole).chain(&self.trusted).map(PathBuf::as_path)
     }
@@ -111,7 +111,7 @@ impl OwnFiles {
     }
 }
 
-/// Where the name is, and where it leads. Either may not exist yet.
+/// Returns where the name is, and where it leads. Either may not exist yet.
 pub(crate) fn spellings(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     where_named(path).into_iter().chain(path.canonicalize().ok())
 }
@@ -141,7 +141,8 @@ fn policy_paths(files: &PolicyFiles) -> Vec<PathBuf> {
     files.entities.iter().chain([&files.dir]).cloned().chain(links_in(&files.dir)).collect()
 }
 
-/// Those that lead out of it. Hidden names are skipped, as they are when policies are read.
+/// Returns the links that lead out of the folder `policies`. Hidden names are skipped, as they are
+/// when policies are read.
 fn links_in(policies: &Path) -> Vec<PathBuf> {
     let real = policies.canonicalize().unwrap_or_else(|_| policies.into());
     let walk = WalkDir::new(policies).min_depth(1).follow_links(true).sort_by_file_name();

@@ -26,14 +26,14 @@ pub(crate) struct Policy {
 #[derive(Clone, PartialEq)]
 pub(crate) struct PolicyFiles {
     pub(crate) dir: PathBuf,
-    /// By default `entities.json` in `dir`, if it is there.
+    /// The entities file. By default it is `entities.json` in `dir`, if that exists.
     pub(crate) entities: Option<PathBuf>,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Authzen {
-    /// Where discovery starts.
+    /// The URL at which discovery starts.
     #[serde(deserialize_with = "value::optional_url")]
     pub(crate) url: Option<Url>,
     #[serde(deserialize_with = "value::optional_url")]
@@ -43,7 +43,7 @@ pub(crate) struct Authzen {
     #[serde(deserialize_with = "headers")]
     pub(crate) headers: HeaderMap,
     pub(crate) tls: ClientTls,
-    /// By default the retry budget.
+    /// How long the engine may take. By default it has the retry budget.
     #[serde(deserialize_with = "value::optional_duration")]
     pub(crate) timeout: Option<Duration>,
     #[serde(deserialize_with = "value::count::<_, 10_000>")]

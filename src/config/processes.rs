@@ -16,12 +16,12 @@ pub(crate) struct Processes {
     pub(crate) stateful: bool,
     /// A caller may rely on what earlier tool calls left in a process.
     pub(crate) tells_of_restarts: bool,
-    /// Of the processes that were started alike, one at a time gets a side effect.
+    /// Among the processes that were started alike, only one at a time is sent a side effect.
     pub(crate) serial_writes: bool,
     pub(crate) isolation: Isolation,
     /// Unused processes that wait for each place's next calls.
     pub(crate) warm: usize,
-    /// Absent: the program is given no proxy.
+    /// Without these rules, the program is given no proxy.
     pub(crate) egress: Option<Egress>,
     pub(crate) sandbox: bool,
     /// The program must reach the gateway.

@@ -223,7 +223,7 @@ fn takes_script(program: &str, flag: &str, is_launching: bool) -> bool {
     }
 }
 
-/// As in `-d/srv`.
+/// Returns the path that is attached to a short flag, as in `-d/srv`.
 fn attached_path(word: &str) -> Option<&str> {
     let rest = word.strip_prefix('-')?.strip_prefix(|c: char| c.is_ascii_alphabetic())?;
     rest.starts_with(['.', '/', '~']).then_some(rest)

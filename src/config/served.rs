@@ -12,7 +12,8 @@ use super::{
     exposure::{ANYONE, served_by},
 };
 
-/// With its links resolved. Any name may stand where it has [`ANYONE`]. This is a stored format.
+/// A served folder, with its links resolved. Any name may stand where it has [`ANYONE`]. This is a
+/// stored format.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Served(pub(super) PathBuf);
 

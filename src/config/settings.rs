@@ -31,13 +31,14 @@ pub(crate) struct Settings {
     pub(crate) state_dir: PathBuf,
     #[serde(default, deserialize_with = "secret")]
     pub(crate) secret: Option<String>,
-    /// The oldest first.
+    /// Earlier secrets, the oldest first.
     #[serde(default, deserialize_with = "old_secrets")]
     pub(crate) old_secrets: Vec<String>,
     /// Opens what a replica that already has it as its `secret` encrypts.
     #[serde(default, deserialize_with = "secret")]
     pub(crate) next_secret: Option<String>,
-    /// Absent: true. Without it, they open only what is stored.
+    /// Whether `old_secrets` are trusted, which is the default. If not, they open only what is
+    /// stored.
     pub(crate) trust_old_secrets: Option<bool>,
     #[serde(default)]
     pub(crate) allowed_hosts: Vec<String>,
@@ -49,7 +50,7 @@ pub(crate) struct Settings {
     #[serde(default)]
     pub(crate) operators: Vec<Operator>,
     pub(crate) telemetry: Option<Telemetry>,
-    /// Absent: the embedded one.
+    /// The shared store. Without one, the gateway uses its embedded store.
     #[serde(default, deserialize_with = "store::optional")]
     pub(crate) store: Option<Store>,
     #[serde(default)]
@@ -124,7 +125,8 @@ pub(crate) struct Receipts {
     pub(crate) sync: Sync,
     #[serde(deserialize_with = "value::duration")]
     pub(crate) retention: Duration,
-    /// After this, a segment's key goes, and with it every name. Absent: with the segment.
+    /// After this, a segment's key goes, and with it every name. By default the key lasts as long as
+    /// the segment.
     #[serde(deserialize_with = "value::optional_duration")]
     pub(crate) question_retention: Option<Duration>,
     #[serde(deserialize_with = "value::size")]
@@ -284,7 +286,7 @@ impl Settings {
         }
     }
 
-    /// Where the listener is reached from this machine.
+    /// Returns the address at which this machine reaches the listener.
     pub(crate) fn local_address(&self) -> SocketAddr {
         if self.listen.ip().is_unspecified() {
             (Ipv4Addr::LOCALHOST, self.listen.port()).into()

@@ -13,7 +13,7 @@ use crate::lease::Member;
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Signals {
-    /// Its events' `iss`. By default the issuer.
+    /// The `iss` of the transmitter's events. By default it is the issuer.
     #[serde(deserialize_with = "value::optional_secure_url")]
     pub(crate) transmitter: Option<String>,
     #[serde(deserialize_with = "value::optional_secure_url")]
@@ -30,10 +30,10 @@ pub(crate) struct Signals {
     /// How long the end of a login is kept, and so the oldest token that is accepted.
     #[serde(deserialize_with = "value::duration")]
     pub(crate) remember: Duration,
-    /// The stream that the gateway sets up. Absent: someone else does.
+    /// The stream that the gateway sets up. Without this key, someone else sets one up.
     #[serde(deserialize_with = "value::optional_word")]
     pub(crate) stream: Option<Delivery>,
-    /// Of a stream that someone else set up.
+    /// The URL at which to poll a stream that someone else set up.
     #[serde(deserialize_with = "value::optional_secure_url")]
     pub(crate) poll_url: Option<String>,
     #[serde(deserialize_with = "value::duration")]

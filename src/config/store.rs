@@ -16,7 +16,7 @@ pub(crate) struct Store {
     pub(crate) sentinel_password: Option<String>,
     #[serde(default)]
     pub(crate) tls: ClientTls,
-    /// Of every key, so that several gateways can share one Redis.
+    /// Every key begins with this, so that several gateways can share one Redis.
     #[serde(default = "default_prefix", deserialize_with = "prefix")]
     pub(crate) prefix: String,
     /// How many of Redis's replicas must have a revocation or a cancel. By default all that it has.

@@ -14,7 +14,7 @@ pub(crate) struct Telemetry {
     pub(crate) headers: HeaderMap,
     #[serde(default)]
     pub(crate) tls: ClientTls,
-    /// The share of the calls without a trace of their own that begin one. Absent: all.
+    /// The share of the calls without a trace of their own that begin one. By default all do.
     #[serde(default, deserialize_with = "share")]
     pub(crate) sample: Option<f64>,
 }

@@ -18,7 +18,7 @@ const PRIVATE_DOMAINS: [&str; 4] = ["internal", "local", "localhost", "svc"];
 #[serde(try_from = "String")]
 pub(crate) struct Template {
     head: String,
-    /// Each with the text that follows it.
+    /// Each slot comes with the text that follows it.
     slots: Vec<(Slot, Within, String)>,
 }
 
@@ -102,7 +102,7 @@ impl Template {
     }
 }
 
-/// As it was written.
+/// Shows the template as it was written.
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.head)?;

@@ -176,7 +176,7 @@ fn as_seen(destination: &Destination, caller: &Identity) -> Vec<Option<String>> 
         .collect()
 }
 
-/// As whom the gateway signs in.
+/// Returns the OAuth client and the certificate with which the gateway signs in.
 fn client(destination: &Destination) -> [Option<String>; 2] {
     let client = destination.auth().map(|auth| {
         let Auth { issuer, token_url, scopes, resource, audience, .. } = auth;
@@ -187,7 +187,8 @@ fn client(destination: &Destination) -> [Option<String>; 2] {
     [client, cert]
 }
 
-/// Each tenant's keys, completed from `base`. A credential stays with the origin that it is for.
+/// Returns each tenant's keys, completed from `base`. A credential stays with the origin that it is
+/// for.
 pub(super) fn complete(
     base: &Keys,
     tenants: BTreeMap<String, Keys>,

@@ -33,7 +33,7 @@ struct Glob {
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ToolRule {
-    /// Absent: `write`, unless the server's annotations are trusted.
+    /// The default is `write`, unless the server's annotations are trusted.
     #[serde(deserialize_with = "value::optional_word")]
     pub(crate) effect: Option<Effect>,
     #[serde(deserialize_with = "value::word")]
@@ -49,14 +49,14 @@ pub(crate) struct ToolRule {
     pub(crate) scopes: Vec<String>,
     pub(crate) issues: Vec<Issues>,
     pub(crate) takes: Vec<Takes>,
-    /// For each tenant, like `concurrency`.
+    /// The rate is counted for each tenant, as `concurrency` is.
     pub(crate) rate: Option<Rate>,
     #[serde(deserialize_with = "shares::count")]
     pub(crate) concurrency: Option<usize>,
     pub(crate) approval: bool,
     /// Losing a resource later does not withhold its task's result.
     pub(crate) sealed_copy: bool,
-    /// Absent: the upstream's, like `redact` and `classify`.
+    /// The default is the upstream's setting, as it is for `redact` and `classify`.
     #[serde(deserialize_with = "value::optional_word")]
     pub(crate) secrets: Option<Secrets>,
     pub(crate) redact: Option<Redact>,
@@ -94,7 +94,7 @@ pub(crate) struct ResourceRule {
     pub(crate) source: Source,
     pub(crate) lower: bool,
     pub(crate) optional: bool,
-    /// Absent for a plain id.
+    /// How a path or a URL is resolved. A plain id has none.
     pub(crate) resolve: Option<Resolve>,
 }
 
@@ -104,7 +104,7 @@ pub(crate) struct Resolve {
     pub(crate) is_url: bool,
     /// What a relative path starts from.
     pub(crate) base: Option<Template>,
-    /// The server sees the gateway's files. Absent: if it is a program.
+    /// Whether the server sees the gateway's files. By default only a program does.
     pub(crate) local: Option<bool>,
     /// The call reaches every folder below the path too.
     pub(crate) deep: bool,

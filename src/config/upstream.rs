@@ -30,7 +30,7 @@ pub(super) const NO_UPSTREAM: &str =
 pub(crate) struct Upstream {
     /// One for each listed tenant, or one under `None` for every caller.
     pub(crate) destinations: BTreeMap<Option<String>, Destination>,
-    /// Absent for an HTTP server.
+    /// The settings of its processes. An HTTP server has none.
     pub(crate) processes: Option<Processes>,
     /// The config file's. Roots are relative to it.
     pub(crate) folder: PathBuf,
@@ -55,9 +55,9 @@ pub(crate) struct Upstream {
     pub(crate) limits_tools: bool,
     /// Some table has arguments that the gateway rewrites.
     pub(crate) rewrites: bool,
-    /// For what belongs to no tool.
+    /// The screening of messages that belong to no tool.
     screening: Screening,
-    /// For what may belong to any.
+    /// The screening of messages that may belong to any tool.
     pub(crate) strictest: Screening,
     /// Some table has `result`, `optional` or `arguments`.
     pub(crate) shapes: bool,
@@ -180,7 +180,7 @@ impl Upstream {
         self.processes.as_ref().is_some_and(|processes| processes.sandbox)
     }
 
-    /// Where its program runs.
+    /// Returns the folder in which its program runs.
     pub(crate) fn working_folder(&self) -> &Path {
         self.cwd.as_deref().unwrap_or(&self.folder)
     }

@@ -10,7 +10,7 @@ use regex::Regex;
 
 use super::rules::built_in;
 
-/// As forgiving as a client's decoder may be.
+/// This decoder is as forgiving as a client's may be.
 const LENIENT: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new()

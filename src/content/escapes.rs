@@ -22,7 +22,7 @@ struct Shift {
 }
 
 impl<'a> Reading<'a> {
-    /// With every escape decoded.
+    /// Reads `text` with every escape decoded.
     pub(super) fn as_json(text: &'a str) -> Self {
         static ALL: LazyLock<Regex> = LazyLock::new(|| built_in(ESCAPE));
         Self::new(text, &ALL)
@@ -42,7 +42,7 @@ impl<'a> Reading<'a> {
         Self::new(text, &SURE)
     }
 
-    /// Where `span` of this reading lies in the original.
+    /// Returns where `span` of this reading lies in the original.
     pub(super) fn locate(&self, span: Range<usize>) -> Range<usize> {
         // The colours on either side of a span stay outside it.
         let original = |at: usize, is_end: bool| {

@@ -17,7 +17,7 @@ use crate::config::{Settings, credential_candidates, names_credential, read_text
 
 /// A shorter value would turn up by chance.
 const SHORTEST: usize = 8;
-/// The same, for what stands beside `{tenant}`.
+/// The minimum length of a part of a value that stands beside `{tenant}`.
 const SHORTEST_PART: usize = 16;
 /// A shorter number may be an amount or a time in anyone's text.
 const SHORTEST_NUMBER: usize = 20;
@@ -154,7 +154,8 @@ impl Found<'_> {
         }
     }
 
-    /// As in `--token=…`, `?api_key=…`, `;Pwd=…` and `Authorization: …`.
+    /// Looks for credentials in pairs such as `--token=…`, `?api_key=…`, `;Pwd=…` and
+    /// `Authorization: …`.
     fn pairs(&mut self, text: &str, depth: usize) {
         static PAIR: LazyLock<Regex> = LazyLock::new(|| {
             built_in(concat!(
@@ -174,7 +175,8 @@ impl Found<'_> {
         }
     }
 
-    /// Also Go's `user:password@tcp(host)` and Oracle's `user/password@host`.
+    /// Looks for logins in URLs, and in Go's `user:password@tcp(host)` and Oracle's
+    /// `user/password@host`.
     fn urls(&mut self, text: &str) {
         static LOGINS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
             [

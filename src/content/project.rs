@@ -9,7 +9,7 @@ use crate::{
     mcp::{Json, Value, quote},
 };
 
-/// For English and JSON, in common tokenizers.
+/// Common tokenizers make a token of about this many bytes of English or JSON.
 const BYTES_PER_TOKEN: usize = 4;
 /// A later time is taken for milliseconds.
 const LATEST_SECONDS: f64 = 1e11;

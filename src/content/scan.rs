@@ -30,7 +30,7 @@ use crate::{
 const OWN: &str = "credential";
 /// Past this many of one kind in one string, all of the string goes.
 const MAX_HITS: usize = 100_000;
-/// The same for a user's pattern, each of whose searches may read the whole string.
+/// A user's pattern has a lower limit, since each of its searches may read the whole string.
 const MAX_PATTERN_HITS: usize = 1000;
 /// A string of nothing but base64 is binary from this length on.
 const BINARY_BYTES: usize = 1024;
@@ -58,7 +58,7 @@ pub(crate) struct Search<'a> {
     pub(crate) author: Option<&'a str>,
     /// Only the gateway's own secrets count, as in a file in `allow_paths`.
     pub(crate) only_own: bool,
-    /// Of a secret only its random words go, so that nothing can hide behind a mark.
+    /// Only the random words of a secret are removed, so that nothing can hide behind a mark.
     pub(crate) narrow: bool,
 }
 
@@ -94,7 +94,7 @@ pub(crate) struct Findings {
 }
 
 impl Scanner {
-    /// With every credential that the gateway knows.
+    /// Builds one that looks for every credential that the gateway knows.
     pub(crate) fn of(settings: &Settings) -> Self {
         Self::with(&settings.content, known::credentials(settings))
     }
@@ -374,7 +374,8 @@ impl Scanner {
 }
 
 impl Hit<'_> {
-    /// Its words that look random. A known credential stays whole, since nobody else words it.
+    /// Narrows the hit to its words that look random. A known credential stays whole, since nobody
+    /// else words it.
     fn narrowed(self, text: &str) -> Vec<Self> {
         static WORD: LazyLock<Regex> = LazyLock::new(|| built_in("[A-Za-z0-9+/_-]{12,}=*"));
         if [OWN, GATEWAY_KEY].contains(&self.rule) {

@@ -16,7 +16,7 @@ type Paths<'a> = Vec<&'a [String]>;
 
 #[derive(Default)]
 pub(crate) struct Shape<'a> {
-    /// Absent: all.
+    /// The paths to keep. `None` keeps all.
     keep: Option<Paths<'a>>,
     drop: Paths<'a>,
     /// A list, and the items that it is left with.
@@ -39,7 +39,7 @@ impl<'a> Shape<'a> {
         self.put(value, self.keep.as_ref(), &self.drop, &mut text).map(|()| text)
     }
 
-    /// The same in at most `bytes`, with long strings and lists cut short. Strings say so.
+    /// Writes `value` in at most `bytes`, with long strings and lists cut short. Strings say so.
     pub(crate) fn write_within(&mut self, value: Value<'_>, bytes: usize) -> Option<String> {
         let mut cap = bytes;
         loop {

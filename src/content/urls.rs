@@ -47,7 +47,8 @@ pub(super) fn password(before: &str, found: &str) -> Option<Range<usize>> {
     (password != user && !is_placeholder(password) && !is_local(host)).then_some(span)
 }
 
-/// As in `https://host:8080,ann@example.com`, which has no password.
+/// Whether `text` begins with a port, as after the colon in `https://host:8080,ann@example.com`,
+/// which has no password.
 pub(super) fn begins_with_port(text: &str) -> bool {
     let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
     (1..=5).contains(&(text.len() - rest.len())) && rest.starts_with(['/', ',', ';', '?', '#', '|'])

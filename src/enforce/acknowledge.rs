@@ -15,7 +15,7 @@ use crate::{
     secret::Digest,
 };
 
-/// Longer than a replica that has died counts as alive.
+/// The wait for other replicas is longer than one that has died counts as alive.
 const REPLICA_TIME: Duration = Duration::from_secs(6);
 const POLL: Duration = Duration::from_millis(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -94,7 +94,7 @@ impl Fences {
 
     async fn fenced_here(&self, owner: Option<Digest>) -> Result<(), Unstopped> {
         let (authority, upstreams) = (&self.authority, self.servers.upstreams.load_full());
-        // Twice, since closing a permit stops its nested calls.
+        // The jobs are waited for twice, since closing a permit stops its nested calls.
         authority.jobs.fenced(owner).await?;
         authority.jobs.fenced(owner).await?;
         for upstream in upstreams.values() {

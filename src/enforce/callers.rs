@@ -112,12 +112,14 @@ impl Callers {
         Ok(())
     }
 
-    /// The same, if the owner's requests may have gone to another replica.
+    /// Takes in what the store has of `owner`, if the owner's requests may have gone to another
+    /// replica.
     pub(super) async fn refresh(&self, owner: Digest) -> Result<(), StoreError> {
         if self.authority.store.shared().is_some() { self.restore(owner).await } else { Ok(()) }
     }
 
-    /// Before deciding for work that may have begun elsewhere, or before a restart.
+    /// Takes in the owner's callers before a decision on work that may have begun at another
+    /// replica, or before a restart.
     pub(crate) async fn recall(&self, owner: Digest) -> Result<(), StoreError> {
         match self.authority.executions.last_seen(owner) {
             Some(_) => self.refresh(owner).await,

@@ -25,7 +25,8 @@ const AFTER_CANCEL: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs
 /// How long an answer that says "finished" waits for the result to be kept.
 const KEEPING_TIME: Duration = Duration::from_secs(4);
 
-/// Looks at servers at once. Programs take no turn, so that a slow server holds none of them up.
+/// This limits how many servers are asked at once. Programs take no turn, so that a slow server
+/// holds none of them up.
 static TURNS: Semaphore = Semaphore::const_new(64);
 
 #[derive(Default)]

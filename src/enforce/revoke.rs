@@ -40,7 +40,7 @@ pub(crate) struct Stopped {
     streams_closed: usize,
     calls_cancelled: usize,
     tasks_cancelled: Vec<Uuid>,
-    /// They may finish. Their results are withheld.
+    /// Sealed tasks may finish, but their results are withheld.
     sealed_tasks: Vec<Uuid>,
 }
 
@@ -98,7 +98,7 @@ impl Revoker {
         let stopped = self.stop_calls(&keys);
         let event = Event::new(Happening::Revoked, revocation.id, None, subject.names());
         let mut saved = authority.revocations.save().await;
-        // Only now, since a start holds the store against what the receipts record.
+        // The receipt comes after the save, since a start checks the store against receipts.
         authority.note(event);
         if saved.is_ok() {
             saved = authority.revocations.replicated().await;

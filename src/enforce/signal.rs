@@ -46,11 +46,11 @@ impl SignalHandler {
         if new && signal.impact != Impact::Recheck {
             self.enforce(&signal);
         }
-        // A task of its own, so that a sender's hang-up cannot come between these two.
+        // This runs in its own task, so that a sender's hang-up cannot part saving from recording.
         let this = self.clone();
         let save = tokio::spawn(async move {
             let saved = this.authority.revocations.save_signal(&signal).await;
-            // Only now, since a start holds the store against what the receipts record.
+            // The receipt comes after the save, since a start checks the store against receipts.
             if let Some(event) = event {
                 this.authority.note(event);
             }
@@ -78,7 +78,8 @@ impl SignalHandler {
         }
     }
 
-    /// Not by way of the watchdog, whose queue and pace are for questions that need asking.
+    /// Cancels the work under `keys` whose caller is revoked. This bypasses the watchdog, whose
+    /// queue and pace are for questions that need asking.
     async fn cancel_revoked(self: Arc<Self>, keys: Vec<Key>) {
         let (authority, mut tasks) = (&self.authority, HashMap::<_, Vec<_>>::new());
         let mut refreshed = HashSet::new();
@@ -98,7 +99,7 @@ impl SignalHandler {
             }
             tokio::task::coop::consume_budget().await;
         }
-        // Each upstream apart, so that a slow server holds up only its own.
+        // Each upstream gets a task, so that a slow server holds up only its own cancels.
         tasks.into_values().for_each(|own| _ = tokio::spawn(self.clone().cancel_all(own)));
     }
 

@@ -34,7 +34,7 @@ pub(super) async fn sweep(enforcer: &Enforcer) {
             }
         }
     };
-    // Apart from the tasks, since those wait for servers.
+    // The chores run apart from the tasks, since those wait for servers.
     let chores = async {
         let store = &*enforcer.authority.store;
         let mut steady = SteadyClock::load(store).await;
@@ -52,7 +52,7 @@ pub(super) async fn sweep(enforcer: &Enforcer) {
             _ = enforcer.authority.tasks.save().await;
             let now = steady.now(store).await;
             _ = store.purge(now).await;
-            // It looks at every entry.
+            // Purging looks at every entry, so it is done seldom.
             if round.is_multiple_of(20) {
                 enforcer.authority.revocations.purge(now);
                 _ = enforcer.authority.tasks.remove_unreadable().await;

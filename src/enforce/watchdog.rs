@@ -45,11 +45,12 @@ const LINGER: Duration = Duration::from_secs(10);
 pub(crate) struct Watchdog {
     enforcer: Arc<Enforcer>,
     grace: Duration,
-    /// Between two rechecks, and between two tries of one that fails.
+    /// The time between two rechecks.
     pace: Duration,
+    /// The time between two tries of a recheck that fails.
     pause: Duration,
     deciding: Health,
-    /// For each upstream, so that a slow server holds up only its own cancels.
+    /// Each upstream has its own turns, so that a slow server holds up only its own cancels.
     cancelling: DashMap<Arc<str>, Arc<Semaphore>>,
 }
 
@@ -246,7 +247,7 @@ impl Watchdog {
             _ if unattended => Cause::Unattended,
             _ => Cause::Denied,
         };
-        // Apart from the rechecks, since it waits for servers.
+        // Stopping runs apart from the rechecks, since it waits for servers.
         tokio::spawn(async move {
             self.stop(&watched, cause, refusal).await;
             self.put_back(&watched, history, generation, self.pause);

@@ -14,13 +14,14 @@ const MAX_ALIASES: usize = 1024;
 
 const MISTYPED: &str = "a claim that names the caller has the wrong type or is too long";
 
-/// Of a JWT.
+/// Reads the identity from the claims of a JWT.
 pub(super) fn identity(claims: &Value, issuer: &Issuer) -> Result<Identity, &'static str> {
     let identity = read(claims, issuer, None)?;
     identity.expires_at.and(Some(identity)).ok_or("the token has no expiry")
 }
 
-/// Of an opaque token, from its issuer's answer. A machine's has no subject but its client.
+/// Reads the identity of an opaque token from its issuer's answer. A machine's token has no subject
+/// but its client.
 pub(super) fn introspected(answer: &Value, issuer: &Issuer) -> Result<Identity, &'static str> {
     read(
         answer,

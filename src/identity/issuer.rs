@@ -41,7 +41,7 @@ pub(super) struct Issuer {
 #[derive(Clone)]
 pub(super) struct Proof {
     pub(super) issuer: Arc<Issuer>,
-    /// Absent for an opaque token.
+    /// When the keys that verified the token were fetched. An opaque token has none.
     pub(super) keys_fetched: Option<Instant>,
     pub(super) audiences: Vec<String>,
 }

@@ -69,7 +69,7 @@ pub(crate) type Carried = Arc<DashSet<Member>>;
 
 struct Checked {
     caller: Arc<Caller>,
-    /// Absent for a key.
+    /// How the token was verified. A key has no proof.
     proof: Option<Proof>,
 }
 
@@ -144,7 +144,8 @@ impl Identities {
         .await
     }
 
-    /// For an operator. `accepts` is shown the token's issuer and audiences, and a key never passes.
+    /// Authenticates an operator. `accepts` is shown the token's issuer and audiences, and a key
+    /// never passes.
     pub(crate) async fn authenticate_token(
         &self,
         token: &str,

@@ -20,8 +20,9 @@ pub(crate) trait Store: Send + Sync {
     /// The one call that ends a fresh decision.
     async fn confirm(&self, task: Option<Uuid>) -> Result<Confirmation, StoreError>;
 
-    /// The same, for what a worker does within `executions`, each of which is a task or on
-    /// [`Table::Calls`]. Returns the log's number. A `commit` takes its fencing number in this step.
+    /// Ends a fresh decision on what a worker does within `executions`, each of which is a task or
+    /// on [`Table::Calls`]. Returns the log's number. A `commit` takes its fencing number in this
+    /// step.
     async fn confirm_running(
         &self,
         executions: &[Uuid],
@@ -86,7 +87,7 @@ pub(crate) trait Store: Send + Sync {
     /// Removes the log entries and shelved values that have expired.
     async fn purge(&self, now: UnixMs) -> Result<(), StoreError>;
 
-    /// All that it holds, as of one moment. This blocks.
+    /// Returns all that the store holds, as of one moment. This blocks.
     fn backup(&self) -> Result<serde_json::Value, StoreError> {
         Err(StoreError("it makes no backups".into()))
     }
@@ -201,7 +202,7 @@ pub(crate) trait Policy: Send + Sync {
     /// Whether the caller may have this access and, with `disclose`, be shown its result.
     async fn ask(&self, question: &Question, disclose: bool) -> (Answer, PolicyRevision);
 
-    /// Of each set in force.
+    /// Returns the paths that each policy set in force names.
     fn named_paths(&self) -> Vec<Arc<NamedPaths>> {
         Vec::new()
     }
@@ -265,7 +266,7 @@ impl Basis {
 }
 
 impl Run {
-    /// For an execution that is a task.
+    /// Returns the state of an execution that is a task.
     pub(crate) fn of(task: &TaskState) -> Self {
         if !task.status.is_final() {
             Self::Running(None)

@@ -31,7 +31,8 @@ pub(crate) struct Callback {
 }
 
 impl Attempt {
-    /// Also returns where to send the browser. Fields that are empty are not sent.
+    /// Begins an attempt, and returns it with where to send the browser. Fields that are empty are
+    /// not sent.
     pub(crate) fn begin(
         server: &Metadata,
         client: &Registration,

@@ -25,7 +25,8 @@ pub(crate) struct Tokens {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum TokenError {
-    /// With its `error` code. The description is left out, since it may name a user.
+    /// The endpoint refused with this `error` code. The description is left out, since it may name
+    /// a user.
     #[error("the token endpoint refused with {0:?}")]
     Refused(String),
     #[error("{0}")]

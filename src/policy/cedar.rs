@@ -48,7 +48,7 @@ pub(super) struct Part {
     id: EntityUid,
     entities: Entities,
     policies: Arc<PolicySet>,
-    /// By action, for each reading of the facts.
+    /// There is one request for each action and each reading of the facts.
     requests: Vec<(&'static str, Request)>,
     role: Role,
     groups_unknown: bool,

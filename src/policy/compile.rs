@@ -46,13 +46,13 @@ const APPROVAL: &str = "approval";
 /// A policy set that is ready to be asked.
 pub(crate) struct Compiled {
     pub(super) policies: Sliced,
-    /// Those with `@approval`. Where one applies, a person must approve.
+    /// The policies with `@approval`. Where one applies, a person must approve.
     pub(super) marks: PolicySet,
     /// The policies and marks for callers whose groups are unknown, once there has been one.
     without_groups: OnceLock<Option<(Sliced, PolicySet)>>,
-    /// Absent if a call on a class does not reach its members: see [`Sources`].
+    /// This is `None` if a call on a class does not reach its members: see [`Sources`].
     pub(super) names: Option<Names>,
-    /// Absent in a set that is only replayed.
+    /// The paths that the policies name. A set that is only replayed has none.
     paths: Option<Arc<NamedPaths>>,
     pub(super) entities: EntityMaker,
     /// Policies that are valid, and probably not what was meant.

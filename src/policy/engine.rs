@@ -146,7 +146,8 @@ impl InForce {
         Self { earlier, ..Self::only(set, self.generation + 1) }
     }
 
-    /// For files that do not load. One that is `present` again has not been removed.
+    /// Returns what stays in force while the files do not load. A file that is `present` again has
+    /// not been removed.
     fn held(&self, present: &BTreeMap<String, String>) -> Self {
         let mut sets = self.earlier.clone();
         sets.push((self.newest.clone(), None));

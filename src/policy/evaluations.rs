@@ -29,7 +29,7 @@ pub(super) fn subject(caller: &Identity, settings: &config::Authzen) -> Value {
     json!({ "type": "user", "id": principal, "properties": properties })
 }
 
-/// Each with its action and resource. All must be allowed.
+/// Returns the evaluations, each with its action and resource. All must be allowed.
 pub(super) fn evaluations(
     access: &Access,
     disclose: bool,
@@ -89,7 +89,8 @@ pub(super) fn untellable(caller: &Identity, access: &Access) -> Option<&'static 
     }
 }
 
-/// Of each resource, since some engines show their policies no `context`.
+/// Returns the properties that each resource is given, since some engines show their policies no
+/// `context`.
 fn properties(access: &Access, facts: &BTreeMap<&String, &Fact>) -> Map<String, Value> {
     let fact = |fact: &Fact| match fact {
         Fact::Long(number) => json!(number),

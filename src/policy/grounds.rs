@@ -10,7 +10,7 @@ use crate::lease::{Access, Identity};
 
 pub(crate) struct Grounds {
     pub(crate) rules: Vec<Rule>,
-    /// For a denial that no `forbid` caused.
+    /// This explains a denial that no `forbid` caused.
     pub(crate) remark: Option<String>,
 }
 

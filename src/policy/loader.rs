@@ -41,7 +41,7 @@ pub(super) struct Set {
 }
 
 impl Set {
-    /// Its files that `later` lacks, with their texts.
+    /// Returns this set's files that `later` lacks, with their texts.
     pub(super) fn files_beyond(&self, later: &Self) -> impl Iterator<Item = (&String, &String)> {
         self.filled.iter().filter(|(name, _)| !later.filled.contains_key(*name))
     }

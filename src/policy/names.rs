@@ -22,9 +22,9 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Names {
-    /// By class, from `Resource::"CLASS:ID"` in a rule.
+    /// The ids that rules name as `Resource::"CLASS:ID"`, by class.
     entities: BTreeMap<String, BTreeSet<String>>,
-    /// By class, the other resources of the entities file.
+    /// The other resources of the entities file, by class.
     filed: BTreeMap<String, Filed>,
     /// What `resource.id` is compared with, whatever the class.
     ids: BTreeSet<String>,
@@ -34,7 +34,7 @@ pub(super) struct Names {
     rules: Vec<PatternRule>,
     /// The URIs among all these, by what they decode to.
     uris: BTreeMap<String, BTreeSet<String>>,
-    /// Those that are UUIDs.
+    /// The ids that are UUIDs, by their value.
     uuids: BTreeMap<Uuid, BTreeSet<String>>,
     /// By class, the URLs that a rule which restricts has after `in`.
     sites: BTreeMap<String, BTreeSet<String>>,
@@ -187,7 +187,7 @@ impl Names {
         sites.chain(same).filter(|own| *own != id).map(|own| (beside(own), own.clone())).collect()
     }
 
-    /// After the policies.
+    /// Adds the resources of the entities file. Call this after the policies are added.
     pub(super) fn add_file(&mut self, entities: &Entities) {
         let is_resource = |own: &&Entity| own.uid().type_name().basename() == "Resource";
         let resources = entities.iter().filter(is_resource);
@@ -231,7 +231,7 @@ impl Names {
         }
     }
 
-    /// For finding what a call reaches on the disk.
+    /// Returns the named paths, by which to find what a call reaches on the disk.
     pub(super) fn paths(&self) -> NamedPaths {
         let filed = self.filed.values().flat_map(|own| own.groups.keys());
         let entities = self.entities.values().flatten().chain(filed);
@@ -239,7 +239,7 @@ impl Names {
         NamedPaths::new(self.rules.clone(), entities, self.ids.iter(), is_local)
     }
 
-    /// With or without a final slash.
+    /// Whether a rule names `id`, with or without a final slash.
     fn is_in_rule(&self, class: &str, id: &str) -> bool {
         let named = self.entities.get(class).into_iter().chain([&self.ids]);
         named.into_iter().any(|all| all.contains(id) || all.contains(&format!("{id}/")))

@@ -20,7 +20,7 @@ const MAX_WEIGHT: u64 = 40_000;
 const MAX_QUESTION_BYTES: usize = 1024;
 const MAX_NAMES: usize = 64;
 
-/// For one [`Compiled`], by question and whether it discloses.
+/// Cedar's inputs for one [`Compiled`], by question and whether it discloses.
 pub(super) struct Prepared(Cache<(Digest, bool), Arc<[Part]>>);
 
 impl Prepared {

@@ -150,7 +150,7 @@ pub(super) fn after_move<'a>(
     })
 }
 
-/// Each entity with what is done to it. `texts` may be members of a whole class.
+/// Returns each entity with what is done to it. `texts` may be members of a whole class.
 pub(super) fn touched(
     compiled: &Compiled,
     access: &Access,

@@ -20,11 +20,11 @@ const NO_FACTS: &str = "type Facts = {};";
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sources {
     pub(super) schema: String,
-    /// By file name within the policy folder.
+    /// The policies' texts, by file name within the policy folder.
     pub(super) policies: BTreeMap<String, String>,
     pub(super) entities: Option<String>,
-    /// Absent in a set that the first release archived. It asked only about the resources that a
-    /// call named, and its receipts replay that way.
+    /// This is `None` in a set that the first release archived. It asked only about the resources
+    /// that a call named, and its receipts replay that way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) classes: Option<Classes>,
 }

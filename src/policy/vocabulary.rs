@@ -10,7 +10,7 @@ use crate::config::{FactType, Issuer, Settings, Source, Tools};
 pub(super) struct Vocabulary {
     pub(super) facts: BTreeMap<String, FactType>,
     pub(super) classes: Classes,
-    /// By upstream: its tools' tables, and its plain methods'.
+    /// Each upstream's tables: those of its tools, and those of its plain methods.
     pub(super) tables: BTreeMap<String, [Tools; 2]>,
     pub(super) issuers: Vec<Issuer>,
 }

@@ -71,7 +71,7 @@ struct Shared {
 type Likeness = (Digest, Facts, &'static str, Option<Uuid>, Option<Digest>);
 
 struct Queued {
-    /// Absent for one who only waits until the earlier ones are on disk.
+    /// This is `None` for a caller who only waits until the earlier receipts are on disk.
     entry: Option<Receipt>,
     written: Option<oneshot::Sender<()>>,
 }

@@ -32,7 +32,7 @@ pub(crate) struct Changed<'a> {
     pub(crate) upstream: &'a str,
     pub(crate) method: &'a str,
     pub(crate) tool: Option<&'a str>,
-    /// Both as if enforced, also in observe mode.
+    /// This verdict and `would_be` are as if policy were enforced, also in observe mode.
     pub(crate) was: Verdict,
     pub(crate) would_be: Verdict,
 }

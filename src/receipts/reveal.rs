@@ -16,7 +16,8 @@ use crate::{
     secret::Secret,
 };
 
-/// Of one receipt's resources, in a list. Many short lines can refer to one question of 1 MiB.
+/// A list shows at most this much of one receipt's resources. Many short lines can refer to one
+/// question of 1 MiB.
 const LISTED_BYTES: usize = 16 << 10;
 const ELSEWHERE: &str = "[not in this replica's receipts; search the others for the grant]";
 

@@ -31,7 +31,7 @@ pub(crate) struct Filter {
     /// The first moment that does not count.
     pub(crate) until: Option<UnixMs>,
     pub(crate) newest_first: bool,
-    /// Only what observe mode let pass.
+    /// Only receipts that observe mode let pass are wanted.
     pub(crate) would_refuse: bool,
 }
 
@@ -51,7 +51,7 @@ pub(crate) struct Found {
 pub(crate) struct Page {
     pub(crate) found: Vec<Found>,
     pub(crate) next: Option<Cursor>,
-    /// In bytes.
+    /// How far the search has come. This and `total` are in bytes.
     pub(crate) done: u64,
     pub(crate) total: u64,
 }
@@ -182,7 +182,7 @@ impl Filter {
 }
 
 impl Found {
-    /// Without what is encrypted, or only links the chain.
+    /// Returns the line without the members that are encrypted, or that only link the chain.
     pub(crate) fn row(&self) -> Map<String, Value> {
         let hidden = ["v", "prev", "key", "question", "names", "reason", "operator_name"];
         let shown = self.line.iter().filter(|(name, _)| !hidden.contains(&name.as_str()));

@@ -22,7 +22,7 @@ use crate::{
 
 #[derive(Default)]
 pub(crate) struct Tail {
-    /// Each with what it is about, and its time.
+    /// Each event comes with the id that it is about, and its time.
     pub(crate) events: Vec<(Happening, Uuid, UnixMs)>,
     /// Retention has removed lines that the store does not know of.
     pub(crate) has_gap: bool,

@@ -12,17 +12,17 @@ use crate::{
     secret::Secret,
 };
 
-/// Of both answers together.
+/// The limit on the size of a kept result, for both of its answers together.
 pub(crate) const MAX_KEPT_BYTES: usize = 16 << 20;
 
 /// A server's answers, each as its `result` or `error` member. The names are a stored format.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Kept {
-    /// To `tasks/get`. Empty for a plain call.
+    /// The answer to `tasks/get`. It is empty for a plain call.
     pub(crate) status: String,
-    /// To `tasks/result`, or to a plain call.
+    /// The answer to `tasks/result`, or to a plain call.
     pub(crate) result: Option<String>,
-    /// Of a plain call, which has no other record.
+    /// What a plain call accessed, since the call has no other record.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) access: Option<Access>,
     #[serde(default, skip_serializing_if = "Changed::is_none")]

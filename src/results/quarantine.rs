@@ -15,7 +15,7 @@ use crate::{
     secret::Digest,
 };
 
-/// Of one principal. A result past either is discarded.
+/// These limits hold for each principal. A result past either is discarded.
 const MAX_HELD: usize = 200;
 const MAX_HELD_BYTES: usize = 256 << 20;
 
@@ -29,7 +29,7 @@ pub(crate) struct Held {
     pub(crate) caller: Identity,
     pub(crate) upstream: Arc<str>,
     pub(crate) tool: Option<String>,
-    /// Of the refusal.
+    /// The receipt of the refusal that withheld the result.
     pub(crate) receipt: Option<Uuid>,
     pub(crate) bytes: usize,
     pub(crate) created_at: UnixMs,

@@ -11,7 +11,7 @@ use super::{event, record::OnRecord};
 pub(super) const PRODUCT: &str = "leasegate";
 const ENDS_OF_SESSIONS: [&str; 2] = ["session-revoked", "sessions-revoked"];
 
-/// From the strongest to none.
+/// The gateway's claims on a stream, from the strongest to none.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Claim {
     Own,

@@ -51,9 +51,9 @@ pub(super) struct Receiver {
 /// What an operator is shown. It starts anew with the process.
 #[derive(Default)]
 pub(super) struct Status {
-    /// As the transmitter last gave it.
+    /// The stream's status, as the transmitter last gave it.
     pub(super) stream: Option<String>,
-    /// Those that it chose for the stream. Absent until that is set up.
+    /// The audiences that the transmitter chose for the stream, or `None` until that is set up.
     pub(super) audiences: Option<Vec<String>>,
     pub(super) verified_at: Option<UnixMs>,
     pub(super) problem: Option<(UnixMs, String)>,

@@ -21,7 +21,7 @@ const PUSH: &str = "urn:ietf:rfc:8935";
 const POLL: &str = "urn:ietf:rfc:8936";
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);
-/// After a failure. The pause doubles from the first to the longest.
+/// The pause after a failure doubles from the first to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How soon a new user is added to a stream that has no subjects by itself.

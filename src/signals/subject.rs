@@ -44,7 +44,8 @@ pub(super) fn member_named(name: &str) -> Option<Member> {
 }
 
 impl Subjects<'_> {
-    /// Each member, as its names. `kinds` is what a simple subject's bare id may stand for.
+    /// Returns the names of each member of the subject. `kinds` is what a simple subject's bare id
+    /// may stand for.
     pub(super) fn read(
         &self,
         subject: &Value,

@@ -18,18 +18,18 @@ use crate::{
 };
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
-/// For a token whose issuer does not say.
+/// This lifetime is assumed for a token whose issuer gives none.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
 
 pub(super) struct Transmitter {
-    /// Its events' `iss`.
+    /// The `iss` of the transmitter's events.
     pub(super) name: String,
     pub(super) client: Client,
-    /// As last fetched.
+    /// The transmitter's metadata, as last fetched.
     pub(super) metadata: ArcSwapOption<Metadata>,
     issuer: String,
     settings: config::Signals,
-    /// With when to renew it.
+    /// The token for the transmitter, and when to renew it.
     token: Mutex<Option<(String, UnixMs)>>,
 }
 

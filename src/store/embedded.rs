@@ -54,7 +54,7 @@ pub(crate) enum OpenError {
 
 struct Shared {
     path: PathBuf,
-    /// Absent while it cannot be opened again.
+    /// This is `None` while the database cannot be opened again.
     database: RwLock<Option<Database>>,
     log_number: AtomicU64,
     /// The last write failed, so the store cannot vouch for its state.
@@ -94,7 +94,8 @@ impl Embedded {
         })
     }
 
-    /// For a gateway whose only store this is. Declares a loss if it lacks writes that were counted.
+    /// Declares a loss if the store lacks writes that were counted. This is for a gateway that has
+    /// no other store.
     pub(crate) async fn check_count(&self) -> Result<(), StoreError> {
         let (own, witnessed) = (self.read(tables::guarded_writes)?, self.witness.count());
         if own < witnessed || self.witness.has_moved(false) {

@@ -32,7 +32,8 @@ const TASKS: TableDefinition<u128, &[u8]> = TableDefinition::new("tasks");
 const TASK_TAGS: TableDefinition<(u128, u128), ()> = TableDefinition::new("task_tags");
 const TASKS_DUE: TableDefinition<(UnixMs, u128), ()> = TableDefinition::new("tasks_due");
 const TASK_COUNTS: TableDefinition<u128, u64> = TableDefinition::new("task_counts");
-/// By table and key: the expiry and the value.
+/// The expiry and the value of each record, by table and key. The names in quotes are a stored
+/// format.
 const RECORDS: TableDefinition<(&str, &str), (UnixMs, &str)> = TableDefinition::new("shelves");
 const RECORD_EXPIRY: TableDefinition<(UnixMs, &str, &str), ()> =
     TableDefinition::new("shelf_expiry");

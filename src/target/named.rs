@@ -35,7 +35,7 @@ pub(crate) struct NamedPaths {
 #[derive(Clone, Default)]
 pub(crate) struct PatternRule {
     pub(crate) patterns: Vec<String>,
-    /// Without a final slash.
+    /// The names have no final slash.
     pub(crate) names: BTreeSet<String>,
     /// It tests for a parent that the entities file gives.
     pub(crate) reads_parents: bool,

@@ -145,7 +145,7 @@ fn folders_below(resolver: &Resolver, path: &Path) -> Option<Vec<String>> {
     Some(folders)
 }
 
-/// Without `.`, `..` and repeated slashes. No file is looked at.
+/// Removes `.`, `..` and repeated slashes. No file is looked at.
 pub(crate) fn tidy(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();
     for part in path.components() {

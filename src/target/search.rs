@@ -23,7 +23,7 @@ pub(crate) struct Search {
 pub(crate) struct Found {
     pub(crate) sources: BTreeSet<String>,
     pub(crate) destinations: BTreeSet<String>,
-    /// Those that could match.
+    /// The patterns that could match.
     pub(crate) patterns: Vec<String>,
 }
 

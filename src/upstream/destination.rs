@@ -33,11 +33,11 @@ const MAX_DESTINATIONS: u64 = 20_000;
 const IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) struct Destination {
-    /// Absent if every caller has the same destination.
+    /// This is `None` if every caller has the same destination.
     pub(crate) id: Option<Digest>,
     pub(crate) catalog: Catalog,
     pub(crate) roots: Roots,
-    /// Absent if no other caller's names can lead here.
+    /// This is `None` if no other caller's names can lead here.
     pub(crate) claim: Option<Claim>,
     pub(super) link: Link,
 }
@@ -80,7 +80,7 @@ pub(super) struct Destinations {
     limits: Limits,
     vault: Arc<Vault>,
     tenants: BTreeMap<String, Source>,
-    /// For every caller, if no tenant is listed.
+    /// The source for every caller, if no tenant is listed.
     any: Option<Source>,
     shared: Option<Arc<Destination>>,
     known: Cache<Digest, Arc<Destination>>,

@@ -42,9 +42,9 @@ pub(crate) type LastLook = Box<dyn Fn() -> bool + Send + Sync>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Wait {
-    /// For a new connection, or for a redirect.
+    /// The transport waited for a new connection, or followed a redirect.
     Connection,
-    /// For another credential, since the server refused the first.
+    /// The transport waited for another credential, since the server refused the first.
     Credential,
 }
 

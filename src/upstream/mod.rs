@@ -46,7 +46,7 @@ pub(crate) struct Upstream {
     /// No typed path may lead to these.
     pub(crate) own_files: Arc<OwnFiles>,
     destinations: Destinations,
-    /// Absent for an HTTP server.
+    /// The processes of a program. An HTTP server has none.
     pool: Option<Arc<stdio::Pool>>,
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct Schema {
     is_closed: bool,
     items: Option<Box<Schema>>,
     types: Types,
-    /// For what lies inside it and is not described.
+    /// The types of what lies inside it and is not described.
     others: Types,
 }
 
@@ -112,7 +112,7 @@ impl Schema {
 }
 
 impl Types {
-    /// For an argument of which nothing is known.
+    /// The types of an argument of which nothing is known.
     pub(crate) const ANY: Self =
         Self { structure: true, null: true, number: true, uuid: true, boolean: false, date: false };
     const TEXT: Self = Self {

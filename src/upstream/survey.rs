@@ -115,7 +115,7 @@ async fn handshake(upstream: &Upstream, caller: &Arc<Caller>) -> Result<Route, F
     Ok(route)
 }
 
-/// With the session or process that gave it.
+/// Returns the answer to `request`, with the session or process that gave it.
 async fn answer(
     upstream: &Upstream,
     to: To<'_>,

@@ -24,7 +24,8 @@ const MAX_OVER: usize = 200;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Request {
     pub(crate) id: Uuid,
-    /// Of the canonical request, which covers its owner, and of any answers that came with it.
+    /// The hash of the canonical request, which covers its owner, and of any answers that came with
+    /// it.
     pub(crate) hash: Digest,
     pub(crate) caller: Identity,
     pub(crate) upstream: Arc<str>,
@@ -35,7 +36,7 @@ pub(crate) struct Request {
     /// The revocation log's number when it was made.
     pub(crate) since: u64,
     pub(crate) created_at: UnixMs,
-    /// Of the request, and then of its grant.
+    /// When the request expires or, once it is approved, when its grant does.
     pub(crate) expires_at: UnixMs,
     pub(crate) status: RequestStatus,
     pub(crate) uses_left: u8,
@@ -50,7 +51,7 @@ pub(crate) struct View {
     /// What else the call holds for the server, as the JSON text of an object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) other_params: Option<String>,
-    /// As they were sent.
+    /// The size of the arguments as they were sent.
     pub(crate) bytes: usize,
     /// Only a stored request of release 0.1.0 can lack part of its arguments.
     pub(crate) cut: bool,

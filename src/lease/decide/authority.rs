@@ -94,7 +94,7 @@ pub(crate) struct Parts {
 /// from a client, and each proof pays for one message.
 #[must_use]
 pub(crate) struct Permitted {
-    /// A public upstream has none.
+    /// The lease that the decision used or earned. A public upstream has none.
     lease: Option<Lease>,
     pub(crate) fencing_number: Option<u64>,
     pub(crate) proof: Proof,
@@ -112,7 +112,7 @@ struct Ends {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Refusal {
     pub(crate) verdict: Verdict,
-    /// Absent if it could not be written.
+    /// The refusal's receipt, or `None` if it could not be written.
     pub(crate) receipt: Option<Uuid>,
 }
 
@@ -208,7 +208,7 @@ impl Authority {
 
     /// The lease that would answer `question` now.
     pub(crate) fn lease(&self, question: &Question) -> Option<Lease> {
-        // First, so that it speaks for what is read next.
+        // This is read first, so that it speaks for what is read next.
         let current = self.revocations.is_current();
         let changed = self.revocations.standing_of(question).changed();
         let lease = self.leases.valid(question, changed, self.policy.revision());
@@ -241,7 +241,7 @@ impl Authority {
         Err(Box::pin(self.refuse(ask)).await)
     }
 
-    /// `None` if a change overtook the decision while its receipt was written.
+    /// Returns `None` if a change overtook the decision while its receipt was written.
     async fn decide_once(&self, ask: Ask<'_>) -> Result<Option<Permitted>, Refusal> {
         let mut facts = self.local_facts(&ask);
         let (mut lease, mut reworded, mut fencing_number) = (None, None, None);
@@ -333,7 +333,7 @@ impl Authority {
         self.receipts.write(Receipt::Event(event)).await
     }
 
-    /// As far as the log tells, for a task or a call.
+    /// Whether a task or a call was cancelled, as far as the log tells.
     pub(crate) fn was_cancelled(&self, execution: Uuid) -> bool {
         self.tasks.known_cancel(execution).is_some() || self.revocations.has_ended(execution)
     }

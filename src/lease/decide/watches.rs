@@ -54,7 +54,7 @@ pub(crate) enum WatchKind {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Due {
     /// The generation of the policy that last decided it, so that a reload makes it due without
-    /// touching it. Absent if it goes ahead of all that are merely due.
+    /// touching it. With `None`, the watch goes ahead of all that are merely due.
     pub(crate) generation: Option<u64>,
     pub(crate) at: Instant,
 }
@@ -75,13 +75,13 @@ struct State {
     /// How many tasks each party has.
     task_counts: HashMap<Key, usize>,
     taken: u32,
-    /// Of watches that are over, with repeats still to be put on record.
+    /// The histories of watches that are over, whose repeats are still to be put on record.
     ended: Vec<History>,
 }
 
 struct Watch {
     watched: Watched,
-    /// Absent while it is being decided, like `history`.
+    /// This is `None` while the watch is being decided, as `history` is.
     due: Option<Due>,
     history: Option<History>,
     /// Something changed while it was being decided.

@@ -111,7 +111,7 @@ impl Identity {
         self.expires_at.is_some_and(|at| at <= crate::clock::now())
     }
 
-    /// Without the lists, which can be long.
+    /// Returns a copy without the groups and scopes, which can be long.
     pub(crate) fn names_only(&self) -> Self {
         Self { groups: Vec::new(), scopes: Vec::new(), ..self.clone() }
     }

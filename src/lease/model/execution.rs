@@ -35,7 +35,7 @@ pub(crate) struct Execution {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Origin {
     pub(crate) session: Option<Uuid>,
-    /// As JSON text, like `progress_token`.
+    /// The client's request id. It is JSON text, as `progress_token` is.
     pub(crate) request_id: Option<String>,
     pub(crate) progress_token: Option<String>,
 }
@@ -71,7 +71,7 @@ impl Execution {
         }
     }
 
-    /// The same execution, before it is forwarded, with another reading of its request.
+    /// Returns this execution with another reading of its request, before it is forwarded.
     pub(crate) fn with(&self, request: CanonicalRequest) -> Self {
         let Self { id, since, continues, task, public, may_become_task, standing, .. } = *self;
         let (within, new) = (self.within.clone(), Self::new(request, self.origin.clone(), since));

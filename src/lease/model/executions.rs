@@ -47,7 +47,7 @@ pub(crate) struct Running {
 struct Owned {
     running: Vec<Arc<Execution>>,
     last_seen: LastSeen,
-    /// Under which `owners` has it.
+    /// The keys under which the index `owners` has this owner.
     keys: HashSet<Key>,
     /// Some of them may be an earlier credential's.
     untidy: bool,

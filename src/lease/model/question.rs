@@ -141,7 +141,7 @@ pub(crate) struct Access {
     /// Where a connection would go. It is for the receipt, and policy does not see it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) destination: Option<String>,
-    /// Absent: only if policy asks for it.
+    /// Without this, the call needs approval only if policy asks for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) approval: Option<Approval>,
     /// For publishing: the classes of what the owner has read lately.
@@ -183,7 +183,7 @@ pub(crate) enum Work {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Resource {
     pub(crate) class: String,
-    /// Absent: the whole class.
+    /// Without an id, the resource is its whole class.
     pub(crate) id: Option<String>,
     /// The id is a resolved path, so the resource is in each folder above it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

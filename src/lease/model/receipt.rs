@@ -12,7 +12,8 @@ use crate::{
 };
 
 tokio::task_local! {
-    /// Who acts through the admin API. Every event that their request causes names them.
+    /// The operator who acts through the admin API. Every event that their request causes names
+    /// them.
     pub(crate) static OPERATOR: Arc<str>;
 }
 
@@ -118,7 +119,7 @@ pub(crate) enum Late {
 }
 
 impl Happening {
-    /// As in a receipt.
+    /// Returns the name that a receipt has for it.
     pub(crate) fn name(self) -> String {
         let tagged = serde_json::to_value(self).unwrap_or_default();
         tagged.get("event").and_then(|name| name.as_str()).unwrap_or_default().to_owned()

@@ -75,7 +75,7 @@ pub(crate) struct Standing {
     pub(crate) revoked: bool,
     /// The number of the latest revocation that matches, lifted or not.
     pub(in crate::lease) last: u64,
-    /// The same, among those that are not limited to earlier tokens.
+    /// The number of the latest matching revocation that is not limited to earlier tokens.
     pub(super) blocked: u64,
     /// The number of the latest recheck.
     pub(in crate::lease) rechecked: u64,

@@ -32,7 +32,8 @@ use crate::{
 /// Any caller can end sessions, so the memory that this takes has a limit.
 const MAX_ENDED: usize = 1_000_000;
 
-/// As does that of each issuer's signals. Its logouts leave room for its blocks.
+/// Each issuer's signals have a limit, which bounds their memory. Its logouts leave room for its
+/// blocks.
 const MAX_SIGNALS: usize = 1_000_000;
 const ROOM_FOR_BLOCKS: usize = 100_000;
 
@@ -42,7 +43,7 @@ const TRUST_TIME: Duration = Duration::from_millis(900);
 const POLL: Duration = Duration::from_millis(200);
 const NOTICE_TIME: Duration = Duration::from_secs(60);
 
-/// For each owner.
+/// The rate at which one owner may log notices.
 const NOTICES: Quota = Quota::per_minute(NonZeroU32::new(300).unwrap());
 
 const CONTEXT: &[u8] = b"log";
@@ -51,11 +52,11 @@ pub(crate) struct Revocations {
     store: Arc<dyn Store>,
     secret: Arc<Secret>,
     mirror: Mirror,
-    /// In force here, and still to be stored.
+    /// Revocations that are in force here, and still to be stored.
     unsaved: Mutex<Vec<Revocation>>,
-    /// The same for the signals that the store did not take at once.
+    /// Signals that are in force here, and that the store did not take at once.
     unsaved_signals: DashMap<Uuid, Signal>,
-    /// And for the sessions and calls that have ended.
+    /// Ends of sessions and calls that are in force here, and still to be stored.
     unsaved_ends: Mutex<BTreeMap<Uuid, (Entry, UnixMs)>>,
     /// Every replica reads each notice, and any caller can cause one.
     notices: DefaultKeyedRateLimiter<Digest>,
@@ -133,7 +134,7 @@ impl Revocations {
         self.mirror.standing(identity, None)
     }
 
-    /// With the invalidations of its resources.
+    /// Returns the standing of the question's caller, with the invalidations of its resources.
     pub(crate) fn standing_of(&self, question: &Question) -> Standing {
         self.mirror.standing(&question.caller.identity, Some(&question.access))
     }
@@ -143,7 +144,8 @@ impl Revocations {
         self.standing(identity).last > number
     }
 
-    /// The same, leaving out those that only end a login, such as a logout.
+    /// Like [`Self::hit_since`], but leaves out revocations that only end a login, such as a
+    /// logout.
     pub(crate) fn blocked_since(&self, identity: &Identity, number: u64) -> bool {
         self.standing(identity).blocked > number
     }
@@ -316,7 +318,7 @@ impl Revocations {
         Ok(())
     }
 
-    /// For what any caller can cause.
+    /// Adds an entry of a kind that any caller can cause, and whose number is therefore limited.
     async fn add_passing(&self, entry: Entry, until: UnixMs) -> Result<(), StoreError> {
         if self.mirror.ended_count() >= MAX_ENDED {
             return Err(StoreError(format!("{MAX_ENDED} ended sessions are on record already")));

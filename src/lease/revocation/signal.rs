@@ -11,13 +11,13 @@ use crate::{
 /// One entry of the revocation log. The names of its fields are a stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Signal {
-    /// The same for each repeat of an event.
+    /// Each repeat of an event has the same id.
     pub(crate) id: Uuid,
     pub(crate) impact: Impact,
     pub(crate) about: About,
     /// When it happened, by its sender's clock.
     pub(crate) at: UnixMs,
-    /// When it stops mattering. Absent: never.
+    /// When the signal stops mattering, or `None` if it never does.
     pub(crate) until: Option<UnixMs>,
     /// Narrows a recheck to the questions that touch it.
     pub(crate) resource: Option<Resource>,
@@ -32,7 +32,8 @@ pub(crate) enum Impact {
     Recheck,
     /// Refuses the tokens that were issued up to its time.
     End,
-    /// The same, and every token of the session that it names.
+    /// Refuses the tokens that were issued up to its time, and every token of the session that it
+    /// names.
     EndSession,
     /// Refuses every token, until a later `Enable`.
     Disable,
@@ -129,14 +130,15 @@ impl About {
         self.members.iter().flatten().any(|name| name.0 == Member::Session && identity.has(name))
     }
 
-    /// For a caller that both match. Enabling a user does not enable their tenant or group.
+    /// Whether both are about the same account, given a caller that both match. Enabling a user
+    /// does not enable their tenant or group.
     pub(super) fn is_same_account(&self, other: &Self) -> bool {
         let is_user = |name: &Name| matches!(name.0, Member::User | Member::Email | Member::Phone);
         self == other
             || [self, other].iter().all(|about| about.members.iter().flatten().any(is_user))
     }
 
-    /// Its names as receipts and operators know them.
+    /// Returns its names as receipts and operators know them.
     pub(crate) fn names(&self) -> impl Iterator<Item = (Field, &str)> {
         let members = self.members.iter().flatten().filter_map(|Name(member, name)| {
             let field = match member {

@@ -44,7 +44,7 @@ pub(super) struct Data {
     restored: u64,
     log: BTreeMap<u64, String>,
     pub(super) tasks: BTreeMap<Uuid, StoredTask>,
-    /// Only calls are shelved.
+    /// Of the store's tables, the model has only that of calls.
     calls: BTreeMap<String, String>,
     fencing_number: u64,
 }

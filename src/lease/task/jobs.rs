@@ -126,7 +126,7 @@ impl Job {
 
 impl Jobs {
     pub(crate) fn get(&self, execution: Uuid) -> Option<Arc<Job>> {
-        // Apart, since dropping a job locks the map.
+        // The map is unlocked before the upgrade, since dropping a job locks it.
         let job = self.0.get(&execution)?.clone();
         job.upgrade()
     }

@@ -97,7 +97,7 @@ impl Permits {
         Ok(self.read(Table::Parents, execution).await?.map(|(_, all)| all).unwrap_or_default())
     }
 
-    /// The same, for a decision. It fails if the store may have lost some.
+    /// Returns the parents for a decision. It fails if the store may have lost some.
     pub(crate) async fn all_parents(&self, execution: Uuid) -> Result<Vec<Access>, StoreError> {
         let parents = self.parents(execution).await?;
         if Loss::last(&*self.store).await? < Some(clock::time_of(execution)) {
@@ -129,7 +129,7 @@ impl Permits {
         }
     }
 
-    /// Once no result of the execution can be shown again.
+    /// Call this once no result of the execution can be shown again.
     pub(crate) async fn forget_parents(&self, execution: Uuid) -> Result<(), StoreError> {
         self.store.delete(Table::Parents, &execution.to_string()).await
     }
@@ -238,7 +238,7 @@ impl Holder {
         authority: &Authority,
         execution: Uuid,
     ) -> Result<Option<Self>, StoreError> {
-        // In this order, since a task is recorded before its call is closed.
+        // The call is read first, since a task is recorded before its call is closed.
         let call = authority
             .permits
             .call(execution)

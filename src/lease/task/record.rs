@@ -41,7 +41,7 @@ pub(crate) struct TaskRecord {
     pub(crate) lease_valid_until: UnixMs,
     pub(crate) origin: Origin,
     pub(crate) route: Route,
-    /// Of several, the one that it began on.
+    /// The replica that the task began on, if there are several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) replica: Option<String>,
     pub(crate) server_id: String,

@@ -407,7 +407,7 @@ impl Keeper {
         }
     }
 
-    /// Only makes replicas quicker, so its failure ends nothing.
+    /// Listens for news of the log. That only makes replicas quicker, so its failure ends nothing.
     async fn listen<T>(&self, client: &Client) -> T {
         loop {
             if let Ok(Ok(mut news)) = timeout(ANSWER_TIME, client.get_async_pubsub()).await

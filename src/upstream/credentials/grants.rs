@@ -9,7 +9,7 @@ use crate::{
     upstream::Failure,
 };
 
-/// For a token whose issuer does not say.
+/// This lifetime is assumed for a token whose issuer gives none.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
 
 pub(super) async fn own_token(credential: &Credential, serves: Serves) -> Result<Held, Failure> {

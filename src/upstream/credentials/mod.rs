@@ -45,7 +45,7 @@ pub(crate) struct Credential {
     vault: Arc<Vault>,
 }
 
-/// For whom a credential is shown.
+/// The caller on whose behalf a credential is shown.
 #[derive(Clone)]
 pub(super) struct Bearer {
     pub(super) caller: Arc<Caller>,
@@ -191,7 +191,8 @@ impl Credential {
         }
     }
 
-    /// Whom a token is asked for. Issuers that take `audience` may refuse `resource` beside it.
+    /// Returns the resource that a token is asked for. Issuers that take `audience` may refuse
+    /// `resource` beside it.
     fn resource<'a>(&'a self, default: &'a str) -> &'a str {
         let default = if self.auth.audience.is_some() { "" } else { default };
         self.auth.resource.as_deref().unwrap_or(default)

@@ -22,12 +22,12 @@ use crate::{
 };
 
 const MAX_SLOTS: u64 = 100_000;
-/// Longer than an issuer is waited for.
+/// A replica's claim on a refresh lasts longer than an issuer is waited for.
 const REFRESH_TIME: Duration = Duration::from_secs(12);
 const IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) struct Vault {
-    /// Absent in `leasegate check`, which opens no store and speaks for no user.
+    /// This is `None` in `leasegate check`, which opens no store and speaks for no user.
     authority: Option<Arc<Authority>>,
     pub(super) signer: Option<Signer>,
     pub(super) issuers: Vec<Issuer>,
@@ -51,7 +51,7 @@ pub(crate) struct Consent {
     pub(super) refresh: Option<String>,
     pub(super) token_url: String,
     pub(super) resource: String,
-    /// Absent if the config names the client.
+    /// The client that the gateway registered, or `None` if the config names the client.
     pub(super) client: Option<Registration>,
 }
 

@@ -4,7 +4,8 @@ use std::{net::IpAddr, sync::LazyLock};
 
 use ipnet::IpNet;
 
-/// From IANA's registries of special-purpose addresses. IPv6 is public only within 2000::/3.
+/// These networks come from IANA's registries of special-purpose addresses. IPv6 is public only
+/// within 2000::/3.
 const NOT_PUBLIC: &[&str] = &[
     "0.0.0.0/8",
     "10.0.0.0/8",

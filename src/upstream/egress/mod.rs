@@ -32,7 +32,7 @@ use crate::{
 };
 
 const USER: &str = "leasegate";
-/// From all processes of one upstream. One more is closed at once.
+/// The limit on connections from all processes of one upstream. One more is closed at once.
 const MAX_CONNECTIONS: usize = 4096;
 /// A process that outlived its group is known for so long, so that its tries are put on record.
 const REMEMBER: Duration = Duration::from_secs(3600);
@@ -48,7 +48,7 @@ pub(super) struct Proxy {
     /// Always open to a worker with a permit, wherever its name resolves to.
     gateway: Option<(Host, u16)>,
     resolver: Box<Resolver>,
-    /// By the hash of their credentials.
+    /// The passes of running processes, by the hash of their credentials.
     passes: DashMap<[u8; 32], Arc<Pass>>,
     former: Cache<[u8; 32], Arc<Pass>>,
     sandbox: bool,
@@ -60,7 +60,7 @@ pub(super) struct Proxy {
 #[derive(Clone)]
 pub(super) enum Door {
     Port(u16),
-    /// For a sandbox, which shares no network.
+    /// A sandbox reaches the proxy by a Unix socket, since it shares no network.
     Socket(PathBuf),
 }
 

@@ -11,7 +11,7 @@ use tokio_util::{
 
 use crate::lease::{Job, Permitted, Refusal, Stage, Verdict, Work};
 
-/// Of one process.
+/// The limit on connections from one process.
 const MAX_CONNECTIONS: usize = 512;
 /// So many of a process's executions are asked for one connection.
 const MAX_ASKED: usize = 8;

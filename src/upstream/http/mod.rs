@@ -49,7 +49,7 @@ pub(super) struct Server {
     pub(super) credential: Option<Arc<Credential>>,
     pool: Arc<Pool>,
     limits: Limits,
-    /// So that an outage is logged once.
+    /// Whether the server was last found unreachable, so that an outage is logged once.
     unreachable: AtomicBool,
     foreign_answers: AtomicU64,
 }

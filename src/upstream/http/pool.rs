@@ -37,7 +37,7 @@ const MAX_RESERVED: usize = 1024;
 
 pub(in crate::upstream) struct Pool {
     connector: Connector,
-    /// In the order in which they came back.
+    /// The idle connections, in the order in which they came back.
     idle: Mutex<Vec<Idle>>,
     reaper: Once,
 }
@@ -65,7 +65,7 @@ pub(super) struct Body {
 struct Connection {
     server: Uri,
     sender: http1::SendRequest<Full<Bytes>>,
-    /// Absent once it has closed.
+    /// This is `None` once the connection has closed.
     driver: Option<http1::Connection<Stream, Full<Bytes>>>,
 }
 

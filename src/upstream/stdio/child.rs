@@ -64,7 +64,8 @@ pub(in crate::upstream) struct Launch {
     pub(in crate::upstream) folder: PathBuf,
     pub(in crate::upstream) roots: Roots,
     pub(in crate::upstream) sandbox: Option<Sandbox>,
-    /// Absent with a sandbox, which hides them itself.
+    /// The files that the program must not be given. This is `None` with a sandbox, which hides
+    /// them itself.
     pub(in crate::upstream) own_files: Option<Arc<OwnFiles>>,
     pub(in crate::upstream) not_folders: Vec<String>,
     /// Paths that the gateway does not make, each also as it was written, which names nobody.
@@ -78,9 +79,9 @@ pub(in crate::upstream) struct Launch {
 /// What the upstream adds to each launch.
 pub(super) struct Surroundings<'a> {
     pub(super) show_stderr: bool,
-    /// With the process's credentials.
+    /// Where the egress proxy listens, and the process's credentials for it.
     pub(super) proxy: Option<(Door, &'a str)>,
-    /// Where it shows its permits.
+    /// The gateway's URL, at which the program shows its permits.
     pub(super) gateway: Option<&'a str>,
 }
 

@@ -37,7 +37,8 @@ pub(super) fn attach(session: &Arc<Session>, job: Arc<Job>, handle: Arc<Handle>)
     });
 }
 
-/// Sealed work in a process of its own may finish.
+/// Kills each process whose latest caller `is_revoked`. Sealed work in a process of its own may
+/// finish.
 pub(in crate::upstream) fn kill_revoked(pool: &Arc<Pool>, is_revoked: impl Fn(&Caller) -> bool) {
     for (session, handle) in all_living(pool) {
         if !session.is_sealed() && !handle.kill.is_cancelled() && is_revoked(&session.caller()) {

@@ -11,7 +11,7 @@ pub(super) struct Lines<R> {
 }
 
 pub(super) struct Line {
-    /// Absent if it is over the limit.
+    /// The line's text, or `None` if it is over the limit.
     pub(super) text: Option<Vec<u8>>,
     pub(super) edges: Vec<u8>,
 }

@@ -66,7 +66,7 @@ pub(super) struct Pool {
     crashes: DashMap<Digest, (u32, Instant)>,
     slots: Arc<Semaphore>,
     processes: TaskTracker,
-    /// By session and generation, until each is dead.
+    /// Each process until it is dead, by session and generation.
     living: DashMap<(Uuid, u64), (Arc<Session>, Arc<Handle>)>,
     spares: Spares,
     turns: Turns,

@@ -30,7 +30,7 @@ pub(super) struct Queued {
     to: Sender,
     /// For a message without an answer, whose execution ends when it is acknowledged.
     head: Option<Head>,
-    /// Absent unless it acts.
+    /// When the message was decided, if it has a side effect or starts a task.
     decided: Option<Instant>,
 }
 

@@ -12,7 +12,7 @@ pub(super) struct Restarts {
 
 /// `running` is the generation of the session's process, if it has one.
 impl Restarts {
-    /// For the session that takes this one's place.
+    /// Returns the state for the session that takes this one's place.
     pub(super) fn hand_over(&self) -> Self {
         Self { served: None, untold: self.untold || self.served.is_some(), ..*self }
     }

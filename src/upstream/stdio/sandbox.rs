@@ -170,7 +170,8 @@ impl Sandbox {
     }
 }
 
-/// Where `folder` really is. Covering up a file within it would not do: a rename uncovers it.
+/// Returns where `folder` really is. Covering up a file within it would not do: a rename uncovers
+/// it.
 fn listed(folder: &Path, hidden: &[PathBuf]) -> io::Result<PathBuf> {
     let fault = |problem: String| io::Error::other(format!("{}: {problem}", folder.display()));
     let real = folder.canonicalize().map_err(|error| fault(format!("{error}; create it")))?;

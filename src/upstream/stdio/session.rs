@@ -42,7 +42,7 @@ pub(super) struct Session {
 }
 
 struct State {
-    /// Of the latest message.
+    /// The caller of the latest message.
     caller: Arc<Caller>,
     /// The single call.
     job: Option<Arc<Job>>,
@@ -244,7 +244,7 @@ impl Session {
         self.parent.is_some() && state.generation > 0 && state.process.is_none()
     }
 
-    /// With no grace time. The session's next call gets a new process.
+    /// Kills the process, with no grace time. The session's next call gets a new process.
     pub(super) fn kill(&self, handle: &Arc<Handle>) {
         let mut state = self.state.lock();
         handle.kill.cancel();

@@ -18,7 +18,7 @@ use crate::upstream::egress::Pass;
 
 /// What the fences hold of a process.
 pub(super) struct Handle {
-    /// Absent without a proxy.
+    /// The process's pass for the egress proxy, if there is a proxy.
     pub(super) pass: Option<Arc<Pass>>,
     pub(super) kill: CancellationToken,
     pub(super) dead: CancellationToken,
@@ -31,7 +31,7 @@ pub(super) struct Started {
     pub(super) handle: Arc<Handle>,
 }
 
-/// The oldest first.
+/// The warm processes, the oldest first.
 #[derive(Default)]
 pub(super) struct Spares(Mutex<Vec<Spare>>);
 
@@ -127,7 +127,7 @@ pub(super) fn end_older_than(pool: &Arc<Pool>, age: std::time::Duration) {
     end_where(pool, |spare| spare.since.elapsed() >= age);
 }
 
-/// They may have a revoked user's folders.
+/// Ends the spares of `launch`, which may have a revoked user's folders.
 pub(super) fn end_of(pool: &Arc<Pool>, launch: &Launch) {
     end_where(pool, |spare| *spare.launch == *launch);
 }

@@ -9,7 +9,8 @@ use crate::lease::{Checkpoint, Execution, Flaw, Question, Task};
 pub(crate) struct Ask<'a> {
     pub(crate) execution: &'a Execution,
     pub(crate) checkpoint: Checkpoint,
-    /// The execution's own, unless a message is about something else or has more parents.
+    /// This is the execution's own question, unless a message is about something else or has more
+    /// parents.
     pub(crate) question: &'a Arc<Question>,
     pub(crate) task: Option<&'a Task>,
     pub(crate) flaw: Option<Flaw>,

@@ -20,7 +20,7 @@ pub(crate) const MAX_LAPSES: usize = 8;
 #[derive(Clone)]
 pub(crate) struct Proof {
     own: Allowed,
-    /// Those on its parents, or on the items of a list.
+    /// The decisions on the message's parents, or on the items of a list.
     others: Vec<Allowed>,
 }
 
@@ -73,6 +73,8 @@ impl Proof {
         }
     }
 
+    /// Whether every decision still stands.
+    ///
     /// The parents of a message are decided before it, and the items of a list after. Deciding
     /// thousands takes time, so only the youngest decision's age counts.
     pub(super) fn holds(&self, authority: &Authority, execution: &Execution) -> bool {

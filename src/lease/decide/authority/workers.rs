@@ -16,7 +16,7 @@ use crate::{
 /// The execution that a permit or a process acts for.
 pub(crate) struct Worker {
     pub(crate) id: Uuid,
-    /// As it began.
+    /// The question with which the work began.
     pub(crate) question: Arc<Question>,
     pub(crate) work: Work,
     pub(crate) request: Option<Digest>,
@@ -29,7 +29,7 @@ pub(crate) struct Worker {
 }
 
 pub(crate) enum WorkerAction {
-    /// On these resources, besides the execution's own.
+    /// The worker commits `action` on these resources, besides the execution's own.
     Commit { action: Effect, resources: Vec<Resource> },
     /// `listed` says whether the config lets the worker go there.
     Connect { destination: String, listed: bool },
