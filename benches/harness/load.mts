@@ -32,9 +32,8 @@ export interface Sample {
   medianMicroseconds: number;
 }
 
-need("wrk");
-
 export async function load(target: Target, seconds: number): Promise<Sample> {
+  need("wrk");
   const { url, program, tool = "echo", connections = 32, bytes = 0 } = target;
   // A session of its own, since request ids start again and the last run left some in flight.
   const client = await Client.open(url, target.token ?? token("alice"));
