@@ -65,7 +65,7 @@ impl Keeper {
         task: &mut Task,
         receipt: Option<Uuid>,
     ) -> Result<Option<Uuid>, StoreError> {
-        if !self.quarantine.is_enabled() || task.is_cancelled() || !task.state.status.is_final() {
+        if !self.quarantine.takes(task) {
             return Ok(None);
         }
         if let Some(held) = self.quarantine.of_execution(&task.record.caller, task.id).await?

@@ -136,7 +136,7 @@ impl Servers {
             && self.home_of(task) == Some(Home::Replica)
     }
 
-    /// Returns `None` if the task's upstream is not in the config.
+    /// Returns `None` if this process has never had the task's upstream.
     pub(super) fn home_of(&self, task: &Task) -> Option<Home> {
         self.upstream_of(task).map(|upstream| upstream.home())
     }

@@ -82,6 +82,11 @@ impl Quarantine {
         self.retention.is_some()
     }
 
+    /// The result of a cancelled task is never held.
+    pub(crate) fn takes(&self, task: &Task) -> bool {
+        self.is_enabled() && !task.is_cancelled() && task.state.status.is_final()
+    }
+
     /// Holds the result `kept` of a finished task. Returns its id here, unless it is discarded.
     pub(crate) async fn hold_task(
         &self,
@@ -89,6 +94,9 @@ impl Quarantine {
         kept: &Kept,
         receipt: Option<Uuid>,
     ) -> Result<Option<Uuid>, StoreError> {
+        if !self.takes(task) {
+            return Ok(None);
+        }
         let record = &task.record;
         let source = Source {
             execution: task.id,
