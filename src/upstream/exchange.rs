@@ -91,6 +91,8 @@ pub(crate) enum Failure {
     Restarted,
     #[error("the server did not list its tools, so the call could not be checked and was not sent")]
     NoSchema,
+    #[error("the gateway decided on another message than this one, so it was not sent")]
+    Unpermitted,
 }
 
 /// Tells an agent whether repeating a call could repeat its effect.
@@ -171,6 +173,7 @@ impl Failure {
             | Self::Gone
             | Self::Restarted
             | Self::NoSchema
+            | Self::Unpermitted
             | Self::NeedsSession
             | Self::NoCredential(_)
             | Self::NeedsConsent

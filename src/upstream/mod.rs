@@ -32,7 +32,7 @@ use crate::{
 };
 pub(crate) use catalog::{Catalog, Listed};
 pub(crate) use credentials::{Consent, Credential, Permit, Vault};
-pub(crate) use destination::{Destination, Roots};
+pub(crate) use destination::{Claim, Destination, Roots};
 pub(crate) use exchange::{Exchange, Failure, Forwarded, Head, Incoming, Turn};
 pub(crate) use schema::{MOST_LENIENT, Schema, Types};
 pub(crate) use survey::{Offered, learn_tools, offered_tools};
@@ -135,7 +135,13 @@ impl Upstream {
         self.destinations.of(caller)
     }
 
-    pub(crate) fn forward(&self, _: Permitted, to: To<'_>, outgoing: Outgoing) -> Exchange {
+    /// A request is sent only on its own execution's decision, and a write that starts work only on
+    /// that of a side effect.
+    pub(crate) fn forward(&self, permitted: Permitted, to: To<'_>, outgoing: Outgoing) -> Exchange {
+        let starts_work = matches!(outgoing.kind, MessageKind::Call(_) | MessageKind::WorkNotice);
+        if !permitted.covers(outgoing.kind.id(), starts_work) {
+            return Exchange::Failed(Failure::Unpermitted);
+        }
         self.send(to, false, outgoing)
     }
 

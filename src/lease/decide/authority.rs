@@ -94,6 +94,8 @@ pub(crate) struct Parts {
 /// from a client, and each proof pays for one message.
 #[must_use]
 pub(crate) struct Permitted {
+    /// It was decided for this execution.
+    execution: Uuid,
     /// The lease that the decision used or earned. A public upstream has none.
     lease: Option<Lease>,
     pub(crate) fencing_number: Option<u64>,
@@ -117,6 +119,12 @@ pub(crate) struct Refusal {
 }
 
 impl Permitted {
+    /// Whether it pays for a message with this request id. A message that `starts_work` must also
+    /// have passed the checkpoint that its effect demands.
+    pub(crate) fn covers(&self, id: Option<Uuid>, starts_work: bool) -> bool {
+        id.is_none_or(|id| id == self.execution) && (!starts_work || self.proof.fits_its_effect())
+    }
+
     pub(crate) fn lease(&self) -> Option<&Lease> {
         self.lease.as_ref()
     }
@@ -288,7 +296,7 @@ impl Authority {
         if earned && let Some(lease) = &lease {
             self.leases.grant(ask.question, lease.clone());
         }
-        Ok(Some(Permitted { lease, fencing_number, proof }))
+        Ok(Some(Permitted { execution: ask.execution.id, lease, fencing_number, proof }))
     }
 
     /// Takes the last look before a write. It never waits, so nothing can come between the two.

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::{Ask, Authority, Refusal};
 use crate::{
     clock::UnixMs,
-    lease::{Checkpoint, Execution, Flaw, Lease, PolicyRevision, Question, Task, Verdict},
+    lease::{Checkpoint, Effect, Execution, Flaw, Lease, PolicyRevision, Question, Task, Verdict},
 };
 
 /// A decision that is older than this is made again before the write, unless a lease covers it.
@@ -59,6 +59,12 @@ impl Proof {
             },
         };
         Self { own, others: Vec::new() }
+    }
+
+    /// Whether the question is about a read, or was decided as a side effect.
+    pub(super) fn fits_its_effect(&self) -> bool {
+        self.own.question.access.effect == Effect::Read
+            || self.own.checkpoint == Checkpoint::SideEffect
     }
 
     pub(crate) fn has_others(&self) -> bool {
