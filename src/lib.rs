@@ -5,6 +5,7 @@
 //! fuzz targets, and has no interface for other programs.
 
 mod admin;
+mod app;
 mod cli;
 mod client;
 mod clock;

@@ -2,14 +2,9 @@
 
 use std::{fs, io, path::Path};
 
-use super::{
-    Outcome,
-    arguments::Restore,
-    open::{self, Losses},
-    operator::Api,
-    terminal::say,
-};
+use super::{Outcome, arguments::Restore, operator::Api, terminal::say};
 use crate::{
+    app::{losses::Losses, open},
     clock,
     config::{FileError, Settings},
     lease::Loss,

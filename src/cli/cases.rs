@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     config::{FileError, Settings, read_text},
-    gateway::arguments::{
-        self,
+    gateway::{
+        arguments,
         targets::{Rules, Targets},
     },
     lease::{Access, Answer, Approval, Effect, Identity, Target},

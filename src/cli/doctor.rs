@@ -10,11 +10,11 @@ use tokio::time::timeout;
 use super::{
     Outcome,
     arguments::Visitor,
-    check,
     survey::{self, Unlisted},
     terminal::{printable, say, show},
 };
 use crate::{
+    app::cautions,
     client::BoxError,
     config::{Issuer, Settings},
     gateway::listener,
@@ -50,7 +50,7 @@ pub(super) async fn doctor(config: &Path, visitor: &Visitor) -> Outcome {
         collector(&settings),
         upstreams.collect::<Vec<_>>(),
     );
-    let cautions = check::cautions(&settings).into_iter().map(|caution| warning("config", caution));
+    let cautions = cautions::of(&settings).into_iter().map(|caution| warning("config", caution));
     let findings =
         files(&settings).into_iter().chain(issuers).chain(engine).chain(store).chain(collector);
     let findings: Vec<_> = findings.chain(upstreams).chain(cautions).collect();

@@ -12,10 +12,8 @@ mod import;
 mod in_sandbox;
 mod init;
 mod manage;
-mod open;
 mod operator;
 mod receipts;
-mod reload;
 mod review;
 mod scan;
 mod search;
@@ -32,6 +30,7 @@ use self::{
     arguments::{Cli, Command, LogFormat, Policy},
     operator::Whose,
 };
+use crate::app::open;
 use crate::{client::BoxError, config::Settings, state::home};
 
 type Outcome = Result<(), BoxError>;

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use tower::ServiceExt;
 
-use super::{Outcome, open, terminal::items};
+use super::{Outcome, terminal::items};
 use crate::{
     admin,
+    app::{build, open},
     client::{self, BoxError, Client},
     config::{FileError, Settings, read_text},
     secret::Secret,
@@ -72,7 +73,7 @@ pub(super) async fn with(whose: Whose<'_>, command: impl AsyncFnOnce(&Api) -> Ou
             let settings = file.map(Settings::load).transpose()?.unwrap_or(settings);
             let token = StateDir(&settings).admin_token()?;
             let store = open::store(&settings, &secret, store, Role::Visitor).await?;
-            let core = open::core(settings, secret, store, Arc::new(open::NoPolicy)).await?;
+            let core = build::at_start(settings, secret, store, Arc::new(open::NoPolicy)).await?;
             let own = core.clone();
             let live = admin::Live { core: Arc::new(move || own.clone()), reload: None };
             let way = Way::Here(admin::router(live, &token));

@@ -11,12 +11,13 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::{
-    Outcome, open,
+    Outcome,
     operator::{self, Reached, Whose},
     search::{self, Search},
     terminal::{advance, printable, progress_bar, say, show, tell},
 };
 use crate::{
+    app::open,
     client::BoxError,
     config::{FileError, PolicyFiles, Settings},
     policy::Compiled,

@@ -5,7 +5,7 @@ use http::{HeaderValue, Response, StatusCode, header};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::outlet::{self, Body};
+use super::response::{self, Body};
 use crate::{
     lease::{Refusal, StoreError, Unstopped, Verdict},
     mcp::{Ambiguous, JsonError, Malformed, Revision, code},
@@ -20,12 +20,12 @@ const PENDING: i32 = -31428;
 const UPSTREAM: i32 = -31502;
 const RETRY: i32 = -31503;
 
-pub(super) enum Fault {
-    /// Refused by its HTTP status, which also gives the code: 404 is -31404.
+pub(crate) enum Fault {
+    /// The HTTP status also gives the code: 404 is -31404.
     Http(StatusCode, &'static str),
-    /// Over a rate, with the time until the next request would pass.
+    /// The caller is over a rate, and its next request would pass after this time.
     TooFast(&'static str, std::time::Duration),
-    /// With the methods that are allowed.
+    /// It names the methods that are allowed.
     MethodNotAllowed(&'static str),
     Challenge {
         status: StatusCode,
@@ -42,7 +42,7 @@ pub(super) enum Fault {
     NoEnvelope,
     NoTasksExtension,
     InvalidParams(&'static str),
-    /// Arguments that are past their tool's bounds.
+    /// The arguments are past their tool's bounds.
     Unfit(String),
     /// `id` is the request for approval, which lasts `until` then.
     Pending {
@@ -59,7 +59,7 @@ pub(super) enum Fault {
         stateless: bool,
     },
     Disapproved(Refusal),
-    /// A denial whose cause lies in the caller's own message, with what to do about it.
+    /// The cause of this denial lies in the caller's own message, and the text says what to do.
     Advised(Refusal, String),
     /// For a handle, one answer covers never issued, expired and someone else's.
     UnknownSession,
@@ -69,7 +69,7 @@ pub(super) enum Fault {
         forwarded: Forwarded,
         task: Option<Box<Value>>,
     },
-    /// With the link at which the user can give it.
+    /// The user can give the consent at this link.
     NeedsConsent(String),
     Upstream {
         failure: Failure,
@@ -78,21 +78,34 @@ pub(super) enum Fault {
 }
 
 impl Fault {
-    pub(super) fn refused(refusal: Refusal, forwarded: Forwarded) -> Self {
+    pub(crate) const UNKNOWN_REQUEST: Self =
+        Self::Http(StatusCode::BAD_REQUEST, "no request awaits an answer with this id");
+    pub(crate) const TASK_FINISHED: Self = Self::InvalidParams("the task has finished already");
+
+    pub(crate) const fn too_many(words: &'static str) -> Self {
+        Self::Http(StatusCode::TOO_MANY_REQUESTS, words)
+    }
+
+    /// The refusal of a message that the server has not been sent.
+    pub(crate) fn unsent(refusal: Refusal) -> Self {
+        Self::refused(refusal, Forwarded::No)
+    }
+
+    pub(crate) fn refused(refusal: Refusal, forwarded: Forwarded) -> Self {
         Self::Refused { refusal, forwarded, task: None }
     }
 
     /// Something that a decision needs is down.
-    pub(super) fn retry(forwarded: Forwarded) -> Self {
+    pub(crate) fn retry(forwarded: Forwarded) -> Self {
         Self::refused(Refusal { verdict: Verdict::Retry, receipt: None }, forwarded)
     }
 
-    pub(super) fn shape(problem: &'static str) -> Self {
+    pub(crate) fn shape(problem: &'static str) -> Self {
         Self::Malformed(Malformed::Shape(problem))
     }
 
     /// Something is down or late, and nothing was refused.
-    pub(super) fn is_outage(&self) -> bool {
+    pub(crate) fn is_outage(&self) -> bool {
         match self {
             Self::Refused { refusal, .. } => refusal.verdict == Verdict::Retry,
             Self::Upstream { failure, .. } => *failure != Failure::NeedsSession,
@@ -100,8 +113,8 @@ impl Fault {
         }
     }
 
-    /// Its code, and the refusal behind it.
-    pub(super) fn summary(&self) -> (i32, Option<Refusal>) {
+    /// Returns its code, and the refusal behind it.
+    pub(crate) fn summary(&self) -> (i32, Option<Refusal>) {
         let refusal = match self {
             Self::Refused { refusal, .. }
             | Self::Pending { refusal, .. }
@@ -113,7 +126,7 @@ impl Fault {
     }
 
     /// Corrects `forwarded` for a fault that arose after the server answered.
-    pub(super) fn after_answer(self) -> Self {
+    pub(crate) fn after_answer(self) -> Self {
         match self {
             Self::Refused { refusal, task, .. } => {
                 Self::Refused { refusal, forwarded: Forwarded::Yes, task }
@@ -123,9 +136,9 @@ impl Fault {
     }
 
     /// `id` is the request's, as JSON text.
-    pub(super) fn response(&self, id: Option<&str>) -> Response<Body> {
+    pub(crate) fn response(&self, id: Option<&str>) -> Response<Body> {
         let status = self.status(id.is_some());
-        let mut response = outlet::json(status, self.message(id));
+        let mut response = response::json(status, self.message(id));
         let extra = match self {
             Self::MethodNotAllowed(allowed) => {
                 Some((header::ALLOW, HeaderValue::from_static(allowed)))
@@ -143,7 +156,7 @@ impl Fault {
         response
     }
 
-    pub(super) fn message(&self, id: Option<&str>) -> Bytes {
+    pub(crate) fn message(&self, id: Option<&str>) -> Bytes {
         let (code, message, data) = self.error();
         let as_result = match *self {
             Self::Pending { as_result: true, stateless, .. } => {
@@ -156,11 +169,10 @@ impl Fault {
         };
         if let Some((key, stateless)) = as_result {
             let mut result = json!({ "content": [{ "type": "text", "text": message }], "isError": true, "_meta": { key: data } });
-            result
-                .as_object_mut()
-                .filter(|_| stateless)
-                .map(|own| own.insert("resultType".into(), "complete".into()));
-            return outlet::result_message(id, &result);
+            if stateless && let Some(members) = result.as_object_mut() {
+                members.insert("resultType".into(), "complete".into());
+            }
+            return response::result_message(id, &result);
         }
         let error = match data {
             Some(data) => json!({ "code": code, "message": message, "data": data }),

@@ -30,21 +30,21 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::quota::QuotaSlot;
+use super::limits::quota::QuotaSlot;
 use crate::{
     config::{FileError, Limits, Tls},
     pem,
 };
 
-/// Room for a token with hundreds of groups, beside the gateway's handles.
+/// This has room for a token with hundreds of groups, beside the gateway's handles.
 const MAX_HEADER_BYTES: u32 = 64 << 10;
-/// How long a closing connection may take to send what it still has.
+/// A closing connection may take this long to send what it still has.
 const FLUSH_TIME: Duration = Duration::from_secs(600);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(crate) struct Listener {
-    /// Read for each connection, since a reload replaces it.
+    /// It is read for each connection, since a reload replaces it.
     pub(crate) tls: Arc<ArcSwapOption<ServerConfig>>,
     pub(crate) limits: Limits,
     pub(crate) draining: CancellationToken,
@@ -53,6 +53,7 @@ pub(crate) struct Listener {
 
 pub(crate) struct Connection {
     pub(super) peer: IpAddr,
+    /// The connection counts against its latest caller.
     pub(super) slot: Mutex<Option<QuotaSlot>>,
     requests: AtomicU64,
 }
@@ -65,6 +66,12 @@ pub(crate) fn tls(files: &Tls) -> Result<Arc<ServerConfig>, FileError> {
     let mut config = config.map_err(|error| pem::unfit_key(&files.key, &error))?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))
+}
+
+impl Connection {
+    pub(super) fn new(peer: IpAddr) -> Arc<Self> {
+        Arc::new(Self { peer, slot: Mutex::new(None), requests: AtomicU64::new(0) })
+    }
 }
 
 impl Listener {
@@ -112,8 +119,7 @@ impl Listener {
         F: Future<Output = Response<B>> + Send + 'static,
         B: http_body::Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
     {
-        let connection =
-            Arc::new(Connection { peer, slot: Mutex::new(None), requests: AtomicU64::new(0) });
+        let connection = Connection::new(peer);
         let service = service_fn(|request| {
             connection.requests.fetch_add(1, Relaxed);
             futures_util::FutureExt::map(handler(request, connection.clone()), Ok::<_, Infallible>)

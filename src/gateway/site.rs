@@ -1,12 +1,21 @@
 //! The names that the gateway goes by, and the web pages that may call it.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
-use http::{HeaderMap, HeaderValue, StatusCode, header, request::Parts, uri::Authority};
+use http::{HeaderValue, Method, StatusCode, header, request::Parts, uri::Authority};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use url::{Origin, Url};
 
 use super::fault::Fault;
-use crate::config::{Settings, is_loopback};
+use crate::{
+    config::{Settings, is_loopback},
+    mcp::headers,
+};
+
+const PREFLIGHT_TIME: Duration = Duration::from_secs(600);
 
 const FOREIGN_HOST: Fault = Fault::Http(
     StatusCode::MISDIRECTED_REQUEST,
@@ -18,7 +27,7 @@ const FOREIGN_ORIGIN: Fault = Fault::Http(
 );
 
 pub(crate) struct Site {
-    /// Without a final slash.
+    /// It has no final slash.
     pub(crate) url: String,
     public: Option<Url>,
     scheme: &'static str,
@@ -29,19 +38,14 @@ pub(crate) struct Site {
 
 impl Site {
     pub(super) fn new(settings: &Settings) -> Self {
-        let (scheme, public) =
-            (if settings.tls.is_some() { "https" } else { "http" }, settings.public_url.clone());
-        let (url, address) = (settings.base_url(), settings.local_address());
+        let scheme = if settings.tls.is_some() { "https" } else { "http" };
+        let (public, url) = (settings.public_url.clone(), settings.base_url());
         let named = settings.allowed_hosts.iter().filter_map(|host| host.parse::<Authority>().ok());
         let mut hosts: Vec<_> = named.map(|host| host.host().to_owned()).collect();
         hosts.extend(public.iter().filter_map(|url| url.host_str().map(str::to_owned)));
-        let origins = settings
-            .allowed_origins
-            .iter()
-            .cloned()
-            .chain(Url::parse(&url).map(|own| own.origin()))
-            .collect();
-        Self { url, public, scheme, address, hosts, origins }
+        let mut origins = settings.allowed_origins.clone();
+        origins.extend(Url::parse(&url).map(|url| url.origin()));
+        Self { url, public, scheme, address: settings.local_address(), hosts, origins }
     }
 
     /// Refuses a request that DNS rebinding may have brought. Returns the base of the URL that the
@@ -58,39 +62,32 @@ impl Site {
             return Err(FOREIGN_HOST);
         }
         let is_ours = named || (local && called.port_u16() == Some(self.address.port()));
-        Ok(match self.public.is_none() && is_ours && !called.as_str().contains('@') {
-            true => format!("{}://{called}", self.scheme),
-            false => self.url.clone(),
-        })
+        if self.public.is_none() && is_ours && !called.as_str().contains('@') {
+            Ok(format!("{}://{called}", self.scheme))
+        } else {
+            Ok(self.url.clone())
+        }
     }
 
-    /// The headers that let the calling web page read the answer. None if no page calls.
-    pub(super) fn cors(&self, request: &Parts) -> Result<HeaderMap, Fault> {
-        let Some(origin) = request.headers.get(header::ORIGIN) else { return Ok(HeaderMap::new()) };
-        let url =
-            origin.to_str().ok().and_then(|text| Url::parse(text).ok()).ok_or(FOREIGN_ORIGIN)?;
+    /// Returns the layer that lets the web page at `origin` read its answers, if it may call.
+    ///
+    /// Any other page is refused. CORS alone would hide the answer, and let the request through.
+    pub(super) fn cors(&self, origin: &HeaderValue) -> Result<CorsLayer, Fault> {
+        let url = origin.to_str().ok().and_then(|text| Url::parse(text).ok());
+        let url = url.ok_or(FOREIGN_ORIGIN)?;
         let both_local =
             self.public.is_none() && is_loopback(&url) && self.address.ip().is_loopback();
         if !both_local && !self.origins.contains(&url.origin()) {
             return Err(FOREIGN_ORIGIN);
         }
-        let text = HeaderValue::from_static;
-        let mut headers = HeaderMap::from_iter([
-            (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone()),
-            (
-                header::ACCESS_CONTROL_EXPOSE_HEADERS,
-                text("mcp-session-id, www-authenticate, retry-after"),
-            ),
-            (header::VARY, text("origin")),
-        ]);
-        if request.method == http::Method::OPTIONS {
+        Ok(CorsLayer::new()
+            .allow_origin(AllowOrigin::mirror_request())
+            .allow_methods([Method::GET, Method::POST, Method::DELETE])
             // `Mcp-Param-*` has no fixed names, and a wildcard would not cover `Authorization`.
-            let asked = request.headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
-            headers.extend(asked.map(|asked| (header::ACCESS_CONTROL_ALLOW_HEADERS, asked)));
-            headers.insert(header::ACCESS_CONTROL_ALLOW_METHODS, text("GET, POST, DELETE"));
-            headers.insert(header::ACCESS_CONTROL_MAX_AGE, text("600"));
-        }
-        Ok(headers)
+            .allow_headers(AllowHeaders::mirror_request())
+            .expose_headers([headers::SESSION, header::WWW_AUTHENTICATE, header::RETRY_AFTER])
+            .vary([header::ORIGIN])
+            .max_age(PREFLIGHT_TIME))
     }
 
     /// The path that `public_url` adds, which a proxy in front may or may not strip.

@@ -1,0 +1,99 @@
+//! Settings that are valid, and that an operator should know to be in force.
+
+use crate::{
+    config::{AuthKind, Issuer, Program, Settings, is_bare_variable, is_loopback},
+    gateway::Core,
+};
+
+/// After a reload, only the cautions that the `old` settings did not have are logged.
+pub(crate) fn log(core: &Core, old: Option<&Settings>) {
+    let known = old.map(of).unwrap_or_default();
+    for caution in of(&core.settings).iter().filter(|caution| !known.contains(caution)) {
+        tracing::warn!("{caution}");
+    }
+    // An upstream whose sandbox is broken starts no process, and the others go on.
+    for problem in core.upstreams.values().filter_map(|upstream| upstream.try_sandbox().err()) {
+        tracing::error!("{problem}");
+    }
+}
+
+pub(crate) fn of(settings: &Settings) -> Vec<String> {
+    let mut cautions: Vec<_> = missing_programs(settings).collect();
+    if settings.policy.files.is_none() && settings.policy.authzen.is_none() {
+        cautions.push("no policy is configured, so any authenticated caller is allowed".to_owned());
+    }
+    let mut password = settings.store.iter().flat_map(|store| &store.password);
+    if password.any(|text| is_bare_variable(text)) {
+        cautions.push(
+            "the store's password is the text `$NAME` itself; write `${NAME}` for a variable"
+                .to_owned(),
+        );
+    }
+    let mut engine = settings.policy.authzen.iter().flat_map(|engine| engine.urls());
+    if engine.any(|url| url.scheme() == "http" && !is_loopback(url)) {
+        cautions
+            .push("the policy engine's answers cross the network in clear; use https".to_owned());
+    }
+    let behind_tls = settings.public_url.as_ref().is_some_and(|url| url.scheme() == "https");
+    if !settings.listen.ip().is_loopback() && settings.tls.is_none() && !behind_tls {
+        cautions.push(
+            "credentials cross the network in clear; set [tls], or an https `public_url`"
+                .to_owned(),
+        );
+    }
+    if settings.tls.is_none()
+        && settings.admin.listen.is_some_and(|address| !address.ip().is_loopback())
+    {
+        cautions.push("the admin port has no TLS, and is not on loopback".to_owned());
+    }
+    let public = settings.upstreams.iter().filter(|(_, upstream)| upstream.public);
+    cautions.extend(public.map(|(name, _)| {
+        format!("upstream {name} is public: anyone may call it, whatever policy says")
+    }));
+    cautions.extend(settings.observed().iter().map(|name| {
+        format!(
+            "upstream {name} is in observe mode: what policy would refuse is only put on record"
+        )
+    }));
+    if settings.uses(AuthKind::Oauth) {
+        let without_login = settings.issuers.iter().filter(|issuer| issuer.login.is_none());
+        cautions.extend(without_login.map(|Issuer { url, .. }| {
+            format!("users of {url} cannot open consent links; give that issuer a `login`")
+        }));
+    }
+    for (name, upstream) in &settings.upstreams {
+        if settings.store.is_some() && upstream.processes.is_some() {
+            cautions.push(format!(
+                "upstream {name} is a program, which runs on one replica; the balancer must send \
+                 all of its requests to the same"
+            ));
+        }
+        if upstream.processes.as_ref().is_some_and(|own| own.egress.is_some() && !own.sandbox) {
+            cautions.push(format!(
+                "upstream {name} can ignore its proxy variables; `sandbox = true` prevents that"
+            ));
+        }
+    }
+    cautions
+}
+
+/// Returns one message for each upstream whose program is not to be found.
+pub(crate) fn missing_programs(settings: &Settings) -> impl Iterator<Item = String> {
+    settings.upstreams.iter().filter_map(|(name, upstream)| {
+        let program = upstream.destinations.values().find_map(|destination| {
+            let Program { command, env, .. } = destination.program()?;
+            let program = command.first()?.fill(&Default::default())?;
+            let path = match env.get("PATH") {
+                Some(own) => own.fill(&Default::default())?.into(),
+                None => std::env::var_os("PATH")?,
+            };
+            which::which_in(&program, Some(path), upstream.working_folder())
+                .is_err()
+                .then_some(program)
+        })?;
+        Some(format!(
+            "upstream {name}: there is no program `{program}`; install it, or give its path, with \
+             each argument apart"
+        ))
+    })
+}

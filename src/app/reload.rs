@@ -1,0 +1,154 @@
+//! Taking a changed config file while calls and streams go on.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{build, cautions, jobs};
+use crate::{
+    client::BoxError,
+    config::{FileError, OwnFiles, Settings, is_cut_to, read_config},
+    gateway::{Core, Gateway, listener},
+    lease::Stop,
+    policy::{Authzen, Engine},
+    state::registry::{self, Notice},
+    upstream::Upstream,
+};
+
+/// The file must have been left alone for the first of these, and is given the second for that.
+const STILL_TIME: Duration = Duration::from_millis(500);
+const SAVING_TIME: Duration = Duration::from_secs(10);
+
+/// What a running gateway serves new requests with. One that has begun keeps what it began with.
+pub(super) struct Current {
+    pub(super) gateway: ArcSwap<Gateway>,
+    pub(super) tls: Arc<ArcSwapOption<ServerConfig>>,
+    /// It is absent if the server is on the command line.
+    file: Option<PathBuf>,
+    policy: Arc<Engine>,
+    /// Its lock is held through a reload, so that one runs at a time.
+    following: Mutex<AbortOnDropHandle<()>>,
+    notice: Mutex<Notice>,
+}
+
+impl Current {
+    pub(super) fn new(
+        gateway: Arc<Gateway>,
+        tls: Option<Arc<ServerConfig>>,
+        file: Option<PathBuf>,
+        policy: Arc<Engine>,
+        notice: Notice,
+    ) -> Arc<Self> {
+        let following = jobs::follow_issuers(gateway.core.clone()).into();
+        Arc::new(Self {
+            gateway: gateway.into(),
+            tls: Arc::new(tls.into()),
+            file,
+            policy,
+            following,
+            notice: notice.into(),
+        })
+    }
+
+    /// All of the file is taken, or none of it.
+    pub(super) async fn reload(self: Arc<Self>) -> Result<(), BoxError> {
+        let outcome = tokio::task::spawn_blocking(move || self.replace()).await?;
+        match &outcome {
+            Ok(()) => tracing::info!("config reloaded; every lease has ended"),
+            Err(error) => tracing::error!("config not reloaded, so the old one stays: {error}"),
+        }
+        outcome
+    }
+
+    fn replace(&self) -> Result<(), BoxError> {
+        let (mut following, old) = (self.following.lock(), self.gateway.load_full());
+        let file = self.file.as_deref().ok_or("the gateway was started without a config file")?;
+        let mut settings = Settings::parse(&saved_text(file)?, file)?;
+        if let Some(problem) = why_not(&old.core, &settings) {
+            return Err(FileError::new(file, problem).into());
+        }
+        registry::refuse_served(&OwnFiles::of(&settings), &settings.state_dir, false)?;
+        settings.listen = old.core.settings.listen;
+        let tls = settings.tls.as_ref().map(listener::tls).transpose()?;
+        let core = build::at_reload(settings, &old.core)?;
+        let engine = Authzen::new(&core.settings)?;
+
+        // Only the policy can still fail. If it loads, all the rest changes with it.
+        self.policy.replace(&core.settings, || {
+            core.authority.replace_engine(engine.map(|engine| engine as _));
+            core.authority.observe(core.settings.observed());
+            core.identities.take_over();
+            tell_enforcer(&core);
+        })?;
+        core.upstreams.values().for_each(Upstream::take_over);
+        let gateway = Gateway::new(core.clone(), Some(&old));
+        self.gateway.store(gateway.clone());
+        self.tls.store(tls);
+        *following = jobs::follow_issuers(core.clone());
+        *self.notice.lock() = registry::announce(&core.settings);
+        for call in core.authority.executions.of_anyone(|call| !gateway.roster.serves(call)) {
+            call.stop(Stop::Closed);
+        }
+        cautions::log(&core, Some(&old.core.settings));
+        Ok(())
+    }
+}
+
+/// Returns why `new` cannot take the place of the running config, if it cannot.
+fn why_not(old: &Core, new: &Settings) -> Option<String> {
+    if let Some(dropped) = old.settings.is_dropped_by(new) {
+        return Some(format!(
+            "{dropped} is gone; if the file is whole, allowing that much more takes a restart"
+        ));
+    }
+    let known = old.enforcer.servers.upstreams.load();
+    let reshaped = new.upstreams.iter().find_map(|(name, upstream)| {
+        let changed = known.get(name.as_str())?.settings.processes != upstream.processes;
+        changed.then(|| format!("how upstreams.{name} runs its program"))
+    });
+    match old.settings.takes_restart(new).map(|key| format!("`{key}`")).or(reshaped) {
+        Some(key) => Some(format!("{key} has changed, which takes a restart")),
+        None => is_cut_to(&old.settings, new),
+    }
+}
+
+/// The enforcer keeps the upstreams and the tenants that are gone, since their tasks can still be
+/// cancelled.
+fn tell_enforcer(Core { enforcer, upstreams, identities, .. }: &Core) {
+    let known = enforcer.servers.upstreams.load_full();
+    let has_lost_tenant = |was: &&Arc<Upstream>| {
+        upstreams.get(&was.name).is_some_and(|now| {
+            let mut tenants = was.settings.destinations.keys();
+            tenants.any(|tenant| !now.settings.destinations.contains_key(tenant))
+        })
+    };
+    enforcer.servers.former.lock().extend(known.values().filter(has_lost_tenant).cloned());
+    let mut all = (*known).clone();
+    all.extend(upstreams.clone());
+    enforcer.servers.upstreams.store(all.into());
+    enforcer.callers.identities.store(identities.clone());
+}
+
+/// Returns the file's text, once nothing has written to it for a while. Half a file may load.
+fn saved_text(file: &Path) -> Result<String, FileError> {
+    let (read, deadline) = (|| read_config(file), Instant::now() + SAVING_TIME);
+    let mut text = read()?;
+    let age = file.metadata().ok().and_then(|own| own.modified().ok()?.elapsed().ok());
+    let mut pause = STILL_TIME.saturating_sub(age.unwrap_or_default());
+    while Instant::now() < deadline {
+        std::thread::sleep(pause);
+        let again = read()?;
+        if again == text {
+            return Ok(text);
+        }
+        (text, pause) = (again, STILL_TIME);
+    }
+    Err(FileError::new(file, "it keeps changing; reload once it is saved"))
+}

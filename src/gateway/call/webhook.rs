@@ -1,0 +1,86 @@
+//! Announcing a request for approval, signed as in the Standard Webhooks spec. It has no content,
+//! and names nobody.
+
+use std::{sync::Arc, time::Duration};
+
+use aws_lc_rs::hmac;
+use base64::prelude::*;
+use http::header::CONTENT_TYPE;
+use serde_json::json;
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    client::{self, BoxError, Client},
+    clock,
+    config::{FileError, Webhook},
+    health::Health,
+    lease::{Request, Target},
+    mcp::headers,
+};
+
+const ANSWER_TIME: Duration = Duration::from_secs(5);
+/// Each try comes after one of these.
+const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(1), Duration::from_secs(10)];
+/// A request past this many is not announced. It is still listed.
+const AT_ONCE: usize = 1024;
+
+#[derive(Clone)]
+pub(crate) struct Announcer(Arc<Shared>, Arc<Semaphore>);
+
+struct Shared {
+    url: http::Uri,
+    key: hmac::Key,
+    client: Client,
+    health: Health,
+}
+
+impl Announcer {
+    pub(crate) fn new(settings: &Webhook) -> Result<Self, FileError> {
+        let shared = Shared {
+            url: settings.url.clone(),
+            key: hmac::Key::new(
+                hmac::HMAC_SHA256,
+                settings.secret.as_deref().unwrap_or_default().as_bytes(),
+            ),
+            client: client::client_for(&settings.url, &settings.tls)?,
+            health: Health::new("the approvals webhook".into()),
+        };
+        Ok(Self(shared.into(), Semaphore::new(AT_ONCE).into()))
+    }
+
+    pub(crate) fn announce(&self, request: &Request) {
+        let (shared, id) = (self.0.clone(), request.id.to_string());
+        let Ok(slot) = self.1.clone().try_acquire_owned() else { return };
+        let tool = if let Target::Tool(name) = &request.target { Some(name) } else { None };
+        let data = json!({ "id": id, "upstream": request.upstream, "tool": tool, "expires_at": clock::rfc3339(request.expires_at) });
+        let body = json!({ "type": "approval.requested", "timestamp": clock::rfc3339(request.created_at), "data": data }).to_string();
+        tokio::spawn(async move {
+            for pause in PAUSES {
+                sleep(pause).await;
+                let sent = timeout(ANSWER_TIME, shared.send(&id, &body)).await;
+                if shared.health.note(sent.unwrap_or_else(|late| Err(late.into()))).is_some() {
+                    break;
+                }
+            }
+            drop(slot);
+        });
+    }
+}
+
+impl Shared {
+    async fn send(&self, id: &str, body: &str) -> Result<(), BoxError> {
+        let now = clock::now() / 1000;
+        let signature = hmac::sign(&self.key, format!("{id}.{now}.{body}").as_bytes());
+        let request = http::Request::post(&self.url)
+            .header(CONTENT_TYPE, headers::JSON)
+            .header("webhook-id", id)
+            .header("webhook-timestamp", now)
+            .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)))
+            .body(body.to_owned().into())?;
+        let status = client::fetch(&self.client, request, 1 << 20).await?.status();
+        if status.is_success() { Ok(()) } else { Err(format!("it answered HTTP {status}").into()) }
+    }
+}

@@ -1,0 +1,78 @@
+//! MCP sessions: opening one, finding the one that a request names, and ending it.
+
+use http::HeaderMap;
+use uuid::Uuid;
+
+use super::encrypted::{self, Handle};
+use crate::{
+    clock::{self, UnixMs},
+    gateway::{context::RequestContext, fault::Fault, request::mirrors},
+    lease::{Event, Happening, Route},
+    mcp::headers,
+    upstream::To,
+};
+
+pub(crate) struct Session {
+    pub(crate) id: Uuid,
+    pub(crate) until: UnixMs,
+    /// The server knows it by this id, if it has sessions.
+    pub(crate) server: Option<String>,
+}
+
+/// Puts the request into a new session, and returns its handle. A server without sessions gets one
+/// too, since cancels and answers need it to be told apart.
+pub(crate) fn open(context: &mut RequestContext, route: &Route) -> Result<String, Fault> {
+    let server = context.upstream.session_route(route).server;
+    let (id, until) = (clock::new_id(), context.handles_expire());
+    let handle = encrypted::Session { id, server }.issue_until(context, until, b"")?;
+    context.session = Some((id, until));
+    Ok(handle)
+}
+
+/// Returns `None` if the request names no session.
+pub(crate) fn find(context: &RequestContext, given: &HeaderMap) -> Result<Option<Session>, Fault> {
+    let Some(handle) = mirrors::single(given, &headers::SESSION)? else { return Ok(None) };
+    let open = |handle| encrypted::Session::open_dated(context, b"", handle);
+    match handle.to_str().ok().and_then(open) {
+        Some((until, encrypted::Session { id, server }))
+            if !context.authority().revocations.has_ended(id) =>
+        {
+            Ok(Some(Session { id, until, server }))
+        }
+        _ => Err(Fault::UnknownSession),
+    }
+}
+
+/// Serves an HTTP DELETE. The session's tasks go on, and keep the server's side of it open.
+pub(crate) async fn end(context: &RequestContext, given: &HeaderMap) -> Result<(), Fault> {
+    let Session { id, until, server } =
+        find(context, given)?.ok_or(Fault::MethodNotAllowed("GET, POST"))?;
+    let (authority, upstream, caller) = (context.authority(), &context.upstream, &context.caller);
+    // A public upstream keeps no records, so strangers cannot fill them.
+    let keeps_records = !context.is_public();
+    let recorded = if keeps_records {
+        authority.revocations.end(id, caller.owner, until).await
+    } else {
+        Ok(())
+    };
+    let calls = authority.executions.of_owner(caller.owner, |call| call.origin.session == Some(id));
+    for call in &calls {
+        call.stop(call.stop_with_session());
+    }
+    let names = caller.identity.names();
+    authority.note(Event::new(Happening::SessionEnded, id, Some(&upstream.name), names));
+    // The calls are stopped even if the store has failed.
+    recorded?;
+    let version = given.get(headers::VERSION).and_then(|v| v.to_str().ok()).map(Into::into);
+    let route = Route { destination: context.destination.id, server, version, stateless: false };
+    let has_tasks = keeps_records
+        && (calls.iter().any(|call| call.may_become_task)
+            || authority.tasks.use_route(&upstream.name, &upstream.task_route(&route)).await?);
+    if upstream.has_fences() {
+        context.services.enforcer.fenced(Some(caller.owner), true).await?;
+    }
+    if !has_tasks {
+        upstream.own(To { caller, route: &route }).close().await;
+    }
+    Ok(())
+}

@@ -1,0 +1,27 @@
+//! Counts a request against its caller's streams and connections, before its body is read.
+
+use std::sync::Arc;
+
+use super::{
+    adapter::{Next, Reply},
+    authenticate::Authenticated,
+};
+use crate::gateway::limits::admission::Admission;
+
+/// A request that its caller has room for.
+pub(super) struct Admitted {
+    pub(super) request: Authenticated,
+    pub(super) admission: Arc<Admission>,
+}
+
+pub(super) async fn admit(request: Authenticated, next: Next<Admitted>) -> Reply {
+    let (gateway, connection) = (&request.received.gateway, request.received.connection.clone());
+    let holder = if request.caller.is_anonymous() {
+        gateway.core.authority.secret.digest("peer", &[connection.peer.to_string().as_bytes()])
+    } else {
+        request.caller.owner
+    };
+    let limits = &gateway.core.settings.limits;
+    let admission = Arc::new(Admission::new(gateway.usage.clone(), holder, connection, limits)?);
+    next.run(Admitted { request, admission }).await
+}

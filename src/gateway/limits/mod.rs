@@ -1,0 +1,5 @@
+//! What each caller has open, and how fast it asks. Each replica counts for itself.
+
+pub(crate) mod admission;
+pub(crate) mod quota;
+pub(crate) mod shares;

@@ -1,0 +1,37 @@
+//! How long a call waits for its server.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{
+    clock::{self, UnixMs},
+    gateway::call::state::Call,
+    mcp::Touches,
+};
+
+/// Methods that make a server do no work get at most this long.
+const QUICK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A standing stream lasts as long as its credential and its session.
+pub(super) fn end_of_stream(call: &Call) -> Option<Instant> {
+    let session = call.context.session.map(|(_, until)| until);
+    call.context.caller.identity.expires_at.into_iter().chain(session).min().and_then(instant)
+}
+
+/// A wait for a task's result lasts as long as the task.
+pub(super) fn end_of_task(call: &Call) -> Option<Instant> {
+    instant(call.record()?.state.expires_at)
+}
+
+/// Any other call ends once its server has been silent for this long.
+pub(super) fn silence(call: &Call) -> Duration {
+    use Touches::*;
+    let timeout = call.context.upstream.settings.timeout;
+    let does_work = matches!(call.method.touches, Tool | Plain | Prompt | Resource | Session);
+    if does_work { timeout } else { timeout.min(QUICK_TIMEOUT) }
+}
+
+fn instant(time: UnixMs) -> Option<Instant> {
+    Instant::now().checked_add(clock::until(time))
+}

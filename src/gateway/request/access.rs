@@ -1,0 +1,142 @@
+//! What a request asks for, in the terms that policy decides on.
+
+use super::{
+    arguments,
+    params::{Params, strings},
+    pointer::Unreadable,
+};
+use crate::{
+    config::ToolRule,
+    gateway::{context::RequestContext, fault::Fault},
+    lease::{Access, Approval, Effect, Flaw, Target, Terms, normalized},
+    mcp::{Ambiguous, Method, Touches, Value},
+    secret::Digest,
+    upstream::{Listed, Schema, Upstream},
+};
+
+const MAX_TOOL_NAME_BYTES: usize = 1024;
+
+pub(crate) fn effect(upstream: &Upstream, rule: &ToolRule, listed: Option<&Listed>) -> Effect {
+    let trusted = upstream.settings.trust_annotations && listed.is_some_and(|tool| tool.read_only);
+    rule.effect.unwrap_or(if trusted { Effect::Read } else { Effect::Write })
+}
+
+/// What a tool's table says, apart from its arguments.
+pub(crate) fn of_tool(
+    upstream: &Upstream,
+    name: &str,
+    rule: &ToolRule,
+    listed: Option<&Listed>,
+) -> Access {
+    let effect = effect(upstream, rule, listed);
+    Access { effect, ..Access::read(&upstream.name, Target::Tool(name.to_owned())) }
+}
+
+/// What a call of a tool or of a plain method asks for, on which terms, and what is wrong with it.
+pub(crate) fn of_call(
+    upstream: &Upstream,
+    name: &str,
+    rule: Option<&ToolRule>,
+    given: Option<Value<'_>>,
+    listed: Option<&Listed>,
+    schema: Option<&Schema>,
+) -> Result<(Access, Terms, Option<Flaw>), Fault> {
+    if name.len() > MAX_TOOL_NAME_BYTES {
+        return Err(Fault::InvalidParams("a tool's name has at most 1024 bytes"));
+    }
+    let Some(rule) = rule else {
+        let access = of_tool(upstream, name, &ToolRule::default(), None);
+        return Ok((access, Terms::default(), Some(Flaw::UnknownTool)));
+    };
+    let mut access = Access {
+        fresh: rule.fresh,
+        scopes: rule.scopes.clone(),
+        approval: rule.approval.then_some(Approval::Needed),
+        ..of_tool(upstream, name, rule, listed)
+    };
+    let flaw = match read_arguments(rule, given, schema, &mut access) {
+        Ok(()) => None,
+        Err(Unreadable::Ambiguous) => return Err(Ambiguous.into()),
+        Err(Unreadable::Bad) => Some(Flaw::BadArgument),
+    };
+    let terms = Terms {
+        work: rule.work,
+        barred: rule.is_barred(),
+        permit: upstream.settings.permits,
+        sealed_copy: rule.sealed_copy,
+        ..Terms::default()
+    };
+    Ok((access, terms, flaw))
+}
+
+/// Leaves `access` as it is if anything cannot be read.
+fn read_arguments(
+    rule: &ToolRule,
+    given: Option<Value<'_>>,
+    schema: Option<&Schema>,
+    access: &mut Access,
+) -> Result<(), Unreadable> {
+    // A handle in an argument that the tool lacks says nothing of what the server will use.
+    let is_decoy = |at: &[String]| schema.is_some_and(|schema| schema.at(at).is_none());
+    if rule.takes.iter().any(|takes| !takes.optional && is_decoy(&takes.at.0)) {
+        return Err(Unreadable::Bad);
+    }
+    let resources = arguments::resources(rule, given, schema)?;
+    (access.facts, access.other_facts) = arguments::facts(rule, given, schema)?;
+    access.resources = resources;
+    Ok(())
+}
+
+/// What any other request asks for.
+pub(crate) fn of_method(
+    upstream: &Upstream,
+    method: &Method,
+    name: Option<&str>,
+    params: Params<'_>,
+) -> Result<Access, Fault> {
+    let read = |target| Access::read(&upstream.name, target);
+    let name = name.unwrap_or_default();
+    Ok(match method.touches {
+        Touches::Prompt => read(Target::Prompt(name.to_owned())),
+        Touches::Resource => Access::of_resource(&upstream.name, name),
+        Touches::Completion => match &*params.text(&["ref", "type"])? {
+            "ref/prompt" => read(Target::Prompt(params.text(&["ref", "name"])?.into())),
+            "ref/resource" => {
+                let uri = params.text(&["ref", "uri"])?;
+                // A parser escapes a template's braces, which makes no other resource of it.
+                let normal = normalized(&uri).map(|n| n.replace("%7B", "{").replace("%7D", "}"));
+                let links = normal.into_iter().filter(|normal| *normal != uri).collect();
+                Access { links, ..read(Target::Resource(uri.into())) }
+            }
+            _ => return Err(Fault::InvalidParams("`ref` names neither a prompt nor a resource")),
+        },
+        Touches::Subscription => {
+            let uris = strings(params.at(&["notifications", "resourceSubscriptions"])?)?;
+            let links = uris
+                .into_iter()
+                .flat_map(|(_, uri)| normalized(&uri).into_iter().chain([uri.into()]));
+            Access { links: links.collect(), ..read(Target::Upstream) }
+        }
+        _ => read(Target::Upstream),
+    })
+}
+
+/// Two requests have the same hash if they are one owner's and ask for the same.
+pub(crate) fn hash(
+    context: &RequestContext,
+    method: &Method,
+    name: &str,
+    given: Option<Value<'_>>,
+    params: Params<'_>,
+) -> Digest {
+    let mut hasher = context.authority().secret.hasher("request");
+    hasher.part(context.caller.owner.0).part(&*context.upstream.name).part(method.name).part(name);
+    if let Some(given) = given {
+        given.canonical(&mut |part| _ = hasher.part(part));
+    }
+    for (key, value) in params.others(method) {
+        hasher.part("+").part(&*key);
+        value.canonical(&mut |part| _ = hasher.part(part));
+    }
+    hasher.finish()
+}

@@ -1,0 +1,8 @@
+//! The URLs that the gateway serves itself, beside the MCP endpoints.
+
+mod commit;
+mod consent;
+mod events;
+pub(crate) mod health;
+pub(crate) mod metadata;
+pub(crate) mod table;
