@@ -1,6 +1,6 @@
 //! A revocation, from the block to the last cancel.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
@@ -67,12 +67,7 @@ pub(crate) struct Revoker {
 impl Revoker {
     /// What revoking `subject` would stop now, as far as this replica and the store know.
     pub(crate) async fn preview(&self, subject: &Subject) -> Result<Stopped, StoreError> {
-        let (executions, keys) =
-            (&self.authority.executions, Vec::from_iter(Key::of_subject(subject)));
-        let is_theirs = |call: &Execution| subject.matches(&call.caller().identity);
-        let owners = executions.owners(&keys).into_iter();
-        let calls: Vec<_> =
-            owners.flat_map(|owner| executions.of_owner(owner, is_theirs)).collect();
+        let calls = self.calls_of(subject);
         let tasks = self.tasks_of(subject, |task| !task.state.status.is_final()).await?;
         let ids = |work| {
             tasks.iter().filter(|task| task.record.work == work).map(|task| task.id).collect()
@@ -91,11 +86,12 @@ impl Revoker {
         if authority.revocations.in_force().iter().any(|known| known.subject == subject) {
             authority.revocations.catch_up().await?;
         }
-        let began = clock::now();
+        let (began, mut running) = (clock::now(), self.calls_of(&subject));
+        running.retain(|call| call.stop_reason().is_none());
         let revocation = authority.revocations.block(subject, permanent);
         let subject = &revocation.subject;
         let keys = Vec::from_iter(Key::of_subject(subject));
-        let stopped = self.stop_calls(&keys);
+        let stopped = with_overtaken(self.stop_calls(&keys), running);
         let event = Event::new(Happening::Revoked, revocation.id, None, subject.names());
         let mut saved = authority.revocations.save().await;
         // The receipt comes after the save, since a start checks the store against receipts.
@@ -155,6 +151,13 @@ impl Revoker {
         outcomes.into_iter().filter_map(Result::transpose).collect()
     }
 
+    fn calls_of(&self, subject: &Subject) -> Vec<Arc<Execution>> {
+        let executions = &self.authority.executions;
+        let is_theirs = |call: &Execution| subject.matches(&call.caller().identity);
+        let owners = executions.owners(&Vec::from_iter(Key::of_subject(subject))).into_iter();
+        owners.flat_map(|owner| executions.of_owner(owner, is_theirs)).collect()
+    }
+
     async fn tasks_of(
         &self,
         subject: &Subject,
@@ -180,5 +183,51 @@ impl Revoker {
         });
         self.fences.kill_revoked();
         calls
+    }
+}
+
+/// The watchdog sees a revocation from its start, and may be first to stop one of the calls that
+/// were `running` then. Those count beside the ones that the revocation has `stopped` itself.
+fn with_overtaken(
+    mut stopped: Vec<Arc<Execution>>,
+    mut running: Vec<Arc<Execution>>,
+) -> Vec<Arc<Execution>> {
+    let counted: HashSet<_> = stopped.iter().map(Arc::as_ptr).collect();
+    running.retain(|call| {
+        !counted.contains(&Arc::as_ptr(call))
+            && matches!(
+                call.stop_reason(),
+                Some(Stop::Cancelled(Cause::Revoked) | Stop::Refused(_))
+            )
+    });
+    stopped.append(&mut running);
+    stopped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        lease::{Access, Bind, Caller, CanonicalRequest, Identity, Question, Target},
+        secret::Secret,
+    };
+
+    #[test]
+    fn a_call_counts_once_whoever_stopped_it_and_not_if_it_had_its_answer() {
+        let (secret, bind) =
+            (Secret::new("secret").unwrap(), Bind { session: false, connection: false });
+        let caller = Arc::new(Caller::new(Identity::default(), bind, &secret));
+        let question =
+            Question::new(caller, Access::read(&"docs".into(), Target::Upstream), &secret);
+        let revoked = Stop::Cancelled(Cause::Revoked);
+        let [own, overtaken, answered] = [revoked, revoked, Stop::Closed].map(|stop| {
+            let request = CanonicalRequest::plain("ping", question.clone());
+            let call = Execution::new(request, Default::default(), 0);
+            call.stop(stop);
+            Arc::new(call)
+        });
+        let counted =
+            with_overtaken(vec![own.clone()], vec![own.clone(), overtaken.clone(), answered]);
+        assert_eq!(Vec::from_iter(counted.iter().map(|call| call.id)), [own.id, overtaken.id]);
     }
 }

@@ -115,6 +115,11 @@ impl Execution {
         first
     }
 
+    /// Returns why it was stopped, if it has been.
+    pub(crate) fn stop_reason(&self) -> Option<Stop> {
+        self.stop.get().copied()
+    }
+
     pub(crate) fn cancelled(&self) -> Option<Cause> {
         match self.stop.get() {
             Some(Stop::Cancelled(cause)) => Some(*cause),
