@@ -23,14 +23,22 @@ const STEPS: usize = 150;
 fn no_history_breaks_the_contract() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(300), |seed| seed..seed + 1);
-    for seed in seeds {
-        let history = run(seed);
-        if number("SEED").is_some() {
-            history.iter().for_each(|(at, fact)| println!("{at:?} {fact:?}"));
+    let cores = std::thread::available_parallelism().unwrap().get();
+    std::thread::scope(|threads| {
+        for first in 0..cores {
+            let seeds = seeds.clone().skip(first).step_by(cores);
+            threads.spawn(|| seeds.for_each(check));
         }
-        if let Some(violation) = model::violation(&history) {
-            panic!("SEED={seed}: {violation}");
-        }
+    });
+}
+
+fn check(seed: u64) {
+    let history = run(seed);
+    if std::env::var("SEED").is_ok() {
+        history.iter().for_each(|(at, fact)| println!("{at:?} {fact:?}"));
+    }
+    if let Some(violation) = model::violation(&history) {
+        panic!("SEED={seed}: {violation}");
     }
 }
 
