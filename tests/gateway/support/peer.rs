@@ -73,8 +73,20 @@ fn bundled(file: &str) -> Option<String> {
         let require = "process.getBuiltinModule('module').createRequire(import.meta.url)";
         esbuild.arg(format!("--banner:js=const require = {require};"));
         assert!(esbuild.status().unwrap().success());
+        // A peer is killed before Node.js would save its cache, and the gateway gives a program no
+        // variable that names one.
+        let folder = peer_path(FOLDER);
+        for name in FILES.map(name) {
+            let (cache, bundle) =
+                (json!(format!("{folder}/cache")), json!(format!("{folder}/{name}.mjs")));
+            let launcher = format!(
+                "import * as module from 'node:module'; module.enableCompileCache({cache});
+                 await import({bundle}); module.flushCompileCache();"
+            );
+            fs::write(format!("{folder}/{name}.start.mjs"), launcher).unwrap();
+        }
     });
-    Some(peer_path(&format!("{FOLDER}/{}.mjs", name(file))))
+    Some(peer_path(&format!("{FOLDER}/{}.start.mjs", name(file))))
 }
 
 /// The command line that runs a peer's file.
