@@ -42,7 +42,7 @@ async fn a_task_or_an_event_that_was_never_issued_is_refused() {
     let rig = Rig::new(DOCS).await;
     let get = rpc("tasks/get", json!({ "taskId": crate::clock::new_id() }));
     assert!(refuses(bind, rig.learned(get).await).await.text.contains("Task not found"));
-    let stream = ping().as_bare("GET");
+    let stream = ping().bare("GET");
     passes(bind, rig.learned(stream.clone()).await).await;
     assert_eq!(
         refuses(bind, rig.learned(stream.with("last-event-id", "1")).await).await.status,

@@ -32,7 +32,7 @@ async fn any_other_path_or_method_goes_no_further() {
 #[tokio::test]
 async fn an_endpoint_is_described_without_a_credential() {
     let (rig, path) = (Rig::new(DOCS).await, "/.well-known/oauth-protected-resource/docs/mcp");
-    let request = rig.accepted(Sent { path, from: None, ..ping().as_bare("GET") }).await;
+    let request = rig.accepted(Sent { path, from: None, ..ping().bare("GET") }).await;
     let metadata = Seen::of(answers(endpoint, request).await).await.json();
     assert_eq!(metadata["resource"], "http://localhost:8700/docs/mcp");
 }

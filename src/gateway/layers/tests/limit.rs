@@ -14,7 +14,7 @@ async fn a_principal_past_its_rate_can_still_cancel() {
 #[tokio::test]
 async fn a_tenants_slot_is_held_until_its_request_ends_and_a_stream_takes_none() {
     let rig = Rig::new(&format!("limits.tenant.concurrency = 1\n{DOCS}")).await;
-    let _stream = passes(limit, rig.canonical(ping().as_bare("GET")).await).await;
+    let _stream = passes(limit, rig.canonical(ping().bare("GET")).await).await;
     let first = passes(limit, rig.canonical(ping()).await).await;
     assert_eq!(refuses(limit, rig.canonical(ping().by("bob")).await).await.status, 429);
     drop(first);

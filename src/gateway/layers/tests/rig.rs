@@ -1,7 +1,8 @@
 //! A gateway in the test's own process, and ways to run one step of it.
 //!
 //! A test gets its step's input from the method of that name, such as [`Rig::parsed`], which runs
-//! the real steps above. It then calls [`passes`], [`refuses`] or [`answers`].
+//! the real steps above. It then calls [`passes`], [`refuses`] or [`answers`]. A few of those
+//! methods box the one before, since futures that nest too deeply do not compile.
 
 use std::{collections::HashMap, fs, sync::Arc};
 
@@ -343,7 +344,7 @@ impl Sent {
     }
 
     /// The same, with another HTTP method and no body.
-    pub(super) fn as_bare(self, method: &'static str) -> Self {
+    pub(super) fn bare(self, method: &'static str) -> Self {
         Self { method, body: String::new(), ..self }
     }
 }

@@ -21,7 +21,10 @@ async fn a_routed_request_does_not_keep_the_old_config_alive() {
     let (detached, old) = (rig.detached(ping()).await, Arc::downgrade(&rig.gateway.core));
     rig.reload(DOCS);
     assert!(old.upgrade().is_some());
-    let next = below(move |_routed| std::future::ready(Ok(assert!(old.upgrade().is_none()))));
+    let next = below(move |_routed| {
+        assert!(old.upgrade().is_none());
+        std::future::ready(Ok(()))
+    });
     assert!(route(detached, next).await.is_ok());
 }
 
@@ -29,7 +32,7 @@ async fn a_routed_request_does_not_keep_the_old_config_alive() {
 async fn a_delete_ends_a_session_for_its_owner_alone() {
     let rig = Rig::new(DOCS).await;
     let handle = session::open(&mut rig.routed(ping()).await.context, &Default::default());
-    let delete = ping().as_bare("DELETE").with("mcp-session-id", &handle.ok().unwrap());
+    let delete = ping().bare("DELETE").with("mcp-session-id", &handle.ok().unwrap());
     assert_eq!(refuses(route, rig.detached(delete.clone().by("bob")).await).await.status, 404);
     answers(route, rig.detached(delete.clone()).await).await;
     assert_eq!(rig.seen().await.status, 200);

@@ -8,7 +8,7 @@ async fn a_foreign_host_is_refused_and_a_probe_is_not() {
     let foreign = ping().with("host", "evil.example");
     assert_eq!(answers(site, rig.received(foreign.clone()).await).await.status(), 421);
     for path in ["/healthz", "/readyz"] {
-        let probe = Sent { path, ..foreign.clone().as_bare("GET") };
+        let probe = Sent { path, ..foreign.clone().bare("GET") };
         assert_eq!(answers(site, rig.received(probe).await).await.status(), 200);
     }
 }
@@ -32,7 +32,7 @@ async fn only_an_allowed_page_may_call_and_read() {
 async fn a_preflight_allows_the_headers_that_it_asks_for() {
     let rig = Rig::new(&format!("allowed_origins = ['https://app.example']\n{DOCS}")).await;
     let asked = "authorization, mcp-param-region";
-    let preflight = ping().as_bare("OPTIONS").with("origin", "https://app.example");
+    let preflight = ping().bare("OPTIONS").with("origin", "https://app.example");
     let foreign = rig.received(preflight.clone().with("host", "evil.example")).await;
     assert_eq!(refuses(site, foreign).await.status, 421);
     let preflight = rig.received(preflight.with("access-control-request-headers", asked)).await;
