@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-/// Below the depth at which serde_json gives up.
+/// This is below the depth at which serde_json gives up.
 const NESTING: usize = 100;
 /// Huge numbers and halves of surrogate pairs are JSON. They pass as content, and are never read.
 const BEYOND_SERDE: [&str; 3] = ["out of range", "surrogate", "end of hex escape"];

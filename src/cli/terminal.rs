@@ -19,7 +19,7 @@ use crate::{
 /// Decision lines that wait for the terminal. Past this many they are dropped, not waited for.
 const QUEUE_LENGTH: usize = 4096;
 
-/// Set by `--json`.
+/// It is set by `--json`.
 pub(super) static AS_JSON: OnceLock<()> = OnceLock::new();
 
 /// A command's result: `answer` for a script, or what `for_people` prints.

@@ -85,7 +85,7 @@ fn reduce(document: Value<'_>, rules: &Projection) -> Option<(String, bool)> {
         for item in list.items() {
             items.extend(passes(item, rules)?.then_some(item));
         }
-        // As many whole items as fit, and at least one.
+        // As many whole items are kept as fit, and at least one.
         let counts = Vec::from_iter(1..=items.len().min(rules.max_items.unwrap_or(usize::MAX)));
         let mut fits = |count: &usize| {
             shape.list = Some((list, items.iter().copied().take(*count).collect()));

@@ -138,7 +138,7 @@ fn confirm(name: &str, text: &str, Range { start, end }: Range<usize>) -> Option
             !is_fraction && passes_luhn(found)
         }
         "iban" => passes_mod_97(found),
-        // Not the path of a web address.
+        // The path of a web address does not count.
         "path" if !starts_word(before) && !before.ends_with("file://") => false,
         // In JSON, the next line follows a backslash.
         "path" if found.starts_with('/') => {

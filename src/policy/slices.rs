@@ -19,7 +19,7 @@ type Scope = [Option<EntityUid>; 2];
 pub(super) struct Sliced {
     pub(super) all: Arc<PolicySet>,
     policies: Vec<(Policy, Scope)>,
-    /// By the resource of their scope, or else its principal.
+    /// They are indexed by the resource of their scope, or else by its principal.
     by_entity: HashMap<Option<EntityUid>, Vec<usize>>,
     slices: Cache<Vec<usize>, Arc<PolicySet>>,
 }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use crate::lease::{Caller, CanonicalRequest, Cause, Refusal};
 
 pub(crate) struct Execution {
-    /// Also its request id and progress token upstream, and its handle if it becomes a task.
+    /// It is also its request id and progress token upstream, and its handle if it becomes a task.
     pub(crate) id: Uuid,
     pub(crate) request: CanonicalRequest,
     pub(crate) origin: Origin,

@@ -211,7 +211,7 @@ pub(crate) enum Fact {
     String(String),
     Bool(bool),
     Strings(Vec<String>),
-    /// In a list of tools, where no arguments exist yet.
+    /// A fact is unknown in a list of tools, where no arguments exist yet.
     Unknown,
 }
 

@@ -62,7 +62,7 @@ pub(crate) struct Revocations {
     notices: DefaultKeyedRateLimiter<Digest>,
     /// One reader at a time, so that entries are applied in order.
     reading: tokio::sync::Mutex<()>,
-    /// Until when the mirror counts as current, in milliseconds from `began`.
+    /// The mirror counts as current until this many milliseconds after `began`.
     current_until: AtomicU64,
     began: Instant,
     /// What other replicas have logged, and this one is yet to act on.

@@ -33,7 +33,7 @@ pub(crate) struct TaskRecord {
     pub(crate) sealed_copy: bool,
     #[serde(default, skip_serializing_if = "Changed::is_none")]
     pub(crate) changed: Changed,
-    /// With `policy`, what a sealed task's inputs were fixed as.
+    /// This hash and `policy` record what a sealed task's inputs were fixed as.
     pub(crate) request: Option<Digest>,
     pub(crate) policy: Option<Digest>,
     pub(crate) basis: Basis,

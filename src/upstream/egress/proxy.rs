@@ -30,7 +30,7 @@ use crate::{
     lease::Verdict,
 };
 
-/// For a name, and then for each of its addresses.
+/// Resolving a name gets this long, and so does connecting to each of its addresses.
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 const MAX_ADDRESSES: usize = 4;
 const HOP_BY_HOP: [&str; 8] = [

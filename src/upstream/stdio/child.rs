@@ -56,7 +56,7 @@ const INHERITED: &[&str] = &[
     "NO_PROXY",
 ];
 
-/// How to start the program for one place.
+/// How to start the program for one destination.
 pub(in crate::upstream) struct Launch {
     pub(in crate::upstream) name: String,
     pub(in crate::upstream) arguments: Vec<String>,

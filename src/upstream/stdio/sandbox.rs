@@ -126,7 +126,7 @@ impl Sandbox {
                         folder.display()
                     )));
                 }
-                // Under both names, since the gateway forwards resolved paths.
+                // Each is mounted under both names, since the gateway forwards resolved paths.
                 mounts.extend([folder.clone(), real.clone()].map(|to| (to, how, real.clone())));
             }
         }
