@@ -4,7 +4,7 @@
 //! the real steps above. It then calls [`passes`], [`refuses`] or [`answers`]. A few of those
 //! methods box the one before, since futures that nest too deeply do not compile.
 
-use std::{collections::HashMap, fs, sync::Arc};
+use std::{collections::HashMap, fs, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response, StatusCode};
@@ -58,6 +58,9 @@ pub(super) const RETRY: i64 = -31503;
 
 /// The upstream `docs`, at a port where no test has a server.
 pub(super) const DOCS: &str = "[upstreams.docs]\nurl = 'http://127.0.0.1:1/mcp'\n";
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(150);
 
 /// Everyone may do all, but Mallory may do nothing.
 const POLICY: &str = r#"
@@ -177,6 +180,7 @@ async fn run<Takes, Yields: Send + 'static, Answer: Send + 'static, Work: Future
     tokio::select! {
         Some(yielded) = handed.recv() => Ok(yielded),
         own = step(request, next) => Err(own),
+        () = tokio::time::sleep(PATIENCE) => panic!("the step neither ended nor called the next one"),
     }
 }
 
