@@ -124,7 +124,7 @@ impl Quarantine {
         receipt: Option<Uuid>,
     ) -> Result<Option<Uuid>, StoreError> {
         let (caller, access) = (call.caller(), &call.request.question.access);
-        if self.retention.is_none() || call.cancelled().is_some() || kept.bytes() > MAX_KEPT_BYTES {
+        if !self.is_enabled() || call.cancelled().is_some() || kept.bytes() > MAX_KEPT_BYTES {
             return Ok(None);
         }
         kept.access = Some(access.clone());

@@ -17,7 +17,7 @@ use crate::{
         },
         request::roots,
     },
-    lease::{Ask, Lease, Proof},
+    lease::{Ask, Proof},
     mcp::{Edits, Message, Touches, Value, key, quote},
     upstream::Forwarded,
 };
@@ -48,7 +48,7 @@ pub(super) async fn decide(
         of_parents = Box::pin(parents::decide_each(context, &read, ask)).await.map_err(refused)?;
     }
     let permitted = context.authority().decide(ask).await.map_err(refused)?;
-    let mut lease = permitted.lease().map_or(Duration::ZERO, Lease::left);
+    let mut lease = permitted.lease_left();
     let mut proof = permitted.proof;
     proof.join(of_parents);
     if call.execution.is_nested() {

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use crate::{
     content::loosen,
     gateway::{call::state::Call, context::RequestContext, fault::Fault, request::access},
-    lease::{Access, Ask, Fact, Lease, Proof, Refusal, Target, Verdict},
+    lease::{Access, Ask, Fact, Proof, Refusal, Target, Verdict},
     mcp::{Edits, Listing, Value},
     upstream::Forwarded,
 };
@@ -60,9 +60,7 @@ async fn decide(call: &Call, listing: Listing, item: Value<'_>) -> Result<Option
     let question = context.question(access);
     let ask = Ask::message(&call.execution).about(&question);
     let (lease, proof) = match context.authority().decide(ask).await {
-        Ok(permitted) => {
-            (permitted.lease().map_or(Duration::ZERO, Lease::left), Some(permitted.proof))
-        }
+        Ok(permitted) => (permitted.lease_left(), Some(permitted.proof)),
         // The caller can ask for its approval.
         Err(refusal) if refusal.verdict == Verdict::Pending => (Duration::ZERO, None),
         Err(refusal) if refusal.verdict == Verdict::Deny => return Ok(None),

@@ -125,6 +125,11 @@ impl Permitted {
         id.is_none_or(|id| id == self.execution) && (!starts_work || self.proof.fits_its_effect())
     }
 
+    /// Returns how long its lease still runs, which is no time if it has none.
+    pub(crate) fn lease_left(&self) -> Duration {
+        self.lease.as_ref().map_or(Duration::ZERO, Lease::left)
+    }
+
     pub(crate) fn lease(&self) -> Option<&Lease> {
         self.lease.as_ref()
     }
