@@ -1,4 +1,4 @@
-# Two replicas behind a balancer, with Redis and one MCP server. docs/replicas.md says how to run it.
+# Two replicas behind a balancer, with Redis and one MCP server. docs/operating/replicas.md says how to run it.
 name: leasegate
 
 x-gateway: &gateway

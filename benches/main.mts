@@ -33,7 +33,7 @@ const PARTS = {
 
 const USAGE = `Usage: scripts/bench [--quick] [--no-write] [--skip PART]... [PART]...
 
-Runs the parts, or all of them. Each prints its table and rewrites it in docs/performance.md.
+Runs the parts, or all of them. Each prints its table and rewrites it in docs/reference/performance.md.
 
   --quick      a smoke run of seconds, whose figures mean little; implies --no-write
   --no-write   leaves the docs alone, and puts plots in target/bench

@@ -1,4 +1,4 @@
-// Markdown, and its place in docs/performance.md.
+// Markdown, and its place in docs/reference/performance.md.
 
 import assert from "node:assert/strict";
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { options, progress, ROOT } from "./options.mts";
 import { median } from "./statistics.mts";
 
-const PAGE = join(ROOT, "docs/performance.md");
+const PAGE = join(ROOT, "docs/reference/performance.md");
 const writes = !options.quick && !options["no-write"];
 
 /** Three significant digits, or all that stand before the point. */
@@ -52,7 +52,7 @@ export function artifact(name: string, folder = "target/bench"): string {
 
 /** Saves a plot, and returns the Markdown that shows it. */
 export function image(name: string, description: string, svg: string): string {
-  writeFileSync(artifact(`${name}.svg`, writes ? "docs/performance" : undefined), svg);
+  writeFileSync(artifact(`${name}.svg`, writes ? "docs/reference/performance" : undefined), svg);
   return `![${description}](performance/${name}.svg)`;
 }
 
@@ -65,6 +65,6 @@ export function publish(part: string, markdown: string): void {
   const [page, open, close] = [readFileSync(PAGE, "utf8"), `<!-- bench ${part} -->`, "<!-- end -->"];
   const start = page.indexOf(open);
   const end = page.indexOf(close, start);
-  assert(start >= 0 && end >= 0, `docs/performance.md lacks ${open} and ${close}`);
+  assert(start >= 0 && end >= 0, `docs/reference/performance.md lacks ${open} and ${close}`);
   writeFileSync(PAGE, `${page.slice(0, start)}${open}\n${block}\n${page.slice(end)}`);
 }

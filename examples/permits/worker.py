@@ -1,4 +1,4 @@
-"""A stdio MCP server on fastmcp whose tool commits before it writes. See docs/fences.md."""
+"""A stdio MCP server on fastmcp whose tool commits before it writes. See docs/guides/fences.md."""
 
 import json
 import os

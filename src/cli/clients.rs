@@ -1,4 +1,4 @@
-//! The settings with which common MCP clients reach the gateway; `docs/clients.md` has the sources.
+//! The settings with which common MCP clients reach the gateway; `docs/start/clients.md` has the sources.
 
 use serde_json::{Map, Value, json};
 

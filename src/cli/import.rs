@@ -24,7 +24,7 @@ use crate::{
 };
 
 const HEAD: &str = r#"# A draft, for you to review. Each tool's `effect` is its server's own claim, and a tool that is not
-# listed is refused. Name the `resources` that policy should see: see docs/configuration.md.
+# listed is refused. Name the `resources` that policy should see: see docs/reference/configuration.md.
 
 listen = "127.0.0.1:8700"
 

@@ -253,7 +253,7 @@ fn the_starter_policy_and_its_examples_do_what_they_say() {
 #[test]
 fn the_manuals_example_does_what_it_says() {
     let block = |language| {
-        let manual = include_str!("../../docs/policy.md");
+        let manual = include_str!("../../docs/reference/policy.md");
         manual.split("```").find_map(|block| block.strip_prefix(language)).unwrap()
     };
     let files = [("main.cedar", block("cedar")), ("entities.json", block("json"))];

@@ -1,4 +1,4 @@
-//! Receipts: a hash chain of JSON lines with signed checkpoints. `docs/receipts.md` has the format.
+//! Receipts: a hash chain of JSON lines with signed checkpoints. `docs/reference/receipts.md` has the format.
 
 mod chain;
 mod explain;

@@ -176,7 +176,7 @@ fn no_name_resource_or_fact_is_in_clear() {
 
 #[test]
 fn the_manuals_sample_verifies() {
-    let manual = include_str!("../../docs/receipts.md");
+    let manual = include_str!("../../docs/reference/receipts.md");
     let sample = manual.split("```").find_map(|block| block.strip_prefix("jsonl\n")).unwrap();
     let rig = Rig::new();
     fs::write(Segment::new(rig.path(), REPLICA, 1).path, sample).unwrap();

@@ -1,4 +1,4 @@
-# docs/deployment.md is the manual, and ../one-replica.yaml a whole example.
+# docs/operating/deployment.md is the manual, and ../one-replica.yaml a whole example.
 
 # Build it from the Dockerfile. A digest wins over the tag, which defaults to the chart's appVersion.
 image:
