@@ -14,7 +14,7 @@ const PARTS = {
   scan: "secret scanning",
   policies: "a fresh decision among 10 and 1,000 policies",
   instructions: "the hot path's instruction count; fails above its bound",
-  profile: "where the hot path's time goes",
+  profile: "where the hot path's time goes; the full report is left in target/bench",
   revocation: "time until every boundary is closed",
   late: "late side effects blocked",
   disclosures: "disclosures rechecked",
@@ -27,13 +27,16 @@ const PARTS = {
   tasks: "10,000 and 100,000 live tasks",
   streams: "memory of idle streams",
   startup: "time until ready, and memory at rest",
-  store: "operations on Redis, and what 100 replicas need",
+  store: "operations on Redis, and what ten million tasks need",
   soak: "ten minutes of mixed load",
 };
 
 const USAGE = `Usage: scripts/bench [--quick] [--no-write] [--skip PART]... [PART]...
 
-Runs the parts, or all of them. Each prints its table and rewrites it in docs/reference/performance.md.
+Runs the parts, or all of them. Each prints its figures and rewrites them in docs/reference/performance.md.
+A part fails, and writes nothing, if the gateway allows or refuses what it must not.
+All parts take about 35 minutes, of which soak takes ten. The script first installs what
+scripts/test needs, and the part contextforge installs that gateway with pip.
 
   --quick      a smoke run of seconds, whose figures mean little; implies --no-write
   --no-write   leaves the docs alone, and puts plots in target/bench
@@ -52,7 +55,7 @@ async function runHere(name: string): Promise<void> {
   publish(name, await part.default());
 }
 
-/** Returns whether all of them ran to their end. A missed target is a result, not a failure. */
+/** Returns whether all of them ran to their end. */
 function runEach(names: string[]): boolean {
   const flags = (["quick", "no-write"] as const).filter((flag) => options[flag]).map((flag) => `--${flag}`);
   const failed = names.filter((name, index) => {

@@ -26,16 +26,9 @@ export function share(part: number, whole: number): string {
   return `${figure(part)} of ${figure(whole)}`;
 }
 
-export function verdict(target: string, met: boolean): string {
-  return `${target}: ${met ? "met" : "**missed**"}`;
-}
-
-export function atMost(value: number, limit: number, unit = ""): string {
-  return verdict(`≤ ${figure(limit)} ${unit}`.trim(), value <= limit);
-}
-
-export function atLeast(value: number, limit: number, unit = ""): string {
-  return verdict(`≥ ${figure(limit)} ${unit}`.trim(), value >= limit);
+/** Joins the sentences, and wraps them like the rest of the page. */
+export function paragraph(...sentences: string[]): string {
+  return sentences.join(" ").replace(/(.{1,100})(?: |$)/g, "$1\n").trimEnd();
 }
 
 export function table(head: string[], rows: string[][]): string {
@@ -58,8 +51,9 @@ export function image(name: string, description: string, svg: string): string {
 
 /** Each block names its own hardware, since parts can be run apart. */
 export function publish(part: string, markdown: string): void {
-  const hardware = `${availableParallelism()} cores of ${cpus()[0]?.model.trim()}, ${Math.round(totalmem() / 2 ** 30)} GiB`;
-  const block = `${markdown}\n\n<sub>\`scripts/bench ${options.quick ? "--quick " : ""}${part}\`, on ${hardware}</sub>`;
+  const processor = cpus()[0]?.model.replace(/\((R|TM)\)|Processor|@/g, "").replace(/ +/g, " ").trim();
+  const hardware = `${availableParallelism()} cores, ${processor}, ${Math.round(totalmem() / 2 ** 30)} GiB`;
+  const block = `${markdown}\n\n<sub>\`scripts/bench ${options.quick ? "--quick " : ""}${part}\`: ${hardware}</sub>`;
   console.log(`\n${block}\n`);
   if (!writes) return;
   const [page, open, close] = [readFileSync(PAGE, "utf8"), `<!-- bench ${part} -->`, "<!-- end -->"];

@@ -1,4 +1,4 @@
-// The four ways in which the six measures reach a server.
+// The four ways in which the measures of enforcement reach a server.
 
 import { sessionRevoked } from "../servers/issuer.mts";
 import { startCheck } from "../servers/start-check.mts";

@@ -5,7 +5,7 @@ import assert from "node:assert/strict";
 import { load } from "../harness/load.mts";
 import { BINARY } from "../harness/gateway.mts";
 import { progress, sized } from "../harness/options.mts";
-import { atMost, figure, table } from "../harness/page.mts";
+import { figure, table } from "../harness/page.mts";
 import { need, run } from "../harness/program.mts";
 import { startFixedServer, startRig } from "../harness/rig.mts";
 
@@ -27,7 +27,7 @@ export default async function audit(): Promise<string> {
     assert(count >= RECEIPTS, stdout);
     const [seconds = NaN, kibibytes = NaN] = stderr.trim().split("\n").at(-1)?.split(" ").map(Number) ?? [];
     const mebibytes = kibibytes / 1024;
-    rows.push([`\`receipts ${command}\``, figure(count), `${figure(seconds)} s`, `${figure(mebibytes)} MiB`, atMost(mebibytes, 64, "MiB")]);
+    rows.push([`\`receipts ${command}\``, figure(count), `${figure(seconds)} s`, `${figure(mebibytes)} MiB`]);
   }
-  return table(["", "Receipts", "Time", "Peak memory", "Target"], rows);
+  return table(["Command", "Receipts", "Time", "Peak memory"], rows);
 }

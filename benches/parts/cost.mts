@@ -3,7 +3,7 @@
 import { compare } from "../harness/load.mts";
 import { startNginx } from "../harness/nginx.mts";
 import { sized } from "../harness/options.mts";
-import { atMost, figure, spread, table } from "../harness/page.mts";
+import { figure, spread, table } from "../harness/page.mts";
 import { startFixedServer, startRig } from "../harness/rig.mts";
 import { median, ratios } from "../harness/statistics.mts";
 
@@ -18,18 +18,17 @@ export default async function cost(): Promise<string> {
     unsynced: { program: unsynced.program, url: unsynced.url(), tool: "save" },
   };
   const of = await compare(targets, sized(5, 1), sized(2, 1));
-  const row = (title: string, name: keyof typeof targets, limit?: number): string[] => {
-    const times = ratios(of(name), of("nginx"));
-    const rate = figure(median(of(name, "perSecond")));
-    return [title, spread(of(name), "µs"), rate, name === "nginx" ? "" : spread(times), limit ? atMost(median(times), limit) : ""];
+  const row = (title: string, name: keyof typeof targets): string[] => {
+    const times = median(ratios(of(name), of("nginx")));
+    return [title, spread(of(name), "µs"), name === "nginx" ? "" : figure(times)];
   };
   return table(
-    ["", "CPU for each request", "Requests a second", "Times nginx", "Target"],
+    ["Request", "CPU per request", "Times nginx"],
     [
       row(nginx.name, "nginx"),
-      row("leased read", "read", 1.5),
-      row("side effect", "write", 2.5),
-      row("side effect on a new resource each time", "novel"),
+      row("leased read", "read"),
+      row("side effect", "write"),
+      row("side effect, new resource each time", "novel"),
       row('side effect, `sync = "second"`', "unsynced"),
     ],
   );

@@ -5,7 +5,7 @@ import assert from "node:assert/strict";
 import { Client, textOf } from "../harness/client.mts";
 import { repeat } from "../harness/flow.mts";
 import { sized } from "../harness/options.mts";
-import { share, table, verdict } from "../harness/page.mts";
+import { paragraph, share } from "../harness/page.mts";
 import { docsTable } from "../harness/rig.mts";
 import { startSdkServer } from "../harness/sdk.mts";
 import { onEachSetup } from "../harness/setups.mts";
@@ -17,7 +17,8 @@ const TASKS = sized(100, 5);
 /** The later ones come within the lease of the first, and each at another replica. */
 const FETCHES = 3;
 
-async function measure(setup: Setup): Promise<string[]> {
+/** Fails unless a gateway checks and withholds every time, and a baseline never does. */
+async function measure(setup: Setup): Promise<void> {
   let [rechecked, withheld] = [0, 0];
   await repeat(TASKS, 8, async (number) => {
     const doc = `${setup.name} ${number}`;
@@ -34,12 +35,16 @@ async function measure(setup: Setup): Promise<string[]> {
     engine.denied.add(doc);
     if (!(await client.ask("tasks/result", task)).body.includes("report on")) withheld++;
   });
-  const target = setup.gateways.length > 0 ? verdict("all", rechecked === TASKS * FETCHES && withheld === TASKS) : "";
-  return [setup.name, share(rechecked, TASKS * FETCHES), share(withheld, TASKS), target];
+  const tasks = setup.gateways.length > 0 ? TASKS : 0;
+  assert.equal(rechecked, tasks * FETCHES, `${setup.name}: ${share(rechecked, TASKS * FETCHES)} fetches were checked`);
+  assert.equal(withheld, tasks, `${setup.name}: ${share(withheld, TASKS)} denied results were withheld`);
 }
 
 export default async function disclosures(): Promise<string> {
   const server = await startSdkServer();
-  const rows = await onEachSetup({ keys: ENGINE_KEY, upstreams: docsTable(server) }, measure, server);
-  return table(["", "Shown after a question to the engine", "Withheld once it denies", "Target"], rows);
+  await onEachSetup({ keys: ENGINE_KEY, upstreams: docsTable(server) }, measure, server);
+  return paragraph(
+    `On one node and on three replicas, the gateway checked ${share(TASKS * FETCHES, TASKS * FETCHES)} fetches`,
+    `and withheld ${share(TASKS, TASKS)} denied results.`,
+  );
 }

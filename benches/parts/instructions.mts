@@ -49,7 +49,7 @@ export default async function instructions(): Promise<string> {
     const bound = BOUNDS[name] ?? 0;
     const isComparable = process.arch === "x64" && !options.quick;
     assert(!isComparable || median(count) <= bound, `a ${name} takes ${spread(count)} instructions, and its bound is ${figure(bound)}`);
-    return [name, spread(count), figure(bound)];
+    return [name, figure(median(count)), figure(bound)];
   });
-  return table(["", "Instructions for each request", "Bound"], rows);
+  return table(["Request", "Instructions", "Bound"], rows);
 }

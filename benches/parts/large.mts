@@ -5,9 +5,8 @@ import { corpus } from "../harness/corpus.mts";
 import { compare, TEXT } from "../harness/load.mts";
 import { startNginx } from "../harness/nginx.mts";
 import { sized } from "../harness/options.mts";
-import { atLeast, atMost, figure, spread, table } from "../harness/page.mts";
+import { figure, spread, table } from "../harness/page.mts";
 import { startFixedServer, startRig } from "../harness/rig.mts";
-import { median } from "../harness/statistics.mts";
 import { token } from "../servers/issuer.mts";
 
 export default async function large(): Promise<string> {
@@ -23,9 +22,8 @@ export default async function large(): Promise<string> {
     const of = await compare({ nginx: { ...nginx, ...each }, own: { program, url: gateway.url(), ...each } }, sized(3, 1), sized(1, 3));
     const speed = (name: "nginx" | "own"): number[] => of(name).map((microseconds) => bytes / microseconds);
     const growth = (program.residentMiB("VmHWM") - before) / mebibytes;
-    const speeds = [spread(speed("nginx")), spread(speed("own")), atLeast(median(speed("own")), 300)];
-    rows.push([`${mebibytes} MiB`, ...speeds, figure(growth), atMost(growth, 3)]);
+    rows.push([`${mebibytes} MiB`, spread(speed("nginx")), spread(speed("own")), `${figure(growth)} × result`]);
     await program.stop();
   }
-  return table(["Result", "nginx, MB/s", "leasegate, MB/s", "Target", "Peak memory, times the result", "Target"], rows);
+  return table(["Result", "nginx, MB/s", "leasegate, MB/s", "Peak extra memory"], rows);
 }

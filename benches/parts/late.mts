@@ -8,7 +8,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "../harness/client.mts";
 import { repeat, until } from "../harness/flow.mts";
 import { progress, ROOT, sized } from "../harness/options.mts";
-import { share, table, verdict } from "../harness/page.mts";
+import { share, table } from "../harness/page.mts";
 import { Errand, startSdkServer, workerTable, WORKSHOP } from "../harness/sdk.mts";
 import { onEachSetup } from "../harness/setups.mts";
 import type { Setup } from "../harness/setups.mts";
@@ -36,9 +36,9 @@ const CONTROLS = 2;
 const write = (file: string): object => ({ do: "write", file });
 
 const FENCES: Fence[] = [
-  { title: "process: a file", upstream: "isolated", program: "killed", cancels: CANCELS, deed: write },
+  { title: "process: file write", upstream: "isolated", program: "killed", cancels: CANCELS, deed: write },
   {
-    title: "sandbox: a file, from outside the process group",
+    title: "sandbox: escaped process's write",
     upstream: "sandboxed",
     program: "killed",
     cancels: CANCELS,
@@ -46,21 +46,21 @@ const FENCES: Fence[] = [
     deed: (mark, { gate }) => ({ do: "escape", script: `for _ in $(seq 3000); do [ -e '${gate}' ] && : >'${mark}' && break; sleep 0.01; done` }),
   },
   {
-    title: "egress: a request",
+    title: "egress: request",
     upstream: "proxied",
     program: "survives",
     cancels: CANCELS,
     deed: (mark, _, { gateways }) => ({ do: gateways.length > 0 ? "tunnel" : "direct", url: SITE + mark }),
   },
   {
-    title: "permits: a commit",
+    title: "permits: commit",
     upstream: "permitted",
     cancels: sized(1000, 3),
     effects: 10,
     deed: (file, _, { gateways }) => ({ do: "commit", gateway: gateways.at(-1)?.base, body: { action: "write" }, file }),
   },
   {
-    title: "permits: a nested call",
+    title: "permits: nested call",
     upstream: "permitted",
     cancels: CANCELS,
     deed: (mark, _, { gateways }) => ({
@@ -70,7 +70,7 @@ const FENCES: Fence[] = [
       arguments: { log: "/dev/null", deeds: [write(mark)] },
     }),
   },
-  { title: "none: a remote server's own file", upstream: "docs", cancels: CANCELS, unfenced: true, deed: write },
+  { title: "none: remote server's write", upstream: "docs", cancels: CANCELS, unfenced: true, deed: write },
 ];
 
 const server = await startSdkServer();
@@ -94,7 +94,8 @@ async function trial(setup: Setup, fence: Fence, client: Client, cancelled: bool
   return marks;
 }
 
-async function measure(setup: Setup, fence: Fence): Promise<{ blocked: number; tried: number }> {
+/** Fails unless a fence blocks every effect, and none is blocked without a fence. */
+async function measure(setup: Setup, fence: Fence): Promise<string> {
   progress(`  ${fence.title}`);
   const urls = setup.urls(fence.upstream).slice(0, fence.program ? 1 : undefined);
   // A process for each trial is slow, and replicas kill it as one node does.
@@ -109,7 +110,10 @@ async function measure(setup: Setup, fence: Fence): Promise<{ blocked: number; t
   // The controls also give a process that survived the time to show it.
   await trials(CONTROLS, false);
   await sleep(100);
-  return { blocked: marks.filter((mark) => !landed(mark)).length, tried: marks.length };
+  const blocked = marks.filter((mark) => !landed(mark)).length;
+  const isFenced = setup.gateways.length > 0 && !fence.unfenced;
+  assert.equal(blocked, isFenced ? marks.length : 0, `${setup.name}, ${fence.title}: ${share(blocked, marks.length)} were blocked`);
+  return share(blocked, marks.length);
 }
 
 export default async function late(): Promise<string> {
@@ -125,10 +129,7 @@ export default async function late(): Promise<string> {
     async (setup) => ({ setup, counts: await repeat(FENCES.length, 1, (number) => measure(setup, FENCES[number] as Fence)) }),
     server,
   );
-  const rows = FENCES.map(({ title, unfenced }, index) => {
-    const cells = columns.flatMap(({ setup, counts }) => counts.slice(index, index + 1).map((count) => ({ setup, ...count })));
-    const met = cells.every(({ setup, blocked, tried }) => setup.gateways.length === 0 || blocked === tried);
-    return [title, ...cells.map(({ blocked, tried }) => share(blocked, tried)), unfenced ? "" : verdict("all", met)];
-  });
-  return table(["Fence and side effect", ...columns.map(({ setup }) => setup.name), "Target"], rows);
+  const guarded = columns.filter(({ setup }) => setup.gateways.length > 0);
+  const rows = FENCES.map(({ title }, index) => [title, ...guarded.map(({ counts }) => counts[index] ?? "")]);
+  return table(["Fence: side effect", "One node", "Three replicas"], rows);
 }

@@ -3,9 +3,9 @@
 import { compare } from "../harness/load.mts";
 import { startNginx } from "../harness/nginx.mts";
 import { sized } from "../harness/options.mts";
-import { atMost, spread, table } from "../harness/page.mts";
+import { paragraph, spread } from "../harness/page.mts";
 import { startFixedServer, startRig } from "../harness/rig.mts";
-import { differences, median, ratios } from "../harness/statistics.mts";
+import { differences, median } from "../harness/statistics.mts";
 
 export default async function latency(): Promise<string> {
   const server = await startFixedServer();
@@ -14,14 +14,6 @@ export default async function latency(): Promise<string> {
   const of = await compare({ direct: at(server), nginx: at(nginx.url), read: at(gateway.url()) }, sized(5, 1), 1);
   const time = (name: "direct" | "nginx" | "read"): number[] => of(name, "medianMicroseconds");
   const [floor, added] = [differences(time("nginx"), time("direct")), differences(time("read"), time("direct"))];
-  const times = ratios(added, floor);
   if (median(floor) <= 0) throw new Error("nginx seemed to add no time; the machine is too busy");
-  return table(
-    ["", "Median latency", "Added", "Times what nginx adds", "Target"],
-    [
-      ["no proxy", spread(time("direct"), "µs")],
-      [nginx.name, spread(time("nginx"), "µs"), spread(floor, "µs")],
-      ["leased read", spread(time("read"), "µs"), spread(added, "µs"), spread(times), atMost(median(times), 2)],
-    ],
-  );
+  return paragraph(`On one connection, leasegate adds ${spread(added, "µs")} to a leased read; nginx adds ${spread(floor, "µs")}.`);
 }

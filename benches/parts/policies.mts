@@ -2,7 +2,7 @@
 
 import { compare } from "../harness/load.mts";
 import { sized } from "../harness/options.mts";
-import { atMost, figure, spread, table } from "../harness/page.mts";
+import { paragraph, spread } from "../harness/page.mts";
 import { startFixedServer, startRig } from "../harness/rig.mts";
 import { differences, median } from "../harness/statistics.mts";
 
@@ -31,12 +31,8 @@ export default async function policies(): Promise<string> {
   const of = await compare(targets, sized(5, 1), 1);
   const [small, big] = [differences(of("few"), of("leased")), differences(of("many"), of("leased"))];
   if (median(small) <= 0) throw new Error("a fresh decision seemed to cost nothing; the machine is too busy");
-  const times = median(big) / median(small);
-  return table(
-    ["Policies", "CPU for a read decided afresh", "More than under a lease", "Times that with 10", "Target"],
-    [
-      ["10", spread(of("few"), "µs"), spread(small, "µs")],
-      ["1,000, of which 10 can apply", spread(of("many"), "µs"), spread(big, "µs"), figure(times), atMost(times, 2)],
-    ],
+  return paragraph(
+    `A fresh decision adds ${spread(small, "µs")} of CPU with ${APPLICABLE} policies,`,
+    `and ${spread(big, "µs")} with 1,000, of which ${APPLICABLE} can apply.`,
   );
 }

@@ -6,7 +6,7 @@ import { join } from "node:path";
 
 import { load } from "../harness/load.mts";
 import { sized } from "../harness/options.mts";
-import { artifact, table } from "../harness/page.mts";
+import { artifact, paragraph } from "../harness/page.mts";
 import { LOAD_CORE, need, newFolder, run } from "../harness/program.mts";
 import { startFixedServer, startRig } from "../harness/rig.mts";
 import { sum } from "../harness/statistics.mts";
@@ -21,12 +21,12 @@ const AREAS: [string, RegExp][] = [
   ["Cedar", /cedar_policy/],
   ["secret scanning", /leasegate::content|aho_corasick|regex/],
   ["receipts", /leasegate::receipts|serde|base64/],
-  ["reading and editing JSON", /leasegate::mcp/],
-  ["the rest of leasegate", /leasegate::/],
+  ["JSON", /leasegate::mcp/],
+  ["other leasegate code", /leasegate::/],
   ["HTTP libraries", /\b(hyper|hyper_util|http|httparse|http_body\w*|bytes|axum\w*|reqwest|url)::/],
   ["tokio", /\b(tokio\w*|mio|futures\w*)::/],
-  ["libc, mostly copying", /^(libc|\[vdso)/],
-  ["standard library and others", /./],
+  ["libc (copying)", /^(libc|\[vdso)/],
+  ["other libraries", /./],
 ];
 
 export default async function profile(): Promise<string> {
@@ -50,6 +50,9 @@ export default async function profile(): Promise<string> {
     return new Map(AREAS.map(([area]) => [area, (100 * (samples.get(area) ?? 0)) / total]));
   };
   const [read, write] = [await shares("echo"), await shares("save")];
-  const rows = [...read].toSorted(([, a], [, b]) => b - a).map(([area, own]) => [area, `${own.toFixed(1)}%`, `${write.get(area)?.toFixed(1)}%`]);
-  return table(["Time in", "Leased read", "Side effect"], rows);
+  const areas = [...read].filter(([, own]) => own >= 0.05).toSorted(([, a], [, b]) => b - a);
+  return paragraph(
+    `A leased read's CPU time: ${areas.map(([area, own]) => `${area} ${own.toFixed(1)}%`).join(", ")}.`,
+    `Cedar takes ${write.get("Cedar")?.toFixed(1)}% of a side effect's CPU time.`,
+  );
 }

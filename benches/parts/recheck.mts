@@ -1,14 +1,14 @@
 // What deciding afresh adds to a read's way from the client to the server.
 
 import { Client, VERSION } from "../harness/client.mts";
-import { repeat, timed } from "../harness/flow.mts";
+import { repeat } from "../harness/flow.mts";
 import { json, serve } from "../harness/http.mts";
 import { sized } from "../harness/options.mts";
-import { atMost, figure, table } from "../harness/page.mts";
+import { figure, table } from "../harness/page.mts";
 import { docsTable } from "../harness/rig.mts";
 import { onEachSetup } from "../harness/setups.mts";
 import type { Setup } from "../harness/setups.mts";
-import { median, percentile } from "../harness/statistics.mts";
+import { percentile } from "../harness/statistics.mts";
 import { token } from "../servers/issuer.mts";
 
 const [WARM_UP, PAIRS] = [sized(1000, 20), sized(4000, 100)];
@@ -23,7 +23,7 @@ const server = await serve((_, body, response) => {
   json(response, { jsonrpc: "2.0", id, result: { protocolVersion: VERSION, content: [{ type: "text", text: "read" }] } });
 });
 
-async function measure({ name, urls, redis }: Setup): Promise<string[]> {
+async function measure({ name, urls }: Setup): Promise<string[]> {
   const client = await Client.open(urls()[0] ?? "", token("alice"));
   const way = async (tool: string): Promise<number> => {
     const sent = performance.now();
@@ -31,21 +31,16 @@ async function measure({ name, urls, redis }: Setup): Promise<string[]> {
     return arrived - sent;
   };
   const samples = await repeat(WARM_UP + PAIRS, 1, async (number) => {
-    const times = { echo: 0, fresh: 0, ping: redis ? await timed(() => redis.ask("PING")) : 0 };
+    const times = { echo: 0, fresh: 0 };
     for (const tool of number % 2 ? (["echo", "fresh"] as const) : (["fresh", "echo"] as const)) times[tool] = await way(tool);
     return times;
   });
-  const of = (kind: "echo" | "fresh" | "ping"): number[] => samples.slice(WARM_UP).map((times) => times[kind] * 1000);
-  const p95 = (values: number[]): number => percentile(values, 95);
-  const both = (values: number[]): string => `${figure(median(values))} / ${figure(p95(values))}`;
-  const [leased, fresh] = [of("echo"), of("fresh")];
-  const added = [median(fresh) - median(leased), p95(fresh) - p95(leased)];
-  // Noise can make the difference of the p95s the smaller one, and must not meet the target.
-  const target = atMost(Math.max(...added), 100 + p95(of("ping")), "µs");
-  return [name, both(leased), both(fresh), added.map(figure).join(" / "), redis ? both(of("ping")) : "", target];
+  const of = (kind: "echo" | "fresh"): number[] => samples.slice(WARM_UP).map((times) => times[kind] * 1000);
+  const added = (percent: number): string => `${figure(percentile(of("fresh"), percent) - percentile(of("echo"), percent))} µs`;
+  return [name, added(50), added(95)];
 }
 
 export default async function recheck(): Promise<string> {
   const rows = await onEachSetup({ upstreams: docsTable(server) }, measure);
-  return table(["", "Under a lease", "Afresh", "Difference", "A `PING` of Redis", "Target"], rows);
+  return table(["Setup", "Added to median", "Added to p95"], rows);
 }

@@ -6,7 +6,7 @@ import { Client, textOf } from "../harness/client.mts";
 import type { Answer } from "../harness/client.mts";
 import { meanwhile, repeat } from "../harness/flow.mts";
 import { progress, sized } from "../harness/options.mts";
-import { figure, share, table, verdict } from "../harness/page.mts";
+import { figure, share, table } from "../harness/page.mts";
 import { docsTable } from "../harness/rig.mts";
 import { Errand, startSdkServer } from "../harness/sdk.mts";
 import { onEachSetup } from "../harness/setups.mts";
@@ -33,7 +33,7 @@ const RESULT: Request = [({ client, finished }) => client.ask("tasks/result", fi
 const MIX = [READ, WRITE, READ, STATUS, READ, READ, WRITE, READ, RESULT, READ];
 
 async function measure(setup: Setup): Promise<string[]> {
-  const [count, errand] = [setup.gateways.length > 0 ? sized(100_000, 1000) : sized(2000, 200), new Errand()];
+  const [count, errand] = [sized(100_000, 1000), new Errand()];
   const login = async (name: string): Promise<User> => {
     const client = await Client.open(setup.urls(), token(name));
     const running = await client.startTask("report", { doc: name, gate: errand.gate });
@@ -45,28 +45,28 @@ async function measure(setup: Setup): Promise<string[]> {
     const client = await Client.open(setup.urls(), token(name));
     await client.startTask("report", { doc: name, gate: own.gate });
     await setup.revoke(name);
-    if (setup.gateways.length > 0) assert.notEqual(textOf(await client.call("save", { doc: name, text: "" })), "saved");
+    assert.notEqual(textOf(await client.call("save", { doc: name, text: "" })), "saved");
     own.goOn();
   });
   const reloads = meanwhile(1000, (number) =>
     Promise.all(setup.gateways.map((gateway) => (number % 2 ? gateway.admin("reload") : gateway.editPolicy()))),
   );
-  let [refused, refreshes] = [0, 0];
+  let refused = 0;
   await repeat(count, USERS, async (number, lane) => {
     const [user, [ask, expected]] = [users[lane] as User, MIX[number % MIX.length] as Request];
-    if (number % REFRESH_EVERY === 0) [user.client.token, refreshes] = [token(user.name), refreshes + 1];
+    if (number % REFRESH_EVERY === 0) user.client.token = token(user.name);
     if (number > 0 && number % 20_000 === 0) progress(`  ${number} of ${count}`);
     const answer: Answer = await ask(user).catch((error: unknown) => ({ status: 0, body: String(error) }));
     if ((textOf(answer) ?? answer.result?.status) !== expected && refused++ < 5) progress(`refused: ${answer.status} ${answer.body}`);
   });
   const [revoked, reloaded] = await Promise.all([revocations(), reloads()]);
   errand.goOn();
-  const own = setup.gateways.length > 0 ? [figure(reloaded), verdict("0", refused === 0)] : [];
-  return [setup.name, share(refused, count), figure(revoked), figure(refreshes), ...own];
+  assert.equal(refused, 0, `${setup.name}: ${share(refused, count)} rightful requests were refused`);
+  return [setup.name, share(refused, count), figure(revoked), figure(reloaded)];
 }
 
 export default async function refusals(): Promise<string> {
   const server = await startSdkServer();
-  const rows = await onEachSetup({ upstreams: docsTable(server) }, measure, server);
-  return table(["", "Refused", "Revocations", "Refreshes", "Reloads", "Target"], rows);
+  const rows = await onEachSetup({ upstreams: docsTable(server) }, measure);
+  return table(["Setup", "Refused", "Revocations", "Reloads"], rows);
 }

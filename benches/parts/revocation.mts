@@ -9,8 +9,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { Client, textOf } from "../harness/client.mts";
 import { repeat, until } from "../harness/flow.mts";
-import { sized } from "../harness/options.mts";
-import { atMost, figure, table } from "../harness/page.mts";
+import { progress, sized } from "../harness/options.mts";
+import { figure, table } from "../harness/page.mts";
 import { newFolder, run } from "../harness/program.mts";
 import { docsTable } from "../harness/rig.mts";
 import { Errand, startSdkServer, workerTable } from "../harness/sdk.mts";
@@ -96,17 +96,19 @@ async function trial(setup: Setup, withTunnel: boolean, pollMs: number, cause: (
   return times;
 }
 
-function row(setup: Setup, cause: string, trials: Times[], limit: number): string[] {
-  const columns = BOUNDARIES.map((boundary) => trials.flatMap((times) => times[boundary] ?? []));
-  const cell = (times: number[]): string => {
+/** A baseline gets no row: it is the control, which must leave all running work alone. */
+function rowsOf(setup: Setup, cause: string, trials: Times[]): string[][] {
+  const isBaseline = setup.gateways.length === 0;
+  for (const boundary of BOUNDARIES) {
+    if (isBaseline && boundary === "requests") continue;
+    const times = trials.flatMap((own) => own[boundary] ?? []);
     const open = times.filter((time) => time === Infinity).length;
-    if (open > 0) return open === times.length ? "open" : `${open} open`;
-    return `${figure(median(times))} / ${figure(percentile(times, 99))}`;
-  };
+    assert.equal(open, isBaseline ? times.length : 0, `${setup.name}, ${cause}: ${open} of ${times.length} ${boundary} stayed open`);
+    if (!isBaseline) progress(`  ${cause}, ${boundary}: median ${figure(median(times))} ms, p99 ${figure(percentile(times, 99))} ms`);
+  }
+  if (isBaseline) return [];
   const all = trials.map((times) => Math.max(...Object.values(times)));
-  // The tunnels are too few to show in the p99 of all trials.
-  const worst = all.includes(Infinity) ? Infinity : Math.max(...[...columns, all].map((times) => percentile(times, 99)));
-  return [cause, setup.name, `${trials.length}`, ...[...columns, all].map(cell), setup.gateways.length > 0 ? atMost(worst, limit, "ms") : ""];
+  return [[cause, setup.name, figure(trials.length), ...[50, 99].map((percent) => `${figure(percentile(all, percent))} ms`)]];
 }
 
 export default async function revocation(): Promise<string> {
@@ -115,15 +117,15 @@ export default async function revocation(): Promise<string> {
     keys: `${ENGINE_KEY}\nlease.duration = "${LEASE_MS}ms"`,
     upstreams: `${docsTable(server)}\n${workerTable("program")}\n${EGRESS_KEY}`,
   };
-  const measure = async (setup: Setup): Promise<[string[], string[]]> => {
+  const measure = async (setup: Setup): Promise<[string[][], string[][]]> => {
     const trials = (count: number, lanes: number, pollMs: number, cause: (user: string) => unknown): Promise<Times[]> =>
       repeat(count, lanes, async (number) => {
         if (number < lanes) await sleep(number * 20);
         return trial(setup, number % TUNNEL_EVERY === 0, pollMs, cause);
       });
-    const rows = (events: Times[], denials: Times[]): [string[], string[]] => [
-      row(setup, "an event", events, setup.redis ? 100 : 50),
-      row(setup, "the engine denies", denials, LEASE_MS + 1000),
+    const rows = (events: Times[], denials: Times[]): [string[][], string[][]] => [
+      rowsOf(setup, "security event", events),
+      rowsOf(setup, "engine denies", denials),
     ];
     const deny = (user: string): unknown => engine.denied.add(user);
     // Nothing is timed finely in a baseline, so all of it runs at once.
@@ -131,6 +133,6 @@ export default async function revocation(): Promise<string> {
     return rows(await trials(sized(200, 10), 1, 1, setup.revoke), await trials(sized(50, 5), DENIALS_AT_ONCE, 100, deny));
   };
   const rows = await onEachSetup(settings, measure, server);
-  const head = ["Cause", "", "Trials", "Requests", "Streams", "Cancels", "Tunnels", "All", "Target for p99"];
-  return table(head, [...rows.map(([events]) => events), ...rows.map(([, denials]) => denials)]);
+  const head = ["Cause", "Setup", "Trials", "Median", "p99"];
+  return table(head, [...rows.flatMap(([events]) => events), ...rows.flatMap(([, denials]) => denials)]);
 }

@@ -6,7 +6,7 @@ import { Client } from "../harness/client.mts";
 import { repeat, timed } from "../harness/flow.mts";
 import { Gateway } from "../harness/gateway.mts";
 import { sized } from "../harness/options.mts";
-import { atMost, spread, table } from "../harness/page.mts";
+import { figure, paragraph, spread } from "../harness/page.mts";
 import { docsTable, startFixedServer } from "../harness/rig.mts";
 import { median } from "../harness/statistics.mts";
 import { token } from "../servers/issuer.mts";
@@ -18,24 +18,15 @@ export default async function startup(): Promise<string> {
     const first = await timed(() => gateway.serve());
     await gateway.program.stop("SIGTERM");
     const again = await timed(() => gateway.serve());
-    const call = await timed(async () => (await Client.open(gateway.url(), token("alice"))).expect("save", { text: "hello" }, "hello"));
+    await (await Client.open(gateway.url(), token("alice"))).expect("save", { text: "hello" }, "hello");
     await sleep(500);
     const [resident, mapped] = [gateway.program.residentMiB(), gateway.program.residentMiB("RssFile")];
     await gateway.program.stop();
-    return { first, again, call, resident, mapped };
+    return { first, again, resident, mapped };
   });
-  const row = (title: string, name: keyof (typeof samples)[0], unit: string, limit?: number): string[] => {
-    const values = samples.map((sample) => sample[name]);
-    return [title, spread(values, unit), limit ? atMost(median(values), limit, unit) : ""];
-  };
-  return table(
-    ["", "Measured", "Target"],
-    [
-      row("ready, with no state folder", "first", "ms", 100),
-      row("ready, at a restart", "again", "ms", 100),
-      row("then a first session and side effect", "call", "ms"),
-      row("resident at rest, after one call", "resident", "MiB", 30),
-      row("of that, pages of the program's and its libraries' files", "mapped", "MiB"),
-    ],
+  const of = (name: keyof (typeof samples)[0]): number[] => samples.map((sample) => sample[name]);
+  return paragraph(
+    `\`/readyz\` succeeds ${spread(of("first"), "ms")} after a first start, and ${spread(of("again"), "ms")} after a restart.`,
+    `An idle gateway uses ${figure(median(of("resident")))} MiB, of which ${figure(median(of("mapped")))} MiB is its binary and libraries.`,
   );
 }

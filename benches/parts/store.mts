@@ -9,7 +9,7 @@ import { startCrowd } from "../harness/crowd.mts";
 import { repeat, until } from "../harness/flow.mts";
 import type { Gateway } from "../harness/gateway.mts";
 import { progress, sized } from "../harness/options.mts";
-import { figure, table } from "../harness/page.mts";
+import { figure, paragraph, table } from "../harness/page.mts";
 import type { Redis } from "../harness/redis.mts";
 import { docsTable } from "../harness/rig.mts";
 import { startSdkServer } from "../harness/sdk.mts";
@@ -21,7 +21,7 @@ import { token } from "../servers/issuer.mts";
 
 const [EACH, TASKS] = [sized(100, 10), sized(5000, 200)];
 const REST_SECONDS = sized(4, 2);
-const FLEET = { replicas: 100, tasks: 10_000_000, leaseSeconds: 30 };
+const FLEET = { tasks: 10_000_000, leaseSeconds: 30 };
 /** The default of `rechecks_per_second`, without an outside engine. */
 const PACE = 5000;
 
@@ -49,7 +49,8 @@ async function commands(redis: Redis, job: () => Promise<unknown>): Promise<Coun
 function row(name: string, counts: Counts, units: number): string[] {
   const each = [...counts].map(([command, count]) => [command, Math.round((10 * count) / units) / 10] as const).filter(([, count]) => count > 0);
   const listed = each.toSorted(([, a], [, b]) => b - a).map(([command, count]) => `${count === 1 ? "" : `${count} × `}\`${command}\``);
-  return [name, figure(sum(each.map(([, count]) => count))), listed.join(", ")];
+  progress(`${name}: ${listed.join(", ") || "nothing"}`);
+  return [name, figure(sum(each.map(([, count]) => count)))];
 }
 
 export default async function store(): Promise<string> {
@@ -58,9 +59,8 @@ export default async function store(): Promise<string> {
   const setup = await threeReplicas({ upstreams, keys: `${ENGINE_KEY}\nlease = { duration = "1h", rechecks_per_second = ${PACE} }` });
   const [redis, gateway] = [setup.redis as Redis, setup.gateways[0] as Gateway];
   const rest = await commands(redis, () => sleep(REST_SECONDS * 1000));
-  const rows = [row("each replica at rest, in a second", rest, REST_SECONDS * setup.gateways.length)];
+  const rows = [row("idle replica, per second", rest, REST_SECONDS * setup.gateways.length)];
   const measure = async (name: string, units: number, job: () => Promise<unknown>): Promise<void> => {
-    progress(name);
     const began = performance.now();
     const counts = await commands(redis, job);
     const rests = (performance.now() - began) / 1000 / REST_SECONDS;
@@ -77,13 +77,13 @@ export default async function store(): Promise<string> {
   const [client, sdk] = [await Client.open(gateway.url(), token("alice")), await Client.open(gateway.url("sdk"), token("alice"))];
   const [running, finished] = [[] as object[], await repeat(EACH, 1, (number) => sdk.startTask("report", { doc: `${number}` }))];
   await client.expect("echo", { text: "hello" }, "hello");
-  await each("a leased read", () => client.expect("echo", { text: "hello" }, "hello"));
-  await each("a side effect", () => client.expect("save", { text: "hello" }, "hello"));
-  await each("a task's result", async (number) => assert.equal(textOf(await sdk.ask("tasks/result", finished[number])), `report on ${number}`));
-  await each("starting a task", async (number) => running.push(await client.startTask("report", { doc: `${number}` })));
-  await each("a task's status", (number) => client.result("tasks/get", running[number]));
-  await measure("the watchdog's recheck of a task", EACH, () => recheck(EACH));
-  await each("cancelling a task", (number) => client.result("tasks/cancel", running[number]));
+  await each("leased read", () => client.expect("echo", { text: "hello" }, "hello"));
+  await each("side effect", () => client.expect("save", { text: "hello" }, "hello"));
+  await each("task result", async (number) => assert.equal(textOf(await sdk.ask("tasks/result", finished[number])), `report on ${number}`));
+  await each("task start", async (number) => running.push(await client.startTask("report", { doc: `${number}` })));
+  await each("task status", (number) => client.result("tasks/get", running[number]));
+  await measure("task recheck", EACH, () => recheck(EACH));
+  await each("task cancel", (number) => client.result("tasks/cancel", running[number]));
   await each("revoking a user without tasks", (number) => gateway.admin("revocations", { principal: `user ${number}` }));
 
   const info = async (section: string, field: string): Promise<number> =>
@@ -95,15 +95,15 @@ export default async function store(): Promise<string> {
   const [bytesEach, before] = [((await bytes()) - empty) / TASKS, await seconds()];
   await recheck(TASKS);
   const secondsEach = ((await seconds()) - before) / TASKS;
-  return `${table(["", "Round trips", "Operations"], rows)}\n\n${fleet(bytesEach, secondsEach)}`;
+  return `${table(["Operation", "Round trips"], rows)}\n\n${fleet(bytesEach, secondsEach)}`;
 }
 
 function fleet(bytesEach: number, secondsEach: number): string {
-  const rechecks = FLEET.tasks / FLEET.leaseSeconds;
-  const [cores, paces] = [rechecks * secondsEach, rechecks / FLEET.replicas / PACE];
-  const first = cores > paces ? "Redis, which runs commands on one core," : "The watchdog's pace";
-  return `A live task takes ${figure(bytesEach)} bytes of Redis's memory, and its recheck ${figure(secondsEach * 1e6)} µs of Redis's CPU time.
-By extrapolation, ${figure(FLEET.tasks)} live tasks on ${FLEET.replicas} replicas need ${figure((bytesEach * FLEET.tasks) / 2 ** 30)} GiB there. If no two share a question, a lease
-of ${FLEET.leaseSeconds} s makes ${figure(rechecks)} rechecks a second. That is ${figure(cores)} cores of Redis, and ${figure(100 * paces)}% of each replica's pace,
-which without an outside engine is ${figure(PACE)}. ${first} gives way first: it is full at a lease of ${figure(FLEET.leaseSeconds * Math.max(cores, paces))} s, before any request is served.`;
+  const cores = (FLEET.tasks / FLEET.leaseSeconds) * secondsEach;
+  return paragraph(
+    `A live task takes ${figure(bytesEach)} bytes in Redis, and its recheck ${figure(secondsEach * 1e6)} µs of Redis's CPU.`,
+    `By extrapolation, ${figure(FLEET.tasks)} live tasks need ${figure((bytesEach * FLEET.tasks) / 2 ** 30)} GiB.`,
+    `With a ${FLEET.leaseSeconds} s lease and no shared policy questions, their rechecks need ${figure(cores)} Redis cores.`,
+    `Redis runs commands on one core, so rechecks alone saturate it unless the lease exceeds ${figure(FLEET.leaseSeconds * cores)} s.`,
+  );
 }

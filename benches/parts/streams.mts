@@ -7,7 +7,7 @@ import { Client } from "../harness/client.mts";
 import { repeat } from "../harness/flow.mts";
 import { Gateway } from "../harness/gateway.mts";
 import { sized } from "../harness/options.mts";
-import { atMost, figure, table } from "../harness/page.mts";
+import { figure, paragraph } from "../harness/page.mts";
 import { docsTable } from "../harness/rig.mts";
 import { ENDLESS } from "../servers/endless.mts";
 import { token } from "../servers/issuer.mts";
@@ -25,8 +25,5 @@ export default async function streams(): Promise<string> {
   const grown = program.residentMiB() - before;
   assert(opened.every(({ stream }) => !stream.closed), "a stream was closed");
   const each = (grown * 1024) / count;
-  return table(
-    ["Idle streams", "Memory added", "For each", "Target"],
-    [[figure(count), `${figure(grown)} MiB`, `${figure(each)} KiB`, atMost(each, 40, "KiB")]],
-  );
+  return paragraph(`${figure(count)} idle streams take ${figure(grown)} MiB, or ${figure(each)} KiB each.`);
 }

@@ -7,17 +7,17 @@ import type { Owner } from "../harness/crowd.mts";
 import { alternate, repeat, timed } from "../harness/flow.mts";
 import { Gateway } from "../harness/gateway.mts";
 import { sized } from "../harness/options.mts";
-import { atMost, figure, spread, table } from "../harness/page.mts";
+import { figure, spread, table } from "../harness/page.mts";
 import { docsTable } from "../harness/rig.mts";
-import { median, ratios } from "../harness/statistics.mts";
+import { median } from "../harness/statistics.mts";
 import { cancels, ENDLESS } from "../servers/endless.mts";
 
 const [FEW, MANY] = [sized(10_000, 200), sized(100_000, 2000)];
 const [ROUNDS, OWNERS_A_ROUND] = [sized(7, 3), sized(30, 3)];
 
 const OPERATIONS: Record<string, (owner: Owner, gateway: Gateway) => Promise<void>> = {
-  "a task's status": async ({ client, tasks }) => assert.equal((await client.result("tasks/get", tasks[0])).status, "working"),
-  "an owner's list": async ({ client }) => assert.equal((await client.result("tasks/list")).tasks?.length, TASKS_EACH),
+  "task status": async ({ client, tasks }) => assert.equal((await client.result("tasks/get", tasks[0])).status, "working"),
+  "listing an owner's tasks": async ({ client }) => assert.equal((await client.result("tasks/list")).tasks?.length, TASKS_EACH),
   "revoking an owner": async ({ name, tasks }, gateway) => {
     await gateway.admin("revocations", { principal: name });
     assert(tasks.every((_, number) => cancels.has(`${name} ${number}`)), "a revocation left a task running");
@@ -42,10 +42,9 @@ export default async function tasks(): Promise<string> {
   });
   const rows = Object.keys(OPERATIONS).map((name, index) => {
     const of = (rounds: number[][]): number[] => rounds.map((round) => round[index] ?? NaN);
-    const times = ratios(of(medians.many), of(medians.few));
-    return [name, spread(of(medians.few), "ms"), spread(of(medians.many), "ms"), spread(times), atMost(median(times), 1.5)];
+    return [name, spread(of(medians.few), "ms"), spread(of(medians.many), "ms")];
   });
   const [small, big] = [crowds.few.gateway.program.residentMiB(), crowds.many.gateway.program.residentMiB()];
-  const memory = ["resident memory", `${figure(small)} MiB`, `${figure(big)} MiB`, "", atMost(big, 256, "MiB")];
-  return table(["", `${figure(FEW)} tasks`, `${figure(MANY)} tasks`, "Ratio", "Target"], [...rows, memory]);
+  const memory = ["resident memory", `${figure(small)} MiB`, `${figure(big)} MiB`];
+  return table(["Measure", `${figure(FEW)} tasks`, `${figure(MANY)} tasks`], [...rows, memory]);
 }

@@ -8,7 +8,7 @@ import { startCrowd } from "../harness/crowd.mts";
 import { meanwhile, repeat, timed, until } from "../harness/flow.mts";
 import type { Gateway } from "../harness/gateway.mts";
 import { progress, sized } from "../harness/options.mts";
-import { figure, table } from "../harness/page.mts";
+import { figure, paragraph, table } from "../harness/page.mts";
 import { docsTable } from "../harness/rig.mts";
 import { oneNode, stop, threeReplicas } from "../harness/setups.mts";
 import type { Setup } from "../harness/setups.mts";
@@ -28,7 +28,7 @@ const brief = { upstreams, keys: `${ENGINE_KEY}\nlease.duration = "${LEASE_MS}ms
 let users = 0;
 
 function row(name: string, times: number[]): string[] {
-  return [name, figure(times.length), ...[50, 99, 100].map((percent) => `${figure(percentile(times, percent))} ms`)];
+  return [name, figure(times.length), ...[50, 99].map((percent) => `${figure(percentile(times, percent))} ms`)];
 }
 
 /** The time from `cause` until a new user's stream is closed and the server has the cancel of their task. */
@@ -52,7 +52,7 @@ async function byIntrospection(): Promise<string[]> {
     return timeToStop(setup, (user) => inactive.add(user), (user) => user);
   });
   await stop(setup);
-  return row("introspection says inactive, just after a lease of 2 s began", times);
+  return row("introspection says inactive (2 s lease)", times);
 }
 
 async function amidFaults(): Promise<string[][]> {
@@ -67,8 +67,8 @@ async function amidFaults(): Promise<string[][]> {
   });
   await stop(setup);
   return [
-    row("an event at another replica, with Redis's notification lost", lost),
-    row("the task's replica is killed, and the engine denies (cancel only)", orphans),
+    row("event, Redis's notification lost", lost),
+    row("engine denies, task's replica killed", orphans),
   ];
 }
 
@@ -117,19 +117,22 @@ export default async function watchdog(): Promise<string> {
   const began = performance.now();
   const events = [];
   while (events.length < sized(1000, 10) && tally() < count / 2) events.push(await timeToStop(setup, setup.revoke));
-  rows.push(row("an event, amid the rechecks below", events));
+  rows.push(row("event during a policy reload", events));
   tally();
   engine.down = true;
   await sleep(OUTAGE_SECONDS * 1000);
   tally();
   [engine.down, times.length] = [false, 0];
   const busy = await bystander(setup, () => until("every task was rechecked", () => tally() === count, 600));
+  const seconds = (performance.now() - began) / 1000;
 
-  const wronged = [...cancels.keys()].filter((doc) => doc.startsWith("owner")).length;
-  return `${table(["Cause", "Count", "Median", "p99", "Longest"], rows)}
-
-A policy reload under ${figure(count)} tasks rechecked them all in ${figure((performance.now() - began) / 1000)} s, with the engine down for ${OUTAGE_SECONDS} s of that.
-With \`rechecks_per_second = ${PACE}\`, it got at most ${figure(busiestSecond(times))} of them in a second after its recovery.
-Rightful tasks cancelled: ${wronged}. Cancels sent twice: ${[...cancels.values()].filter((sent) => sent > 1).length}.
-A bystander's side effects took ${figure(percentile(busy, 99))} ms (p99), and ${figure(percentile(calm, 99))} ms at rest.`;
+  progress(`after its recovery, the engine got at most ${figure(busiestSecond(times))} rechecks in a second`);
+  assert.equal([...cancels.keys()].filter((doc) => doc.startsWith("owner")).length, 0, "permitted tasks were cancelled");
+  assert.equal([...cancels.values()].filter((sent) => sent > 1).length, 0, "cancels were sent twice");
+  const reload = paragraph(
+    `That reload rechecked ${figure(count)} tasks in ${figure(seconds)} s, with \`rechecks_per_second = ${PACE}\` and a ${OUTAGE_SECONDS} s engine outage.`,
+    "No task was cancelled wrongly or twice.",
+    `Another user's side effects took ${figure(percentile(busy, 99))} ms (p99), against ${figure(percentile(calm, 99))} ms at rest.`,
+  );
+  return `${table(["Cause", "Trials", "Median", "p99"], rows)}\n\n${reload}`;
 }
