@@ -4,39 +4,39 @@ Usage: check.py BINARY FOLDER. It leaves one replica's /metrics in FOLDER/metric
 """
 
 import json
-import socket
 import ssl
 import subprocess
 import sys
 import threading
-import time
 import tomllib
 from collections.abc import Callable
-from contextlib import ExitStack
 from http.client import HTTPConnection, HTTPSConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
 
 import yaml
+from support import (
+    CHART,
+    HERE,
+    ONE,
+    SEVERAL,
+    Object,
+    cleanup,
+    expect,
+    free_port,
+    make_certificate,
+    start,
+    wait,
+)
 
-HERE, BINARY, WORK = Path(__file__).resolve().parent, sys.argv[1], Path(sys.argv[2])
-ONE = ["-f", str(HERE / "one-replica.yaml")]
-SEVERAL = [*ONE, "-f", str(HERE / "replicas.yaml")]
+BINARY, WORK = sys.argv[1], Path(sys.argv[2])
 SECRETS = {key: token_hex(32) for key in ("secret", "redis-password", "metrics-key")}
-Object = dict[str, Any]
 Pod = tuple[str, dict[str, str]]
-cleanup = ExitStack()
 
 
-def expect(what: str, got: object, wanted: object = True) -> None:
-    if got != wanted:
-        sys.exit(f"{what}: expected {wanted!r}, got {got!r}")
-
-
-def helm(*values: str) -> subprocess.CompletedProcess[str]:
-    line = ["helm", "template", "leasegate", str(HERE / "leasegate"), "-n", "mcp", *values]
+def helm(*values: str, release: str = "leasegate") -> subprocess.CompletedProcess[str]:
+    line = ["helm", "template", release, str(CHART), "-n", "mcp", *values]
     return subprocess.run(line, capture_output=True, text=True)
 
 
@@ -51,6 +51,15 @@ def find(objects: list[Object], kind: str, name: str = "leasegate") -> Object:
     return found
 
 
+def settings(objects: list[Object]) -> Object:
+    return tomllib.loads(find(objects, "ConfigMap")["data"]["leasegate.toml"])
+
+
+def refused(reason: str, *values: str, release: str = "leasegate") -> None:
+    done = helm(*values, release=release)
+    expect(f"refused for {reason}: {done.stderr}", done.returncode and reason in done.stderr)
+
+
 def check_refusals() -> None:
     for setting, reason in {
         "replicas=2": "several replicas need",
@@ -60,9 +69,57 @@ def check_refusals() -> None:
         "config.store.redis=redis://r,config.store.password=text": "password",
         "config.store.redis=redis://r,replicas=2,config.upstreams.p.command={p}": "is a program",
         "networkPolicy.admin[0].podSelector.matchLabel.a=b": "matchLabel",
+        "ingress.host=": "ingress.host is empty",
+        "ingress.host=*.example.com": "/ingress/host",
+        "ingress.tlsSecret=": "tokens in clear",
+        "ingress.className=": "ingress.className is empty",
+        "ingress.controller=": "ingress.controller is empty",
+        "ingress.controller=nginx": "/ingress/controller",
+        "config.public_url=http://mcp.example.com": "the Ingress serves",
+        "config.public_url=https://mcp.example.com.example.org": "the Ingress serves",
+        "config.public_url=https://mcp.example.com/gateway": "the Ingress serves",
+        "tlsSecret=leasegate-tls": "name a ServersTransport",
+        "podDisruptionBudget.maxUnavailable=0": "maxUnavailable",
     }.items():
-        done = helm(*ONE, "--set", setting)
-        expect(f"{setting} is refused: {done.stderr}", done.returncode and reason in done.stderr)
+        refused(reason, *ONE, "--set", setting)
+    refused("could not reach the gateway", *ONE, "--set-json", "networkPolicy.clients=[]")
+    refused("start with a letter", *ONE, release="1st")
+
+
+def check_ingress(one: list[Object], several: list[Object]) -> None:
+    def annotations(objects: list[Object], kind: str) -> dict[str, str]:
+        found = find(objects, kind)["metadata"].get("annotations", {})
+        return {key.partition("/")[2]: value for key, value in found.items()}
+
+    bare = render("--set", "config.upstreams.p.command={p}")
+    expect("an Ingress by default", "Ingress" in {each["kind"] for each in bare}, False)
+    expect("the default idle time", "header_time" in settings(bare)["limits"], False)
+    expect("the idle time behind an Ingress", settings(one)["limits"]["header_time"], "100s")
+
+    # This example opens the admin port, to which the Ingress must not lead.
+    spec = find(several, "Ingress")["spec"]
+    ((path,),) = [rule["http"]["paths"] for rule in spec["rules"]]
+    backend = path["backend"]["service"]
+    (port,) = find(several, "Service", backend["name"])["spec"]["ports"]
+    expect("the backend", (backend["port"]["name"], port["targetPort"]), (port["name"], "mcp"))
+    expect("the hosts with TLS", spec["tls"][0]["hosts"], [spec["rules"][0]["host"]])
+
+    expect("Traefik serves only TLS", annotations(one, "Ingress"), {"router.tls": "true"})
+    expect("Traefik to a plain gateway", annotations(one, "Service"), {})
+    expect("Traefik to TLS", annotations(several, "Service")["service.serversscheme"], "https")
+    nginx = ["--set", "ingress.controller=ingress-nginx"]
+    plain = annotations(render(*ONE, *nginx), "Ingress")
+    expect("ingress-nginx redirects", plain["force-ssl-redirect"], "true")
+    expect("ingress-nginx to a plain gateway", plain["backend-protocol"], "HTTP")
+
+    own = 'ingress.annotations={"nginx.ingress.kubernetes.io/proxy-body-size": "1m"}'
+    url = "https://mcp.example.com:8443"
+    config = f"config.public_url={url},config.limits.header_time=10s"
+    changed = render(*SEVERAL, *nginx, "--set-json", own, "--set", config)
+    wanted = plain | {"backend-protocol": "HTTPS", "proxy-body-size": "1m"}
+    expect("with TLS and the user's annotation", annotations(changed, "Ingress"), wanted)
+    expect("the user's URL", settings(changed)["public_url"], url)
+    expect("the user's idle time", settings(changed)["limits"]["header_time"], "10s")
 
 
 def paths(objects: list[Object], **others: Pod) -> set[str]:
@@ -118,7 +175,10 @@ def paths(objects: list[Object], **others: Pod) -> set[str]:
 
 def check_network(one: list[Object], several: list[Object]) -> None:
     closed = {"gateway > docs:3001", "gateway > dns:53"}
-    expect("without clients", paths(render(*ONE, "--set-json", "networkPolicy.clients=[]")), closed)
+    nobody = render(
+        *ONE, "--set", "ingress.enabled=false", "--set-json", "networkPolicy.clients=[]"
+    )
+    expect("without clients", paths(nobody), closed)
     usual = closed | {"balancer > gateway:8700"}
     expect("with one replica", paths(one), usual)
     more = {"gateway > redis:6379", "gateway > reports:8080", "reports > gateway:8700"}
@@ -129,35 +189,13 @@ def check_network(one: list[Object], several: list[Object]) -> None:
 def check_pod(objects: list[Object], admin: str) -> None:
     pod = find(objects, "StatefulSet")["spec"]["template"]["spec"]
     (container,) = pod["containers"]
-    config = tomllib.loads(find(objects, "ConfigMap")["data"]["leasegate.toml"])
+    config = settings(objects)
     expect("non-root", pod["securityContext"]["runAsNonRoot"])
     expect("read-only root", container["securityContext"]["readOnlyRootFilesystem"])
     expect("admin port", config["admin"]["listen"], admin)
     pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
     drain = int(config["limits"]["drain_time"].removesuffix("s"))
     expect("time to drain", pod["terminationGracePeriodSeconds"] > pause + drain)
-
-
-def free_port() -> int:
-    """It stays bound, so that nothing else is handed it. A listener can still have it."""
-    held = cleanup.enter_context(socket.socket())
-    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    held.bind(("127.0.0.1", 0))
-    return int(held.getsockname()[1])
-
-
-def start(line: list[str], **options: Any) -> subprocess.Popen[bytes]:  # noqa: ANN401
-    process = subprocess.Popen(line, stdout=subprocess.DEVNULL, **options)
-    cleanup.callback(process.wait)
-    cleanup.callback(process.kill)
-    return process
-
-
-def wait(what: str, condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + 30
-    while not condition():
-        expect(what, time.monotonic() < deadline)
-        time.sleep(0.05)
 
 
 class Server(BaseHTTPRequestHandler):
@@ -291,6 +329,20 @@ class Replica:
         expect(f"a read is allowed: {read}", '"content":[]' in read.replace(" ", ""))
         expect(f"a write is denied: {write}", '"deny"' in write)
 
+    def serve_ingress(self, host: str) -> None:
+        """Sends what a controller would pass on."""
+
+        def get(path: str, name: str = host) -> tuple[int, str, str]:
+            bearer = f"Bearer {SECRETS['metrics-key']}"
+            return self.send(self.scheme, "mcp", path, {"Host": name, "Authorization": bearer})
+
+        metadata = "/.well-known/oauth-protected-resource/docs/mcp"
+        status, text, _ = get(metadata)
+        expect(f"the metadata at the Ingress's host: {text}", status, 200)
+        expect("the resource", json.loads(text)["resource"], f"https://{host}/docs/mcp")
+        expect("another host", get(metadata, "other.example.com")[0], 421)
+        expect("/metrics through the Ingress", get("/metrics")[0], 404)
+
     def metrics(self) -> str:
         bearer = {"Authorization": f"Bearer {SECRETS['metrics-key']}"}
         status, text, _ = self.send("HTTP", "admin", "/metrics", bearer)
@@ -306,9 +358,7 @@ class Replica:
 
 
 def run(one: list[Object], several: list[Object]) -> None:
-    subject = "-subj /CN=check -addext subjectAltName=IP:127.0.0.1 -keyout tls.key -out tls.crt"
-    line = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes {subject}"
-    subprocess.run(line.split(), cwd=WORK, check=True, capture_output=True)
+    make_certificate(WORK, "/CN=check")
     server, port = ThreadingHTTPServer(("127.0.0.1", 0), Server), free_port()
     threading.Thread(target=server.serve_forever, daemon=True).start()
     line = f"--bind 127.0.0.1 --port {port} --requirepass {SECRETS['redis-password']}"
@@ -323,6 +373,7 @@ def run(one: list[Object], several: list[Object]) -> None:
     alone = Replica(one, "alone", peers)
     alone.pass_probes()
     alone.obey_policy(alone.key())
+    alone.serve_ingress(find(one, "Ingress")["spec"]["rules"][0]["host"])
     alone.stop()
 
     for replica in replicas:
@@ -330,6 +381,7 @@ def run(one: list[Object], several: list[Object]) -> None:
     key, first = replicas[-1].key(), replicas[0]
     for replica in replicas:
         replica.obey_policy(key)
+    first.serve_ingress(find(several, "Ingress")["spec"]["rules"][0]["host"])
 
     # Some counters appear only with their first count.
     first.session("wrong")
@@ -354,6 +406,7 @@ def run(one: list[Object], several: list[Object]) -> None:
 with cleanup:
     one, several = render(*ONE), render(*SEVERAL, "--set", "drainSeconds=120")
     check_refusals()
+    check_ingress(one, several)
     check_network(one, several)
     check_pod(one, "127.0.0.1:8701")
     check_pod(several, "0.0.0.0:8701")

@@ -1,6 +1,5 @@
-# One replica with the embedded store, before a server in its own namespace.
+# One replica with the embedded store, behind Traefik, in front of a server in the same namespace.
 config:
-  public_url: https://mcp.example.com
   upstreams:
     docs:
       url: http://docs:3001/mcp
@@ -13,7 +12,15 @@ policies:
     permit (principal, action in [Action::"read", Action::"disclose"], resource);
     permit (principal in Group::"writers", action == Action::"write", resource);
 
+ingress:
+  enabled: true
+  className: traefik
+  controller: traefik
+  host: mcp.example.com
+  tlsSecret: mcp-example-com
+
 networkPolicy:
+  # The namespace of the ingress controller.
   clients:
     - namespaceSelector:
         matchLabels: { kubernetes.io/metadata.name: ingress }

@@ -1,6 +1,12 @@
 # On top of one-replica.yaml: three replicas on Redis, TLS, metrics, and a server in another namespace.
 replicas: 3
+podDisruptionBudget:
+  maxUnavailable: 1
+
 tlsSecret: leasegate-tls
+# Your ServersTransport `leasegate` in the namespace `mcp`, with that certificate's name and authority.
+serviceAnnotations:
+  traefik.ingress.kubernetes.io/service.serverstransport: mcp-leasegate@kubernetescrd
 
 config:
   store:

@@ -24,8 +24,26 @@ policies: {}
 
 drainSeconds: 20
 
+# Publishes port 8700 over HTTPS, and never the admin port. Every key but `annotations` is then required.
+ingress:
+  enabled: false
+  className: ""
+  # traefik or ingress-nginx, for which the chart writes the annotations, or other.
+  controller: ""
+  # `config.public_url` becomes https://HOST.
+  host: ""
+  # A kubernetes.io/tls Secret for the host.
+  tlsSecret: ""
+  # These win over the chart's own.
+  annotations: {}
+
+# How many replicas a node drain may take down at once. With one replica there is no budget.
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
 networkPolicy:
-  # Peers that may call the gateway. With none, nobody can.
+  # Peers that may call the gateway, such as the ingress controller. With none, nobody can.
   clients: []
   # Peers that may reach the admin port, which has TLS with tlsSecret. With none, it listens on loopback.
   admin: []
@@ -42,6 +60,7 @@ networkPolicy:
         matchLabels: { k8s-app: kube-dns }
 
 # For each replica. Keep it above `config.receipts.max_size`, which is 10 GiB by default.
+# Kubernetes refuses an upgrade that changes either key.
 persistence:
   size: 16Gi
   storageClass: ""
@@ -52,5 +71,6 @@ resources:
 
 env: []
 podAnnotations: {}
+serviceAnnotations: {}
 nodeSelector: {}
 tolerations: []

@@ -2,6 +2,7 @@
 {{- define "leasegate.name" -}}
 {{- $name := contains "leasegate" .Release.Name | ternary .Release.Name (printf "%s-leasegate" .Release.Name) -}}
 {{- if gt (len $name) 52 }}{{ fail "the release's name is too long; use 42 characters or fewer" }}{{ end -}}
+{{- if not (regexMatch "^[a-z][a-z0-9-]*$" $name) }}{{ fail "the release's name becomes a Service's, so it must start with a letter and have no dot" }}{{ end -}}
 {{- $name -}}
 {{- end }}
 
@@ -48,6 +49,16 @@ podSelector:
     {{- if and .command $several }}{{ fail (printf "upstream %s is a program, which lives on one replica; give it a release with replicas: 1" $name) }}{{ end -}}
     {{- if and .url (not $listed) }}{{ fail (printf "nothing guards upstream %s; list it in networkPolicy.servers or networkPolicy.external" $name) }}{{ end -}}
   {{- end -}}
+{{- end -}}
+
+{{- if and .Values.ingress.enabled .Values.ingress.host -}}
+  {{- $url := printf "https://%s" .Values.ingress.host -}}
+  {{- $_ := set $config "public_url" ($config.public_url | default $url) -}}
+  {{- if not (regexMatch (printf "^%s(:[0-9]+)?/?$" (regexQuoteMeta $url)) $config.public_url) -}}
+    {{- fail (printf "config.public_url is %s, but the Ingress serves %s; remove config.public_url" $config.public_url $url) -}}
+  {{- end -}}
+  {{- /* Traefik reuses an idle connection for 90 s and ingress-nginx for 60 s. A POST fails if the gateway closes it just then. */ -}}
+  {{- $_ := set $config "limits" (merge (default dict $config.limits) (dict "header_time" "100s")) -}}
 {{- end -}}
 
 {{- $service := printf "%s.%s.svc" (include "leasegate.name" .) .Release.Namespace -}}

@@ -6,10 +6,17 @@ metadata:
   name: {{ $name }}
   namespace: {{ quote .Release.Namespace }}
   labels: {{ $labels }}
+  {{- $own := dict }}
+  {{- if and .Values.tlsSecret .Values.ingress.enabled (eq .Values.ingress.controller "traefik") }}
+  {{- $own = dict "traefik.ingress.kubernetes.io/service.serversscheme" "https" }}
+  {{- end }}
+  {{- with mergeOverwrite $own .Values.serviceAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
   selector: {{ $labels }}
   ports:
-    - { name: mcp, port: 8700, targetPort: mcp }
+    - { name: mcp, port: 8700, targetPort: mcp{{ if .Values.tlsSecret }}, appProtocol: https{{ end }} }
 ---
 apiVersion: v1
 kind: Service

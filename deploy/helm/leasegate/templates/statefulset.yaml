@@ -67,9 +67,12 @@ spec:
           {{- end }}
           args: [serve]
           env:
-            - { name: LEASEGATE_CONFIG, value: /etc/leasegate/config/leasegate.toml }
-            - { name: LEASEGATE_LOG_FORMAT, value: json }
-            - { name: HOME, value: /tmp }
+            {{- /* Server-side apply refuses a name that is there twice, so `env` replaces these. */}}
+            {{- $own := dict "LEASEGATE_CONFIG" "/etc/leasegate/config/leasegate.toml" "LEASEGATE_LOG_FORMAT" "json" "HOME" "/tmp" }}
+            {{- range .Values.env }}{{ $own = omit $own .name }}{{ end }}
+            {{- range $variable, $value := $own }}
+            - { name: {{ $variable }}, value: {{ $value }} }
+            {{- end }}
             {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - { name: mcp, containerPort: 8700 }
@@ -124,16 +127,3 @@ spec:
         {{- end }}
         resources:
           requests: { storage: {{ quote .Values.persistence.size }} }
-{{- if gt (int .Values.replicas) 1 }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: {{ $name }}
-  namespace: {{ quote .Release.Namespace }}
-  labels: {{ $labels }}
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels: {{ $labels }}
-{{- end }}
