@@ -9,12 +9,12 @@ use crate::config::{FileError, read_text};
 pub(crate) fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, FileError> {
     let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read(file)?.as_bytes()).collect();
     let chain = chain.ok().filter(|chain| !chain.is_empty());
-    chain.ok_or_else(|| FileError::new(file, "it holds no certificate; use a PEM file"))
+    chain.ok_or_else(|| FileError::new(file, "the file holds no certificate; use a PEM file"))
 }
 
 pub(crate) fn key(file: &Path) -> Result<PrivateKeyDer<'static>, FileError> {
     PrivateKeyDer::from_pem_slice(read(file)?.as_bytes()).map_err(|_| {
-        FileError::new(file, "it holds no private key; use a PEM file without a password")
+        FileError::new(file, "the file holds no private key; use a PEM file without a password")
     })
 }
 

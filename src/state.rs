@@ -64,7 +64,8 @@ impl StateDir<'_> {
             Some(secret) => Ok(secret.clone()),
             None if self.store().exists() && !file.exists() => Err(FileError::new(
                 &file,
-                "no such file, though there is a store; restore it, or set `secret` as it was",
+                "this file is missing, and the store cannot be read without it; restore it, or set \
+                 `secret` to the value that it held",
             )),
             None => generated(&file, random_token),
         }
@@ -116,7 +117,7 @@ fn generated(path: &Path, make: impl FnOnce() -> String) -> Result<String, FileE
     let text = read_text(path).map_err(|error| FileError::new(path, error))?;
     let text = Some(text.trim().to_owned()).filter(|text| !text.is_empty());
     text.ok_or_else(|| {
-        FileError::new(path, "it is empty; restore it, or delete it to get a new one")
+        FileError::new(path, "the file is empty; restore it, or delete it to get a new one")
     })
 }
 

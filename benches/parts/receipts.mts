@@ -25,7 +25,7 @@ async function audit(gateway: Gateway): Promise<{ decisions: number; reproduced:
   await gateway.command("receipts", "verify");
 
   for (const file of files) writeFileSync(file, readFileSync(file, "utf8").replace('"verdict":"allow"', '"verdict":"deny"'));
-  await assert.rejects(replay, /another verdict/, "a forged verdict was reproduced");
+  await assert.rejects(replay, /a different verdict/, "a forged verdict was reproduced");
   return { decisions, reproduced };
 }
 

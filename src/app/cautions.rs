@@ -25,26 +25,34 @@ pub(crate) fn of(settings: &Settings) -> Vec<String> {
     let mut password = settings.store.iter().flat_map(|store| &store.password);
     if password.any(|text| is_bare_variable(text)) {
         cautions.push(
-            "the store's password is the text `$NAME` itself; write `${NAME}` for a variable"
+            "the store's password is the literal text `$NAME`; to read a variable, write `${NAME}`"
                 .to_owned(),
         );
     }
     let mut engine = settings.policy.authzen.iter().flat_map(|engine| engine.urls());
     if engine.any(|url| url.scheme() == "http" && !is_loopback(url)) {
-        cautions
-            .push("the policy engine's answers cross the network in clear; use https".to_owned());
+        cautions.push(
+            "the policy engine's answers cross the network unencrypted; use https under \
+                 [policy.authzen]"
+                .to_owned(),
+        );
     }
     let behind_tls = settings.public_url.as_ref().is_some_and(|url| url.scheme() == "https");
     if !settings.listen.ip().is_loopback() && settings.tls.is_none() && !behind_tls {
         cautions.push(
-            "credentials cross the network in clear; set [tls], or an https `public_url`"
+            "credentials cross the network unencrypted; set [tls], or an https `public_url` if a \
+             proxy in front handles TLS"
                 .to_owned(),
         );
     }
     if settings.tls.is_none()
         && settings.admin.listen.is_some_and(|address| !address.ip().is_loopback())
     {
-        cautions.push("the admin port has no TLS, and is not on loopback".to_owned());
+        cautions.push(
+            "the admin port has no TLS, and is not on loopback; set [tls], or a loopback address \
+             as `listen` under [admin]"
+                .to_owned(),
+        );
     }
     let public = settings.upstreams.iter().filter(|(_, upstream)| upstream.public);
     cautions.extend(public.map(|(name, _)| {
@@ -52,7 +60,8 @@ pub(crate) fn of(settings: &Settings) -> Vec<String> {
     }));
     cautions.extend(settings.observed().iter().map(|name| {
         format!(
-            "upstream {name} is in observe mode: what policy would refuse is only put on record"
+            "upstream {name} is in observe mode: calls that policy would refuse are recorded and \
+             allowed"
         )
     }));
     if settings.uses(AuthKind::Oauth) {
@@ -64,13 +73,14 @@ pub(crate) fn of(settings: &Settings) -> Vec<String> {
     for (name, upstream) in &settings.upstreams {
         if settings.store.is_some() && upstream.processes.is_some() {
             cautions.push(format!(
-                "upstream {name} is a program, which runs on one replica; the balancer must send \
-                 all of its requests to the same"
+                "upstream {name} is a stdio server, which runs on one replica; the load balancer \
+                 must send all of its requests to that replica"
             ));
         }
         if upstream.processes.as_ref().is_some_and(|own| own.egress.is_some() && !own.sandbox) {
             cautions.push(format!(
-                "upstream {name} can ignore its proxy variables; `sandbox = true` prevents that"
+                "upstream {name} can bypass its egress rules if it ignores its proxy variables; \
+                 `sandbox = true` prevents that"
             ));
         }
     }
@@ -92,8 +102,8 @@ pub(crate) fn missing_programs(settings: &Settings) -> impl Iterator<Item = Stri
                 .then_some(program)
         })?;
         Some(format!(
-            "upstream {name}: there is no program `{program}`; install it, or give its path, with \
-             each argument apart"
+            "upstream {name}: there is no program `{program}`; install it or give its full path, \
+             and write each argument as a separate string"
         ))
     })
 }

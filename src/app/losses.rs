@@ -100,9 +100,10 @@ impl Losses {
     pub(crate) fn problem(&self) -> Option<String> {
         let what = match self.lost.len() {
             0 if !self.has_gap => return None,
-            0 => "it is older than the oldest receipt, so it may lack revocations".to_owned(),
-            1 => "it lacks a revocation that the receipts record".to_owned(),
-            count => format!("it lacks {count} revocations that the receipts record"),
+            0 => "the store is older than the oldest receipt, so it may be missing revocations"
+                .to_owned(),
+            1 => "the store is missing a revocation that the receipts record".to_owned(),
+            count => format!("the store is missing {count} revocations that the receipts record"),
         };
         Some(format!(
             "{what}. Put the latest store back, or bring back the Redis that has them. Otherwise \
@@ -145,7 +146,8 @@ impl Losses {
 
     pub(super) async fn load(store: &dyn Store) -> Result<Self, StoreError> {
         let Some(text) = store.get(Table::Notes, KEY).await? else { return Ok(Self::default()) };
-        serde_json::from_str(&text).or(Err(StoreError("its note of losses cannot be read".into())))
+        serde_json::from_str(&text)
+            .or(Err(StoreError("its record of lost revocations cannot be read".into())))
     }
 
     async fn save(&self, store: &dyn Store) -> Result<(), StoreError> {

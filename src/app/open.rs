@@ -65,7 +65,8 @@ pub(super) async fn embedded_soon(
     }
     Err(FileError::new(
         &state.store(),
-        "another gateway has it open; stop that one, or use another folder or `state_dir`",
+        "another gateway is using this store; stop that gateway, or use another folder or \
+         `state_dir`",
     ))
 }
 

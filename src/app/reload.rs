@@ -69,7 +69,9 @@ impl Current {
 
     fn replace(&self) -> Result<(), BoxError> {
         let (mut following, old) = (self.following.lock(), self.gateway.load_full());
-        let file = self.file.as_deref().ok_or("the gateway was started without a config file")?;
+        let file = self.file.as_deref().ok_or(
+            "the gateway was started without a config file, so there is nothing to reload",
+        )?;
         let mut settings = Settings::parse(&saved_text(file)?, file)?;
         if let Some(problem) = why_not(&old.core, &settings) {
             return Err(FileError::new(file, problem).into());
@@ -105,13 +107,14 @@ impl Current {
 fn why_not(old: &Core, new: &Settings) -> Option<String> {
     if let Some(dropped) = old.settings.is_dropped_by(new) {
         return Some(format!(
-            "{dropped} is gone; if the file is whole, allowing that much more takes a restart"
+            "{dropped} is gone, so more would be allowed; if you removed it on purpose, the change \
+             takes a restart"
         ));
     }
     let known = old.enforcer.servers.upstreams.load();
     let reshaped = new.upstreams.iter().find_map(|(name, upstream)| {
         let changed = known.get(name.as_str())?.settings.processes != upstream.processes;
-        changed.then(|| format!("how upstreams.{name} runs its program"))
+        changed.then(|| format!("a process setting of upstreams.{name}"))
     });
     match old.settings.takes_restart(new).map(|key| format!("`{key}`")).or(reshaped) {
         Some(key) => Some(format!("{key} has changed, which takes a restart")),
@@ -150,5 +153,5 @@ fn saved_text(file: &Path) -> Result<String, FileError> {
         }
         (text, pause) = (again, STILL_TIME);
     }
-    Err(FileError::new(file, "it keeps changing; reload once it is saved"))
+    Err(FileError::new(file, "the file keeps changing; reload once it is saved"))
 }

@@ -5,32 +5,38 @@ use std::{net::SocketAddr, path::PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use uuid::Uuid;
 
-use super::{clients, in_sandbox, init, receipts::Receipts, review};
+use super::{clients, examples, in_sandbox, init, receipts::Receipts, review};
 
-/// A reverse proxy for MCP servers that binds tasks to their owners, leases permissions and keeps
-/// receipts.
+/// The help lists these options apart, so that a command's own stand out.
+const GLOBAL: &str = "Global options";
+
+/// A reverse proxy for MCP servers. It checks each call against your policy, stops running work
+/// when permission is withdrawn, and records every decision in a receipt.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = examples::FIRST_STEPS)]
 pub(super) struct Cli {
     /// The config file [default: leasegate.toml]
     #[arg(long, short, global = true, value_name = "FILE", env = "LEASEGATE_CONFIG")]
+    #[arg(help_heading = GLOBAL)]
     pub(super) config: Option<PathBuf>,
-    /// Manage the gateway that was started here without a config, though there is one
-    #[arg(long, global = true)]
+    /// Ignore leasegate.toml, and manage the gateway that was started in this folder without it
+    #[arg(long, global = true, help_heading = GLOBAL)]
     pub(super) no_config: bool,
-    /// Manage the gateway at this admin port, with the credential in LEASEGATE_OPERATOR_KEY
-    #[arg(long, global = true, value_name = "URL", env = "LEASEGATE_ADMIN")]
+    /// Send the command to this admin port, with the credential in LEASEGATE_OPERATOR_KEY
+    #[arg(long, global = true, value_name = "URL", env = "LEASEGATE_ADMIN", help_heading = GLOBAL)]
     pub(super) admin: Option<http::Uri>,
-    /// Print the result as JSON
-    #[arg(long, global = true)]
+    /// Print the result as JSON, if the command supports that
+    #[arg(long, global = true, help_heading = GLOBAL)]
     pub(super) json: bool,
-    /// The form of the log on standard error
+    /// The format of the log, which goes to standard error
     #[arg(
         long,
         global = true,
+        value_name = "FORMAT",
         env = "LEASEGATE_LOG_FORMAT",
         ignore_case = true,
-        default_value = "text"
+        default_value = "text",
+        help_heading = GLOBAL
     )]
     pub(super) log_format: LogFormat,
     #[command(subcommand)]
@@ -40,97 +46,114 @@ pub(super) struct Cli {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Run the gateway, from a config file or in front of one server
+    #[command(after_help = examples::SERVE)]
     Serve(Serve),
-    /// Write a commented config and a starter policy
+    /// Write a commented config and a starter policy, without overwriting anything
+    #[command(after_help = examples::INIT)]
     Init {
-        /// Write them for this well-known server
+        /// Write the config and the policy for this well-known server
         #[arg(long, ignore_case = true)]
         preset: Option<init::Preset>,
-        /// Draft them from an MCP client's settings. It starts or calls each server in that file
+        /// Draft the config from an MCP client's settings. This starts or calls each server in them
         #[arg(long, value_name = "FILE", conflicts_with = "preset")]
         from: Option<PathBuf>,
     },
-    /// Validate the config and the policy, and hold the tool tables against each server's tools
+    /// Validate the config and the policy, and compare the config's tools with each server's
+    #[command(after_help = examples::CHECK)]
     Check(Check),
-    /// Try the issuers, the engine, the store and the upstreams, and name the remedy for what fails
+    /// Test the connections to issuers, policy engine, store and servers, and suggest fixes
     Doctor(Visitor),
     /// Test the policies
     #[command(subcommand)]
     Policy(Policy),
-    /// Print the settings with which an MCP client reaches the gateway
+    /// Print the settings that connect an MCP client to the gateway
+    #[command(after_help = examples::CONNECT)]
     Connect(Connect),
-    /// Create, list and revoke the gateway's own keys
+    /// Create, list and revoke the API keys that clients use to call the gateway
     #[command(subcommand)]
     Keys(Keys),
-    /// List, show and cancel tasks
-    #[command(subcommand)]
+    /// List, show and cancel MCP tasks
+    #[command(subcommand, after_help = examples::TASKS)]
     Tasks(Tasks),
-    /// List, show, approve and deny the calls that wait for a person
-    #[command(subcommand)]
+    /// List, show, approve and deny calls that are waiting for approval
+    #[command(subcommand, after_help = examples::APPROVALS)]
     Approvals(review::Approvals),
-    /// List, show, discard and declassify withheld results
+    /// List, show, discard and release results that were withheld from their callers
     #[command(subcommand)]
     Quarantine(review::Quarantine),
-    /// Show where the rules for secrets, with the config's patterns, match in files or folders
+    /// Show what secret detection would match in files or folders, with the config's patterns
     Scan {
+        /// The files or folders to scan
         #[arg(required = true)]
         paths: Vec<PathBuf>,
     },
-    /// Refuse the callers that match every name given, and stop their work
+    /// Block the callers that match all the given options, and stop their running work
+    #[command(after_help = examples::REVOKE)]
     Revoke(Revoke),
     /// List and lift revocations
     #[command(subcommand)]
     Revocations(Revocations),
-    /// Say that something changed, so that its leases end and its running work is decided again
+    /// End leases (cached permissions) after a change, so that running work is checked again
+    #[command(after_help = examples::INVALIDATE)]
     Invalidate(Invalidate),
-    /// Show whether each issuer's signals arrive
+    /// Show whether each identity provider's security events (CAEP, RISC) are arriving
     Signals,
-    /// Show each upstream's mode, and how its calls have fared
+    /// Show each upstream server's mode and status, and its last failure
     Upstreams,
     /// Show which operator you are, and what you may do
     Whoami,
-    /// Search, explain, verify and replay the receipts
-    #[command(subcommand)]
+    /// Search, explain, verify and replay receipts, the record of every decision
+    #[command(subcommand, after_help = examples::RECEIPTS)]
     Receipts(Receipts),
     /// Make the running gateway read its config, policy and certificates again
     Reload,
     /// Write the embedded store to a file, with the gateway running or stopped
-    Backup { file: PathBuf },
-    /// Put a backup in the place of the embedded store, keeping later revocations and cancels
+    #[command(after_help = examples::BACKUP)]
+    Backup {
+        /// The file to write. An existing file is replaced only if it is an earlier backup
+        file: PathBuf,
+    },
+    /// Restore a stopped gateway's embedded store from a backup, keeping later revocations
+    #[command(after_help = examples::RESTORE)]
     Restore(Restore),
-    /// Print a shell's completions
-    Completions { shell: clap_complete::Shell },
+    /// Print a shell's completion script
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions {
+        /// The shell to print the script for
+        shell: clap_complete::Shell,
+    },
     #[command(hide = true)]
     InSandbox(in_sandbox::InSandbox),
 }
 
 #[derive(Args)]
 pub(super) struct Restore {
+    /// A file that `leasegate backup` wrote
     pub(super) file: PathBuf,
-    /// Restore even though the store that knew the later revocations is gone
+    /// Restore even if the current store is gone, and with it any revocations since the backup
     #[arg(long)]
     pub(super) accept_lost_revocations: bool,
 }
 
 #[derive(Args)]
 pub(super) struct Serve {
-    /// Front this Streamable HTTP server, without a config file
+    /// Proxy the Streamable HTTP server at this URL, without a config file
     #[arg(long, value_name = "URL", conflicts_with = "command")]
     pub(super) upstream: Option<String>,
-    /// Where to listen [default: 127.0.0.1:8700]
+    /// Where to listen [default: the config's `listen`, or 127.0.0.1:8700]
     #[arg(long, value_name = "IP:PORT")]
     pub(super) listen: Option<SocketAddr>,
-    /// Start although the store lacks revocations that the receipts record
+    /// Start even if the store is missing revocations that the receipts record
     #[arg(long)]
     pub(super) accept_lost_revocations: bool,
-    /// Front this stdio server, without a config file
+    /// Run and proxy this stdio server, without a config file
     #[arg(last = true)]
     pub(super) command: Vec<String>,
 }
 
 #[derive(Args)]
 pub(super) struct Check {
-    /// Start and contact no server
+    /// Check only the files, without starting or contacting any server
     #[arg(long, conflicts_with_all = ["tenant", "principal"])]
     pub(super) offline: bool,
     #[command(flatten)]
@@ -139,45 +162,50 @@ pub(super) struct Check {
 
 #[derive(Args, Default)]
 pub(super) struct Visitor {
-    /// List tools as this tenant [default: an upstream's first]
+    /// List each server's tools as this tenant [default: the upstream's first tenant]
     #[arg(long)]
     pub(super) tenant: Option<String>,
-    /// Fills in {principal}
+    /// The user name to put in place of {principal} in an upstream's settings
     #[arg(long)]
     pub(super) principal: Option<String>,
 }
 
 #[derive(Args)]
 pub(super) struct Connect {
+    /// The MCP client to print settings for
     #[arg(ignore_case = true)]
     pub(super) client: clients::Client,
-    /// Only this upstream
+    /// Print settings for this upstream only
     #[arg(long, value_name = "NAME")]
     pub(super) upstream: Option<String>,
     /// Use this tenant's URLs and issuer
     #[arg(long)]
     pub(super) tenant: Option<String>,
-    /// The client registered at the issuer [default: the issuer's client_id]
+    /// The OAuth client id registered at the issuer [default: the issuer's client_id]
     #[arg(long, value_name = "ID", conflicts_with = "key")]
     pub(super) client_id: Option<String>,
-    /// Log in with one of the gateway's keys
+    /// Authenticate with one of the gateway's keys instead of OAuth
     #[arg(long)]
     pub(super) key: bool,
 }
 
 #[derive(Subcommand)]
 pub(super) enum Keys {
-    /// Make a key and print it, once
+    /// Create a key and print it. The key is shown only this once
+    #[command(after_help = examples::KEYS_CREATE)]
     Create(NewKey),
     /// List every key, without its secret
     List,
-    /// End a key for good, and stop its work
-    Revoke { id: String },
+    /// Revoke a key permanently, and stop its running work
+    Revoke {
+        /// The key's id from `leasegate keys list`, not the key itself
+        id: String,
+    },
 }
 
 #[derive(Args, serde::Serialize)]
 pub(super) struct NewKey {
-    /// Who the key speaks for
+    /// The user or service that the key identifies
     #[arg(long)]
     pub(super) principal: String,
     /// The principal's tenant
@@ -186,7 +214,7 @@ pub(super) struct NewKey {
     /// The agent that acts for the principal
     #[arg(long)]
     pub(super) agent: Option<String>,
-    /// What the key is for
+    /// What the key is for, as a label that policy sees
     #[arg(long)]
     pub(super) purpose: Option<String>,
     /// A group that policy sees; repeat it for more
@@ -195,7 +223,7 @@ pub(super) struct NewKey {
     /// A scope that policy sees; repeat it for more
     #[arg(long = "scope", value_name = "SCOPE")]
     pub(super) scopes: Vec<String>,
-    /// How long it works, such as 12h or 90d [default: until revoked]
+    /// How long the key is valid, such as 12h or 90d [default: until revoked]
     #[arg(long = "expires", value_name = "TIME")]
     pub(super) expires_in: Option<String>,
 }
@@ -204,24 +232,30 @@ pub(super) struct NewKey {
 pub(super) enum Tasks {
     /// List tasks, with the status that the gateway last saw
     List(TaskFilter),
-    /// Print a task's lease record
-    Show { id: Uuid },
+    /// Print a task's caller, resources, lease and cancellation state, as JSON
+    Show {
+        /// The task's id, from `leasegate tasks list`
+        id: Uuid,
+    },
     /// Cancel a task, and withhold its result
-    Cancel { id: Uuid },
+    Cancel {
+        /// The task's id, from `leasegate tasks list`
+        id: Uuid,
+    },
 }
 
 #[derive(Args, serde::Serialize)]
 pub(super) struct TaskFilter {
-    /// Only this principal's
+    /// Only this principal's tasks
     #[arg(long)]
     principal: Option<String>,
-    /// Only this tenant's
+    /// Only this tenant's tasks
     #[arg(long)]
     tenant: Option<String>,
-    /// Only this agent's
+    /// Only this agent's tasks
     #[arg(long)]
     agent: Option<String>,
-    /// Only those in this state
+    /// Only tasks with this status
     #[arg(long, value_parser = ["working", "completed", "failed", "cancelled"])]
     status: Option<String>,
 }
@@ -230,7 +264,7 @@ pub(super) struct TaskFilter {
 pub(super) struct Revoke {
     #[command(flatten)]
     pub(super) subject: Subject,
-    /// Only show what it would stop
+    /// Show what would be stopped, without revoking anything
     #[arg(long)]
     pub(super) preview: bool,
 }
@@ -238,19 +272,19 @@ pub(super) struct Revoke {
 #[derive(Args, serde::Serialize)]
 #[group(required = true, multiple = true)]
 pub(super) struct Subject {
-    /// An issuer's URL, or "leasegate" for keys
+    /// An issuer's URL, or "leasegate" for the gateway's own keys
     #[arg(long)]
     pub(super) issuer: Option<String>,
-    /// A user or a service
+    /// The name of a user or a service
     #[arg(long)]
     pub(super) principal: Option<String>,
-    /// A tenant
+    /// The name of a tenant
     #[arg(long)]
     pub(super) tenant: Option<String>,
-    /// An acting agent
+    /// The name of an agent that acts for a user
     #[arg(long)]
     pub(super) agent: Option<String>,
-    /// A login session, or a key's id
+    /// The id of a login session or of a key
     #[arg(long)]
     pub(super) session: Option<String>,
 }
@@ -258,19 +292,19 @@ pub(super) struct Subject {
 #[derive(Args, serde::Serialize)]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
 pub(super) struct Invalidate {
-    /// CLASS:ID, such as document:plan, or CLASS for all of it
+    /// A resource as CLASS:ID, such as document:plan, or CLASS for the whole class
     #[arg(long, group = "what")]
     pub(super) resource: Option<String>,
-    /// A user or a service
+    /// The name of a user or a service
     #[arg(long, group = "what")]
     pub(super) principal: Option<String>,
-    /// A tenant
+    /// The name of a tenant
     #[arg(long, group = "what")]
     pub(super) tenant: Option<String>,
-    /// An issuer's URL, or "leasegate" for keys
+    /// An issuer's URL, or "leasegate" for the gateway's own keys
     #[arg(long, group = "what")]
     pub(super) issuer: Option<String>,
-    /// For a day, count no answer from an earlier revision of the engine's data
+    /// For 24 hours, accept no policy engine answer based on data older than this revision
     #[arg(long, value_name = "NUMBER")]
     pub(super) min_revision: Option<u64>,
 }
@@ -279,14 +313,19 @@ pub(super) struct Invalidate {
 pub(super) enum Revocations {
     /// List the revocations in force
     List,
-    /// Let the callers in again; what was cancelled stays cancelled
-    Lift { id: Uuid },
+    /// End a revocation. Work that it cancelled stays cancelled
+    Lift {
+        /// The revocation's id, from `leasegate revocations list`
+        id: Uuid,
+    },
 }
 
 #[derive(Subcommand)]
 pub(super) enum Policy {
-    /// Hold the Cedar policies against files of cases
+    /// Run test cases against the Cedar policies
+    #[command(after_help = examples::POLICY_TEST)]
     Test {
+        /// TOML files with a [[cases]] table for each case
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },

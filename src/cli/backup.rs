@@ -18,13 +18,17 @@ pub(super) async fn backup(api: &Api, file: &Path) -> Outcome {
         read => read.map_err(|error| FileError::new(file, error))?,
     };
     if !earlier.is_empty() && Backup::format_of(&earlier).is_none() {
-        return Err(FileError::new(file, "it exists and is not a backup; name another file").into());
+        return Err(FileError::new(
+            file,
+            "this file exists and is not a backup; name another file",
+        )
+        .into());
     }
     let backup = api.get("/v1/backup").await?.to_string();
     let written = std::path::absolute(file).and_then(|file| state::write_private(&file, &backup));
     written.map_err(|error| FileError::new(file, error))?;
     say(format_args!(
-        "Wrote {}. It opens only with the secret, which is not in it.",
+        "Wrote {}. Restoring it needs the gateway's secret, which is not in the backup.",
         file.display()
     ));
     Ok(())
@@ -33,20 +37,25 @@ pub(super) async fn backup(api: &Api, file: &Path) -> Outcome {
 pub(super) async fn restore(settings: &Settings, arguments: Restore) -> Outcome {
     let fault = |problem: &dyn std::fmt::Display| FileError::new(&arguments.file, problem);
     if settings.store.is_some() {
-        return Err("the store is Redis; restore it with Redis's own means".into());
+        return Err("the store is Redis; restore it with Redis's own tools".into());
     }
     let bytes = fs::read(&arguments.file).map_err(|error| fault(&error))?;
     let secret = open::secret(settings)?;
     let backup = Backup::read(&bytes, &secret.first_id()).map_err(|problem| fault(&problem))?;
-    let running =
-        || FileError::new(&StateDir(settings).store(), "a gateway has it open; stop that first");
+    let running = || {
+        FileError::new(
+            &StateDir(settings).store(),
+            "a gateway is using this store; stop that gateway first",
+        )
+    };
     let store = open::embedded(settings, &secret)?.ok_or_else(running)?;
     let taken = clock::rfc3339(backup.taken_at);
     let knows_later = store.went_on_from(&backup)?;
     if !knows_later && !arguments.accept_lost_revocations {
         return Err(fault(&format_args!(
-            "the store that it was taken from is not in `state_dir`, so what was revoked or \
-             cancelled after {taken} is unknown; add --accept-lost-revocations, and revoke those again"
+            "the store that this backup was taken from is not in `state_dir`, so revocations and \
+             cancels made after {taken} are unknown; to restore anyway, add \
+             --accept-lost-revocations and then repeat them"
         ))
         .into());
     }
@@ -59,10 +68,10 @@ pub(super) async fn restore(settings: &Settings, arguments: Restore) -> Outcome 
         Losses::refuse_unless(true, settings, &store).await?;
     }
     say(format_args!(
-        "Restored the store of {taken}, with {kept} later entries of the revocation log."
+        "Restored the backup of {taken}, and kept {kept} later entries of the revocation log."
     ));
     if !knows_later {
-        say("Revoke again whatever else was revoked since then.");
+        say("Repeat any other revocations that were made since then.");
     }
     Ok(())
 }

@@ -115,7 +115,7 @@ fn read(file: &Path) -> Result<(String, Vec<Spanned<Case>>), FileError> {
         FileError::at(file, &text, error.span().map(|span| span.start), &problem)
     })?;
     if parsed.cases.is_empty() {
-        Err(FileError::new(file, "it has no case"))
+        Err(FileError::new(file, "the file has no [[cases]] table"))
     } else {
         Ok((text, parsed.cases))
     }
@@ -134,7 +134,12 @@ impl Case {
             return Err("give the case one of `tool`, `prompt` and `resource`");
         }
         let upstream = servers.get(self.upstream.as_str()).filter(|own| !own.settings.public);
-        Ok((self, upstream.ok_or("give the case an `upstream` of the config that is not public")?))
+        Ok((
+            self,
+            upstream.ok_or(
+                "set the case's `upstream` to one that is in the config and is not public",
+            )?,
+        ))
     }
 
     fn caller(&self) -> Identity {
@@ -199,7 +204,7 @@ impl Case {
             ..read(Target::Tool(tool.clone()))
         };
         if access.needs_more_than(&caller.scopes) {
-            Err("the caller lacks a scope of the tool")
+            Err("the caller is missing a scope that the tool requires")
         } else {
             Ok(access)
         }

@@ -47,7 +47,8 @@ pub(super) async fn check(config: &Path, arguments: Check) -> Outcome {
         config.display()
     ));
     if settings.policy.authzen.is_some() {
-        say("An outside engine must allow too. Neither it nor any issuer was contacted.");
+        say("The outside policy engine must also allow each call. Neither the engine nor any \
+             issuer was contacted; `leasegate doctor` tries them.");
     }
     if settings.store.is_some() {
         say("Redis was not contacted.");

@@ -159,10 +159,14 @@ impl Client {
             }
             .to_owned(),
             Login::OAuth { client_id: Some(_), .. } => {
-                format!("Register at the identity provider: {}", self.redirects(servers.len()))
+                format!(
+                    "Register as a redirect URI at the identity provider: {}",
+                    self.redirects(servers.len())
+                )
             }
             Login::OAuth { client_id: None, .. } => {
-                "If the identity provider lets no client register itself, pass --client-id."
+                "If the identity provider does not offer dynamic client registration, pass \
+                 --client-id."
                     .to_owned()
             }
         }];

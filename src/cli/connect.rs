@@ -27,7 +27,7 @@ pub(super) fn connect(settings: &Settings, arguments: &Connect) -> Outcome {
     if servers.is_empty() {
         let names: Vec<_> = settings.upstreams.keys().map(String::as_str).collect();
         return Err(format!(
-            "no upstream fits --upstream and --tenant; the config has: {}",
+            "no upstream matches --upstream and --tenant; the config has: {}",
             names.join(", ")
         )
         .into());
@@ -35,21 +35,27 @@ pub(super) fn connect(settings: &Settings, arguments: &Connect) -> Outcome {
     let mut issuers = settings.issuers.iter().filter(|i| tenant.is_none() || i.speaks_for(tenant));
     let login = match (issuers.next(), arguments.key) {
         (None, false) if !settings.issuers.is_empty() => {
-            return Err("no issuer speaks for this tenant; check its spelling, or add --key".into());
+            return Err(
+                "no issuer is configured for this tenant; check its spelling, or add --key".into(),
+            );
         }
         (None, false) if arguments.client_id.is_some() => {
             return Err("--client-id needs an [[issuers]] table in the config".into());
         }
         (None, _) | (_, true) => Login::Key,
         (Some(_), _) if tenant.is_none() && issuers.next().is_some() => {
-            return Err("with several issuers, a client must be told which; give --tenant".into());
+            return Err("the config has several issuers; give --tenant to choose one".into());
         }
         (Some(issuer), _) => {
             let client_id = arguments.client_id.as_deref().or(issuer.client_id.as_deref());
             if client_id.is_none()
                 && matches!(issuer.provider, Some(Provider::Entra | Provider::Okta))
             {
-                return Err("this provider lets no client register itself; register one, and set the issuer's `client_id`".into());
+                return Err(
+                    "this provider does not offer dynamic client registration; register a client \
+                     there, and set the issuer's `client_id`"
+                        .into(),
+                );
             }
             Login::OAuth { client_id, scopes: &issuer.scopes }
         }

@@ -99,7 +99,8 @@ fn files(settings: &Settings) -> Vec<Finding> {
 
 async fn issuer(settings: &Issuer) -> Finding {
     let keys = in_time(identity::try_out(settings, ANSWER_TIME / 2)).await;
-    let remedy = "see that `url` is the `iss` of its tokens and can be reached from here; a private authority needs `ca`";
+    let remedy = "check that `url` is the `iss` of its tokens and can be reached from here; for a private \
+         certificate authority, set `ca`";
     finding(
         &format!("issuer {}", settings.url),
         keys.map(|count| format!("{count} signing keys")),
@@ -119,7 +120,7 @@ async fn engine(settings: &Settings) -> Option<Finding> {
     let answer = in_time(async { engine?.try_out(&caller, &access).await }).await;
     let describe = |allows| {
         if allows {
-            "it answers, and ALLOWS a made-up user a made-up tool"
+            "it answers, and ALLOWS a made-up user to call a made-up tool"
         } else {
             "it answers, and denies a made-up user"
         }
@@ -153,7 +154,7 @@ async fn collector(settings: &Settings) -> Option<Finding> {
     let sent = in_time(async { tracer?.send(Vec::new()).await }).await;
     Some(finding(
         "collector",
-        sent.map(|()| "it takes traces"),
+        sent.map(|()| "it accepts traces"),
         "start it, or correct `otlp`, which usually ends in /v1/traces",
     ))
 }
@@ -182,7 +183,7 @@ async fn upstream(settings: &Settings, upstream: &Upstream, visitor: &Visitor) -
         Err(Unlisted::Failed(Failure::Unreachable) | Unlisted::Late) => {
             "start it, or correct the host, port or `tls` of its `url`"
         }
-        _ => "see that `url` is its Streamable HTTP endpoint, which usually ends in /mcp",
+        _ => "check that `url` is its Streamable HTTP endpoint, which usually ends in /mcp",
     };
     finding(&part, tools.map(|tools| format!("{} tools; mode {mode}", tools.len())), remedy)
 }

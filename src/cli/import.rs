@@ -78,7 +78,7 @@ pub(super) async fn import(wanted: &Path, is_named: bool, from: &Path) -> Outcom
     init::refuse_existing([config, &policy, &secrets].into_iter())?;
     init::prepare_for(config)?;
     if is_moved {
-        say("A server is given this folder, so the gateway's files go elsewhere.");
+        say("One of the servers can read this folder, so the gateway's files go elsewhere.");
     }
     let folder = std::path::absolute(config)?.with_file_name("");
     state::create_folder(&folder).map_err(|error| FileError::new(&folder, error))?;
@@ -165,12 +165,14 @@ async fn draft(
             (text, format!("{} tools, at /{name}/mcp", tools.len()))
         }
         Err(why) if filter.is_set() => commented_out(&format!(
-            "the client hides some of its tools, so give the others tables; they were not listed: {why}"
+            "the client hides some of its tools, so add a tool table for each tool that you want; \
+             its tools could not be listed: {why}"
         )),
         Err(why) => (
             table + OBSERVE,
             format!(
-                "at /{name}/mcp; every tool counts as a write, since they were not listed: {why}"
+                "at /{name}/mcp; every tool counts as a write, since its tools could not be \
+                 listed: {why}"
             ),
         ),
     }

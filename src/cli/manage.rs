@@ -18,7 +18,10 @@ pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
             tell(format_args!("Key {} is below. It is not shown again.", cell(&made, "/id")));
             show(&made, || say(cell(&made, "/key")));
             if cell(&made, "/status") == "revoked" {
-                tell("warning: a revocation refuses this key; see `leasegate revocations list`");
+                tell(
+                    "warning: this key will be refused, because a revocation matches it; see \
+                     `leasegate revocations list`",
+                );
             }
         }
         Keys::List => {
@@ -48,7 +51,7 @@ pub(super) async fn tasks(api: &Api, command: Tasks) -> Outcome {
             let task = api.call(Method::POST, &format!("/v1/tasks/{id}/cancel"), &()).await?;
             show(&task, || {
                 say(format_args!(
-                    "Task {id} is cancelled. Server: {}.",
+                    "Task {id} is cancelled. The server's side: {}.",
                     cell(&task, "/cancel/server")
                 ))
             });
@@ -60,7 +63,11 @@ pub(super) async fn tasks(api: &Api, command: Tasks) -> Outcome {
 pub(super) async fn revoke(api: &Api, Revoke { subject, preview }: Revoke) -> Outcome {
     if preview {
         let answer = api.call(Method::POST, "/v1/revocations/preview", &subject).await?;
-        report(&answer, "/would_stop", "Nothing is revoked. Without --preview, it would come to:");
+        report(
+            &answer,
+            "/would_stop",
+            "Nothing is revoked. Without --preview, the result would be:",
+        );
         return Ok(());
     }
     let revoked = api.call(Method::POST, "/v1/revocations", &subject).await?;
@@ -95,7 +102,10 @@ pub(super) async fn revocations(api: &Api, command: Revocations) -> Outcome {
 pub(super) async fn invalidate(api: &Api, what: Invalidate) -> Outcome {
     let done = api.call(Method::POST, "/v1/invalidations", &what).await?;
     show(&done, || {
-        say(format_args!("Invalidation {} is in force. Its leases have ended.", cell(&done, "/id")))
+        say(format_args!(
+            "Invalidation {} is in force. The matching leases have ended.",
+            cell(&done, "/id")
+        ))
     });
     warn(&done);
     Ok(())
@@ -103,7 +113,7 @@ pub(super) async fn invalidate(api: &Api, what: Invalidate) -> Outcome {
 
 pub(super) async fn reload(api: &Api) -> Outcome {
     let done = api.call(Method::POST, "/v1/reload", &Value::Null).await?;
-    show(&done, || say("Reloaded. Every lease has ended, and calls and streams go on."));
+    show(&done, || say("Reloaded. Every lease has ended; open calls and streams continue."));
     Ok(())
 }
 
@@ -152,7 +162,7 @@ fn report(answer: &Value, counts: &str, headline: &str) {
             ("streams closed", "streams_closed"),
             ("calls cancelled", "calls_cancelled"),
             ("tasks cancelled", "tasks_cancelled"),
-            ("of them not yet told to their server", "cancels_owed"),
+            ("of these cancels not yet delivered to the server", "cancels_owed"),
             ("sealed tasks that may finish, their results withheld", "sealed_tasks"),
         ] {
             if let Some(own) = answer.pointer(&format!("{counts}/{key}")) {

@@ -8,6 +8,7 @@ mod client_settings;
 mod clients;
 mod connect;
 mod doctor;
+mod examples;
 mod import;
 mod in_sandbox;
 mod init;
@@ -68,7 +69,7 @@ fn hide_from_programs() {
         use rustix::process::{DumpableBehavior, set_dumpable_behavior};
         if let Err(error) = set_dumpable_behavior(DumpableBehavior::NotDumpable) {
             terminal::tell(format_args!(
-                "warning: programs can read the gateway's memory: {error}"
+                "warning: other processes of this user can read the gateway's memory: {error}"
             ));
         }
     }
@@ -100,24 +101,26 @@ async fn dispatch(Cli { config, no_config, admin, command, .. }: Cli) -> Outcome
         && !matches!(command, Command::Serve(_))
     {
         return Err(
-            "--no-config manages a gateway that was started in this folder without a config".into(),
+            "--no-config works only with commands that manage a gateway which was started in this \
+             folder without a config; leave it out"
+                .into(),
         );
     }
     if has_file && config.is_none() && admin.is_none() && command.manages() && home::is_in_use() {
         let choice = format!(
-            "a gateway without a config runs in this folder; add --no-config to manage it, or \
-             --config {DEFAULT_CONFIG} for the other"
+            "a gateway without a config runs in this folder; add --no-config to manage that \
+             gateway, or --config {DEFAULT_CONFIG} to manage the configured one"
         );
         // At the wrong one it would succeed, and stop nobody.
         if matches!(command, Command::Revoke(_) | Command::Invalidate(_)) {
             return Err(choice.into());
         }
-        terminal::tell(format_args!("note: this is about {DEFAULT_CONFIG}; {choice}"));
+        terminal::tell(format_args!("note: this command uses {DEFAULT_CONFIG}; {choice}"));
     }
     if managed.is_none() && matches!(command, Command::Check(_) | Command::Doctor(_)) {
         return Err(format!(
             "there is no {DEFAULT_CONFIG} to check; this folder's gateway runs without a config, \
-             and keeps its keys and revocations when it is started as before"
+             and keeps its keys and revocations if you start it the same way again"
         )
         .into());
     }

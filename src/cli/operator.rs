@@ -100,8 +100,12 @@ pub(super) async fn reach(settings: &Settings, secret: &Secret) -> Result<Reache
         }
         sleep(Duration::from_millis(50)).await;
     }
-    Err(FileError::new(&state.store(), "another process has it open, and no admin port answers")
-        .into())
+    Err(FileError::new(
+        &state.store(),
+        "another process is using this store, and no admin port answers; try again, or stop that \
+         process",
+    )
+    .into())
 }
 
 fn credential(otherwise: impl FnOnce() -> Result<String, BoxError>) -> Result<String, BoxError> {
@@ -201,7 +205,8 @@ impl Api {
                 Err(format!("no operator has the key or token in {CREDENTIAL}").into())
             }
             _ if status == 401 => {
-                Err("the running gateway has another admin token; use the config that it runs with"
+                Err("the running gateway has a different admin token; use the config that it was \
+                     started with"
                     .into())
             }
             Some(error) => Err(error.into()),

@@ -31,25 +31,26 @@ pub(super) enum Receipts {
     /// List the receipts that match every filter, or export them
     #[command(visible_alias = "export")]
     Search(Box<Search>),
-    /// Say in plain words why, down to the policy's line
+    /// Explain a receipt in plain words, with the policy rules behind it
     Explain {
+        /// The receipt's id, from `leasegate receipts search` or an error's `data.receipt`
         id: Uuid,
-        /// Also who and what; this leaves a receipt
+        /// Show the names of the caller and the resources. This is recorded in a receipt
         #[arg(long)]
         reveal: bool,
     },
-    /// Check that no line was edited, removed, reordered or cut off
+    /// Check that no receipt was edited, removed, reordered or cut off
     Verify {
-        /// A copy of one or several replicas' receipts; repeat it for more. No config or secret is read
+        /// Verify this copy of a `receipts` folder, with no config or secret; repeat it for more
         #[arg(long = "dir", value_name = "DIR", requires = "public_keys")]
         dirs: Vec<PathBuf>,
-        /// From `receipts public-key`; repeat it for those of earlier secrets
+        /// A key from `leasegate receipts public-key`; repeat it for the keys of earlier secrets
         #[arg(long = "public-key", value_name = "HEX", requires = "dirs", value_parser = public_key)]
         public_keys: Vec<[u8; 32]>,
     },
-    /// Derive each verdict again, from its facts and the archived policy
+    /// Check that each recorded verdict follows from its facts and the archived policy
     Replay {
-        /// Also list what the policies in this folder would have decided otherwise
+        /// Also list the verdicts that the policies in this folder would have changed
         #[arg(long, value_name = "DIR")]
         policy: Option<PathBuf>,
     },
@@ -69,7 +70,9 @@ pub(super) async fn run(command: Receipts, file: Option<&Path>, whose: Whose<'_>
             verify_copies(&dirs, &Vec::from_iter(public_keys.iter().map(Vec::from)))
         }
         _ if matches!(whose, Whose::Port(_)) => {
-            Err("this reads the state folder; run it there, without --admin".into())
+            Err("this command reads the state folder; run it on the gateway's machine, without \
+                 --admin"
+                .into())
         }
         Receipts::Verify { .. } => verify(&open::own_settings(file)?).await,
         Receipts::Replay { policy: None } => replay(&open::own_settings(file)?, None),
@@ -129,9 +132,11 @@ fn verify_copies(folders: &[PathBuf], keys: &[Vec<u8>]) -> Outcome {
         let Report { receipts, signed, problems, notes } =
             report.map_err(|error| FileError::new(folder, error))?;
         if signed.is_empty() {
-            return Err(
-                FileError::new(folder, "it has no segment; name a `receipts` folder").into()
-            );
+            return Err(FileError::new(
+                folder,
+                "this folder has no receipt files; name a `receipts` folder",
+            )
+            .into());
         }
         all.receipts += receipts;
         all.problems.extend(problems);

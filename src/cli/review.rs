@@ -14,31 +14,36 @@ use super::{
 
 #[derive(Subcommand)]
 pub(super) enum Approvals {
-    /// List the requests that wait
+    /// List the requests that are waiting for approval
     List {
-        /// Also those that were decided or have expired in the last day
+        /// Also list requests that were decided or have expired in the last day
         #[arg(long)]
         all: bool,
     },
     /// Print a request, with its arguments
-    Show { id: Uuid },
-    /// Let its requester repeat exactly that call
-    Approve {
+    Show {
+        /// The request's id, from `leasegate approvals list`
         id: Uuid,
-        /// Why; it goes into the receipt
+    },
+    /// Approve a request, so that its caller can repeat exactly that call
+    Approve {
+        /// The request's id, from `leasegate approvals list`
+        id: Uuid,
+        /// Your reason, which is recorded in the receipt
         #[arg(long)]
         reason: String,
-        /// How many times, up to 3
+        /// How many times the call may be made, up to 3
         #[arg(long, default_value_t = 1)]
         uses: u8,
-        /// For how long, up to 60m [default: 15m]
+        /// How long the approval is valid, up to 60m [default: 15m]
         #[arg(long = "expires", value_name = "TIME")]
         expires_in: Option<String>,
     },
-    /// Refuse it until it expires
+    /// Deny a request. The same call is refused until the request expires
     Deny {
+        /// The request's id, from `leasegate approvals list`
         id: Uuid,
-        /// Why; it goes into the receipt
+        /// Your reason, which is recorded in the receipt
         #[arg(long)]
         reason: String,
     },
@@ -48,14 +53,21 @@ pub(super) enum Approvals {
 pub(super) enum Quarantine {
     /// List the withheld results, without their content
     List,
-    /// Print one with its content, which leaves a receipt
-    Show { id: Uuid },
-    /// Delete the gateway's copy
-    Discard { id: Uuid },
-    /// Let its owner have it, whatever policy says
-    Declassify {
+    /// Print a withheld result with its content. This is recorded in a receipt
+    Show {
+        /// The result's id, from `leasegate quarantine list`
         id: Uuid,
-        /// Why; it goes into the receipt
+    },
+    /// Delete the gateway's copy of a withheld result
+    Discard {
+        /// The result's id, from `leasegate quarantine list`
+        id: Uuid,
+    },
+    /// Release a withheld result to its owner, even if policy denies it
+    Declassify {
+        /// The result's id, from `leasegate quarantine list`
+        id: Uuid,
+        /// Your reason, which is recorded in the receipt
         #[arg(long)]
         reason: String,
     },
@@ -116,7 +128,7 @@ pub(super) async fn quarantine(api: &Api, command: Quarantine) -> Outcome {
                 (format!("/v1/quarantine/{id}/declassify"), json!({ "reason": reason }));
             let held = api.call(Method::POST, &path, &body).await?;
             show(&held, || {
-                say(format_args!("Result {id} is declassified. Its owner's next fetch gets it."))
+                say(format_args!("Result {id} is declassified. Its owner can fetch it."))
             });
         }
     }

@@ -27,22 +27,22 @@ const NAMES: &str = "revealed/issuer revealed/principal revealed/tenant revealed
 
 #[derive(Args, Serialize)]
 pub(super) struct Search {
-    /// A user or a service
+    /// The name of a user or a service
     #[arg(long)]
     principal: Option<String>,
-    /// A tenant
+    /// The name of a tenant
     #[arg(long)]
     tenant: Option<String>,
-    /// An acting agent
+    /// The name of an agent that acts for a user
     #[arg(long)]
     agent: Option<String>,
-    /// A login session, or a key's id
+    /// The id of a login session or of a key
     #[arg(long)]
     session: Option<String>,
-    /// What this operator did
+    /// Only this operator's actions
     #[arg(long)]
     operator: Option<String>,
-    /// CLASS:ID as policy saw it, such as document:payroll
+    /// A resource as CLASS:ID, written as policy saw it, such as document:payroll
     #[arg(long, value_parser = resource)]
     resource: Option<String>,
     /// An upstream's name
@@ -60,7 +60,7 @@ pub(super) struct Search {
     /// Only events of this kind, such as approved or revoked
     #[arg(long)]
     event: Option<String>,
-    /// Only what observe mode let pass
+    /// Only calls that observe mode allowed and policy would have refused
     #[arg(long)]
     would_refuse: bool,
     /// From this day (UTC) or time on, or this long ago: 2026-03-03, 2026-03-03T09:00+01:00, 2h
@@ -73,18 +73,18 @@ pub(super) struct Search {
     #[arg(long, value_name = "DAY", conflicts_with_all = ["since", "until"], value_parser = day)]
     #[serde(skip)]
     on: Option<u64>,
-    /// Also who and what, and who approved it; this leaves a receipt
+    /// Show the names of callers, resources and approvers. This is recorded in a receipt
     #[arg(long)]
     reveal: bool,
-    /// The newest first
+    /// List the newest receipts first
     #[arg(long)]
     #[serde(skip)]
     newest: bool,
-    /// At most this many
+    /// List at most this many receipts
     #[arg(long, value_name = "COUNT")]
     #[serde(skip)]
     limit: Option<std::num::NonZeroUsize>,
-    /// [default: table, or jsonl with --json]
+    /// The output format [default: table, or jsonl with --json]
     #[arg(long, ignore_case = true)]
     #[serde(skip)]
     format: Option<Format>,
@@ -153,8 +153,8 @@ pub(super) async fn search(api: &Api, search: &Search) -> Outcome {
     drop(bar);
     if found == 0 {
         tell(
-            "No receipt matches. Spell names as policy saw them: a path resolved, and in lower case if \
-             the config says so. Each replica has only its own receipts.",
+            "No receipt matches. Write names as policy saw them: paths fully resolved, and ids in \
+             lower case if the config says so. Each replica has only its own receipts.",
         );
     }
     Ok(())

@@ -26,7 +26,11 @@ use crate::{
 pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) -> Outcome {
     let ad_hoc = arguments.upstream.is_some() || !arguments.command.is_empty();
     if ad_hoc && file_is_named {
-        return Err("give a config file or one server, not both".into());
+        return Err(
+            "give either a config file (--config or LEASEGATE_CONFIG) or a server on the command \
+             line, not both"
+                .into(),
+        );
     }
     let mut settings = if ad_hoc {
         without_config(arguments.upstream, arguments.command)?
@@ -70,7 +74,10 @@ pub(super) async fn serve(arguments: Serve, file_is_named: bool, file: &Path) ->
             _ = hangup.recv() => if ad_hoc { break } else { running.reload().await },
         }
     }
-    tracing::info!("draining; a second signal stops at once");
+    tracing::info!(
+        "draining: open calls may finish before the gateway exits; a second signal stops it at \
+         once"
+    );
     running.stop(asked_to_stop()).await;
     Ok(())
 }
@@ -80,8 +87,8 @@ fn without_config(url: Option<String>, command: Vec<String>) -> Result<Settings,
     let mut settings = Settings::ad_hoc(url, command)?;
     let served = Served::all(&settings).into_iter().map(Served::into_path).collect();
     settings.others = state::home::neighbours(served);
-    let remedy = "give it another folder, such as a subfolder, or move that out of this one \
-                  (XDG_STATE_HOME says where state is kept)";
+    let remedy = "give the server another folder, such as a subfolder, or move those files out of the \
+         served folder (XDG_STATE_HOME sets where state is kept)";
     match config::overreach(&settings, remedy) {
         Some((_, problem)) => Err(problem.into()),
         None => Ok(settings),

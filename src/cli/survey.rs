@@ -89,7 +89,7 @@ fn visitor(upstream: &Upstream, arguments: &Visitor) -> Result<Identity, &'stati
         Some(_) => Ok(identity),
         None if identity.tenant.is_none() && has(Slot::Tenant) => Err("give --tenant"),
         None if arguments.principal.is_none() && has(Slot::Principal) => Err("give --principal"),
-        None => Err("it does not serve this tenant or principal"),
+        None => Err("the upstream does not serve this tenant or principal"),
     }
 }
 
@@ -108,7 +108,10 @@ fn compare(upstream: &Upstream, offered: &[Offered]) -> String {
     let used: Vec<_> = tools.iter().filter_map(|tool| tables.table(tool)).map(|t| t.0).collect();
     let unused = tables.rules().map(|table| table.0).filter(|name| !used.contains(name));
     let lists: [(_, Vec<_>); 4] = [
-        ("tools that lack an argument which their table reads", misread.map(|t| &t.name).collect()),
+        (
+            "tools that do not take an argument which their table reads",
+            misread.map(|t| &t.name).collect(),
+        ),
         ("tools with no resources", bare.collect()),
         ("tools that no table matches, which are hidden", hidden.collect()),
         ("tables that match no tool", unused.collect()),

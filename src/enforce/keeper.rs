@@ -52,7 +52,9 @@ impl Keeper {
                 _ = self.hold_task(task, receipt).await?
             }
             Some(Refusal { verdict: Verdict::Retry, .. }) => {
-                return Err(StoreError("keeping a result was not decided".into()));
+                return Err(StoreError(
+                    "the gateway could not decide whether to keep a task's result".into(),
+                ));
             }
             _ => {}
         }

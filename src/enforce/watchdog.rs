@@ -182,7 +182,7 @@ impl Watchdog {
             };
             if rested.elapsed() > BEHIND_AFTER {
                 health.note(Err::<(), _>(
-                    "more is due than `rechecks_per_second` or the engine allows",
+                    "more checks are due than `rechecks_per_second` or the policy engine allows",
                 ));
             }
             let (question, seen_at) = authority.work.question_of(&watched);
@@ -240,7 +240,9 @@ impl Watchdog {
                 return self.put_back(&watched, history, generation, pause);
             }
             Verdict::Retry => {
-                self.deciding.note(Err::<(), _>("it is cancelled, since `grace` has passed"));
+                self.deciding.note(Err::<(), _>(
+                    "the work was cancelled, because no decision could be made within `grace`",
+                ));
                 Cause::Undecided
             }
             _ if authority.is_revoked(&question.caller) => Cause::Revoked,

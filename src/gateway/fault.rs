@@ -79,7 +79,7 @@ pub(crate) enum Fault {
 
 impl Fault {
     pub(crate) const UNKNOWN_REQUEST: Self =
-        Self::Http(StatusCode::BAD_REQUEST, "no request awaits an answer with this id");
+        Self::Http(StatusCode::BAD_REQUEST, "no request with this id is waiting for a response");
     pub(crate) const TASK_FINISHED: Self = Self::InvalidParams("the task has finished already");
 
     pub(crate) const fn too_many(words: &'static str) -> Self {
@@ -227,9 +227,10 @@ impl Fault {
                 (by_status(*status), *text)
             }
             Self::TooFast(text, _) => (by_status(self.status(false)), *text),
-            Self::MethodNotAllowed(_) => {
-                (by_status(self.status(false)), "this HTTP method is not served here")
-            }
+            Self::MethodNotAllowed(_) => (
+                by_status(self.status(false)),
+                "this HTTP method is not allowed here; the Allow header lists those that are",
+            ),
             Self::Malformed(problem) => {
                 let unparsed =
                     matches!(problem, Malformed::Json(JsonError::Syntax(_) | JsonError::Encoding));
@@ -251,13 +252,16 @@ impl Fault {
             Self::UnknownMethod(_) => (code::METHOD_NOT_FOUND, "Method not found"),
             Self::NoEnvelope => (
                 code::INVALID_PARAMS,
-                "in this revision, `_meta` needs the protocol version and the client's capabilities",
+                "in this protocol version, `_meta` must carry the protocol version and the \
+                 client's capabilities",
             ),
             Self::NoTasksExtension => {
                 let data = json!({ "requiredCapabilities": { "extensions": { crate::mcp::key::TASKS: {} } } });
                 return (
                     code::MISSING_CAPABILITY,
-                    "declare the tasks extension".into(),
+                    "this request needs the tasks extension; declare it in the client's \
+                     capabilities"
+                        .into(),
                     Some(data),
                 );
             }

@@ -85,7 +85,7 @@ impl Listener {
         let slots = Arc::new(Semaphore::new(self.limits.connections));
         while let Some(accepted) = self.draining.run_until_cancelled(socket.accept()).await {
             let Ok((stream, peer)) =
-                accepted.inspect_err(|error| tracing::warn!("cannot accept: {error}"))
+                accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
             else {
                 sleep(ACCEPT_PAUSE).await;
                 continue;

@@ -19,11 +19,12 @@ const PREFLIGHT_TIME: Duration = Duration::from_secs(600);
 
 const FOREIGN_HOST: Fault = Fault::Http(
     StatusCode::MISDIRECTED_REQUEST,
-    "the gateway does not go by this host name; set `public_url` or `allowed_hosts`",
+    "the gateway does not accept this Host header; set `public_url`, or add the name to \
+     `allowed_hosts`",
 );
 const FOREIGN_ORIGIN: Fault = Fault::Http(
     StatusCode::FORBIDDEN,
-    "this web page may not call the gateway; add it to `allowed_origins`",
+    "this web page may not call the gateway; add its origin to `allowed_origins`",
 );
 
 pub(crate) struct Site {

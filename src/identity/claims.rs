@@ -38,7 +38,7 @@ fn read(claims: &Value, issuer: &Issuer, client: Option<&Value>) -> Result<Ident
     let name = |candidates: &[String]| find(claims, candidates).map(name).transpose();
     let tenant = tenant(claims, issuer)?;
     if !issuer.speaks_for(tenant.as_deref()) {
-        return Err("the token's issuer does not speak for its tenant");
+        return Err("the token's issuer is not trusted for the token's tenant");
     }
     let principal = find(claims, &names.principal).or(client).map(self::name).transpose()?;
     let principal = principal.filter(|principal| !principal.is_empty());
@@ -106,7 +106,7 @@ fn aliases(claims: &Value, issuer: &Issuer) -> Result<Vec<Name>, &'static str> {
         ..=MAX_ALIASES => {
             Ok(aliases.into_iter().map(|(member, alias)| Name(member, alias)).collect())
         }
-        _ => Err("the token has over 1024 names for signals"),
+        _ => Err("the token has over 1024 identifiers that security events could refer to"),
     }
 }
 

@@ -122,8 +122,10 @@ impl Introspector {
 
     async fn discover(&self) -> Result<String, BoxError> {
         let url = Metadata::of(&self.client, &self.issuer.url).await?.introspection_endpoint;
-        let url =
-            url.ok_or("it names no endpoint; set `url` in `introspection`, or remove that")?;
+        let url = url.ok_or(
+            "the issuer's metadata has no introspection endpoint; set `url` in \
+                 `introspection`, or remove `introspection`",
+        )?;
         check_secure(&url, &self.issuer.url).map(|()| url)
     }
 }
@@ -154,8 +156,9 @@ impl Introspect for Asker {
         // Groups, scopes and the expiry may change. An answer about someone else is nonsense.
         let same = |now: &Identity| now.names().eq(first.names()) && now.purpose == first.purpose;
         let now = issuer.read(&answer).ok().filter(same);
-        let now =
-            issuer.health.note(now.ok_or("it describes an active token as someone else's"))?;
+        let now = issuer
+            .health
+            .note(now.ok_or("the issuer's answer names a different caller than the token does"))?;
         Some(TokenState::Active(Some(Arc::new(Identity { issued_at: first.issued_at, ..now }))))
     }
 }

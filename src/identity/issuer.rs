@@ -88,11 +88,11 @@ async fn keys_url(client: Client, settings: config::Issuer) -> Result<String, Bo
         let remedy = if issuer.contains(config::Issuer::ANY_TENANT) {
             r#"set `provider = "entra"`"#
         } else {
-            "`url` must be exactly that"
+            "set `url` to exactly that value"
         };
-        return Err(format!("it calls itself {issuer:?}; {remedy}").into());
+        return Err(format!("its metadata gives the issuer as {issuer:?}; {remedy}").into());
     }
-    Ok(jwks_uri.ok_or("it names no `jwks_uri`")?)
+    Ok(jwks_uri.ok_or("its metadata has no `jwks_uri`")?)
 }
 
 impl Proof {
@@ -145,7 +145,7 @@ pub(super) async fn signed(
     let set = issuer.keys.for_header(&header, budget).await.ok_or(Rejected::Unavailable)?;
     let tenant = unchecked.claims.get("tid").and_then(Value::as_str).unwrap_or_default();
     if issuer.settings.name_for(tenant) != named {
-        return Err(Rejected::Invalid("the token's issuer does not speak for its tenant"));
+        return Err(Rejected::Invalid("the token's issuer is not trusted for the token's tenant"));
     }
     let may_sign = |key: &&SigningKey| {
         let own = if issuer.settings.is_multi_tenant() { key.issuer.as_ref() } else { None };

@@ -129,7 +129,7 @@ impl KeySource {
         let document: Document = oauth::get(&self.client, &(self.locate)().await?).await?;
         let keys: Vec<_> = document.keys.into_iter().filter_map(SigningKey::new).collect();
         // Taking that for the truth would log every user out.
-        if keys.is_empty() { Err("it lists no key that signs".into()) } else { Ok(keys) }
+        if keys.is_empty() { Err("the key set has no signing key".into()) } else { Ok(keys) }
     }
 }
 

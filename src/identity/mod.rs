@@ -188,7 +188,10 @@ impl Identities {
         if let Some((signals, issued)) = signals.zip(identity.issued_at)
             && issued.saturating_add(clock::millis(signals.remember)) <= clock::now()
         {
-            return Err(Rejected::Invalid("the token is older than its issuer's signals are kept"));
+            return Err(Rejected::Invalid(
+                "the token is too old to be checked against its issuer's security events; get a \
+                 new token",
+            ));
         }
         if checked.caller.introspected.is_some()
             && !self.authority.revocations.standing(identity).revoked
@@ -288,7 +291,12 @@ impl Identities {
                     "the credential is neither a key nor a JWT, and no issuer has introspection",
                 ));
             }
-            _ => return Err(Rejected::Invalid("an opaque token needs a URL that has one issuer")),
+            _ => {
+                return Err(Rejected::Invalid(
+                    "the gateway cannot tell which issuer this opaque token is from; use your tenant's \
+                 URL, /t/TENANT/NAME/mcp",
+                ));
+            }
         };
         if let Some(reason) = self.refused.get(&(hash, at)) {
             return Err(Rejected::Invalid(reason));
@@ -313,8 +321,8 @@ impl Identities {
             }
         }
         if issuer.settings.signals.is_some() && caller.identity.issued_at.is_none() {
-            let warning =
-                "has tokens without `iat`: once one of a user's is ended, all of them are";
+            let warning = "issues tokens without `iat`, so a signal that ends one of a user's tokens ends \
+                 all of them";
             issuer
                 .undated
                 .call_once(|| tracing::warn!("the issuer {} {warning}", issuer.settings.url));

@@ -89,7 +89,7 @@ pub(crate) trait Store: Send + Sync {
 
     /// Returns all that the store holds, as of one moment. This blocks.
     fn backup(&self) -> Result<serde_json::Value, StoreError> {
-        Err(StoreError("it makes no backups".into()))
+        Err(StoreError("this kind of store makes no backups".into()))
     }
 
     /// `None` if no other gateway uses it.
@@ -306,7 +306,8 @@ impl Table {
 impl StoreError {
     pub(crate) fn unreadable(what: &str) -> Self {
         Self(format!(
-            "a stored {what} does not open with this secret; see `old_secrets` and `next_secret`"
+            "a stored {what} cannot be decrypted with this secret; see `old_secrets` and \
+             `next_secret`"
         ))
     }
 }

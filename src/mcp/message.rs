@@ -98,14 +98,14 @@ fn kind_of(root: Value<'_>) -> Result<Kind, Malformed> {
     let Some(method) = method else {
         // JSON-RPC 1.0 servers send both members, one of them null.
         return match (result.filter(|v| !v.is_null()), error.filter(|v| !v.is_null())) {
-            (Some(_), Some(_)) => shape("an answer has a result or an error, not both"),
+            (Some(_), Some(_)) => shape("a response must have a result or an error, not both"),
             (None, Some(_)) => Ok(Kind::Answer),
             _ if result.is_some() && id.is_some_and(Message::is_id) => Ok(Kind::Answer),
             _ => shape("a message needs a method, an error, or a result and an id"),
         };
     };
     if method.as_str().is_none() || result.is_some() || error.is_some() {
-        return shape("a request has a method name, and no result or error");
+        return shape("a request must have a method name, and no result or error");
     }
     if params.is_some_and(|params| !params.is_object() && !params.is_array() && !params.is_null()) {
         return shape("params must be an object or an array");

@@ -68,7 +68,9 @@ impl Attempt {
     ) -> Result<Tokens, BoxError> {
         // A code from another server must not be handed to this one.
         if callback.issuer.as_ref().map_or(self.names_itself, |issuer| *issuer != self.issuer) {
-            return Err("the browser came back from another issuer than it was sent to".into());
+            return Err(
+                "the browser came back from a different issuer than the one it was sent to".into(),
+            );
         }
         let fields = [
             ("grant_type", "authorization_code"),

@@ -38,7 +38,8 @@ impl Metadata {
         if metadata.issuer.trim_end_matches('/') == issuer.trim_end_matches('/') {
             Ok(metadata)
         } else {
-            Err(format!("{issuer} calls itself {:?}", metadata.issuer).into())
+            Err(format!("the metadata of {issuer} gives the issuer as {:?}", metadata.issuer)
+                .into())
         }
     }
 

@@ -107,7 +107,7 @@ impl Authzen {
         if is_ours && [&found.one].into_iter().chain(&found.many).all(near) {
             Ok(found)
         } else {
-            Err("its metadata names another URL than its own; set `evaluation_url`".into())
+            Err("its metadata points to a different URL than `url`; set `evaluation_url`".into())
         }
     }
 

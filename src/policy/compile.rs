@@ -90,7 +90,8 @@ impl Compiled {
             let fault = |error: &dyn Diagnostic| locate(&file, text, error);
             let set: PolicySet = text.parse().map_err(|error| fault(&error))?;
             if set.templates().next().is_some() {
-                let remedy = "templates are never linked; replace `?principal` and `?resource`";
+                let remedy =
+                    "policy templates are not supported; replace `?principal` and `?resource`";
                 let slot = text.find("?principal").or_else(|| text.find("?resource"));
                 return Err(FileError::at(&file, text, slot, remedy));
             }
@@ -218,7 +219,8 @@ fn schema(text: &str) -> Result<Schema, FileError> {
 fn never_applies(policy: &serde_json::Value) -> Option<Finding> {
     let is_switch =
         |node: &serde_json::Value| node.get("Value").is_some_and(|own| own.is_boolean());
-    let problem = "it can never apply, since its tests contradict each other or the schema; correct or remove it";
+    let problem = "this rule can never apply, since its conditions contradict each other or the schema; \
+         correct or remove it";
     (!syntax::nodes(policy).any(is_switch)).then(|| Finding {
         is_error: true,
         word: String::new(),

@@ -101,7 +101,10 @@ impl Engine {
                 Ok(set) => current.followed_by(set),
                 Err(Unloaded::Disk(_)) if current.is_behind => return,
                 Err(Unloaded::Disk(error)) => {
-                    tracing::error!("a policy change waits for the disk, and so do calls: {error}");
+                    tracing::error!(
+                        "a disk error is holding up a policy change, and calls get `retry` until \
+                         it clears: {error}"
+                    );
                     return self.current.store(
                         InForce { is_behind: true, ..current.held(&following.loader.present()) }
                             .into(),
@@ -126,7 +129,10 @@ impl Engine {
         if is_settled {
             tracing::info!("policy reloaded ({count} policies); every lease has ended");
         } else {
-            tracing::info!("a policy file is empty or gone; for 5 s the old set must allow too");
+            tracing::info!(
+                "a policy file is empty or gone; for 5 s, a call must be allowed by both the old \
+                 and the new policies"
+            );
         }
     }
 }

@@ -83,7 +83,7 @@ pub(super) fn untellable(caller: &Identity, access: &Access) -> Option<&'static 
     if caller.groups_unknown {
         Some("its token leaves its groups out")
     } else if !access.facts.values().all(is_exact) {
-        Some("a fact has more digits than an engine holds exactly")
+        Some("a fact has more digits than an engine can represent exactly")
     } else {
         None
     }

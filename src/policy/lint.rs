@@ -162,7 +162,8 @@ fn check_text(
             if Uuid::try_parse(text)
                 .is_ok_and(|own| text.contains('-') && own.to_string() != text) =>
         {
-            let problem = "a caller may send this UUID in lower case; write it so".into();
+            let problem =
+                "a caller may send this UUID in lower case; write it in lower case".into();
             return Some(Finding { is_error: false, word: text.into(), problem });
         }
         ["context", "tool" | "upstream"] | ["resource", "name" | "class"] if text.contains('*') => {
@@ -294,7 +295,10 @@ fn misfit(form: Form, id: &str, restricts: bool) -> Option<(bool, String)> {
             }
         }
         IdKind::RelativePath if path.is_absolute() => {
-            return Some((true, "write a relative path, as `base` is".into()));
+            return Some((
+                true,
+                "write a relative path, because the tool table's `base` is relative".into(),
+            ));
         }
         IdKind::Path if path.is_relative() => {
             return Some((true, "write the absolute path, without links".into()));

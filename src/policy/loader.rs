@@ -81,7 +81,7 @@ impl Loader {
                 return (stamp, sources.and_then(|sources| self.set(&sources)));
             }
             if began.elapsed() > SAVE_TIME {
-                let problem = "its files keep changing; try again once they are saved";
+                let problem = "the policy files keep changing; try again once they are saved";
                 return (None, Err(Unloaded::Invalid(FileError::new(&files.dir, problem))));
             }
         }

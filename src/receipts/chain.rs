@@ -127,8 +127,8 @@ impl Chain {
         self.retire()?;
         if self.bytes() >= self.settings.max_size && self.settings.when_full == WhenFull::Refuse {
             return Err(io::Error::other(
-                "they fill `max_size` under [receipts]; raise it, shorten `retention`, or set \
-                 `when_full = \"drop_oldest\"`",
+                "the receipts have reached `max_size` under [receipts]; raise it, shorten \
+                 `retention`, or set `when_full = \"drop_oldest\"`",
             ));
         }
         Ok(())
@@ -165,7 +165,7 @@ impl Chain {
             let (unsigned, age) = (open.unsigned, open.began.elapsed());
             if open.file.metadata()?.nlink() == 0 {
                 self.open = None;
-                return Err(io::Error::other("the open segment was deleted"));
+                return Err(io::Error::other("the current receipts file was deleted"));
             } else if age >= MAX_SEGMENT_AGE.min(self.settings.retention).min(readable_for) {
                 self.close()?;
             } else if unsigned {

@@ -36,18 +36,20 @@ pub(crate) fn explanation(found: &Found) -> Vec<String> {
     let checkpoint = match facts.checkpoint {
         _ if facts.public => "Its upstream is public, so no policy was asked.",
         Checkpoint::ProtectedRead if facts.leased => {
-            "It was a read under a lease: policy had allowed the same question shortly before."
+            "It was a read under a lease: policy had allowed the same access shortly before."
         }
         // A refusal that needs no decision is recorded at this checkpoint, whatever the call does.
         Checkpoint::ProtectedRead
             if facts.policy == Answer::None && facts.verdict() != Verdict::Allow =>
         {
-            "It did not come to a decision by policy."
+            "Policy made no decision on it."
         }
-        Checkpoint::ProtectedRead => "It was a read that no lease answered.",
-        Checkpoint::SideEffect => "It was a side effect, which is always decided afresh.",
-        Checkpoint::Disclosure => "It was a disclosure, which is always decided afresh.",
-        Checkpoint::Keeping => "The gateway was about to keep a result, which is decided afresh.",
+        Checkpoint::ProtectedRead => "It was a read that no lease covered.",
+        Checkpoint::SideEffect => "It was a side effect, which always gets a new decision.",
+        Checkpoint::Disclosure => "It was a disclosure, which always gets a new decision.",
+        Checkpoint::Keeping => {
+            "The gateway was about to store a result, which always gets a new decision."
+        }
     };
     let unanswered = facts.verdict() == Verdict::Retry && facts.flaw.is_none();
     let causes = [
@@ -77,8 +79,8 @@ fn flaw(flaw: Flaw) -> &'static str {
     match flaw {
         Flaw::UnknownTool => "No tool table of the config matches the tool.",
         Flaw::BadArgument => {
-            "An argument that policy needs was missing or mistyped, or it was a path that had no \
-             one form, led outside its folder or held too much to check."
+            "An argument that policy needs was missing or mistyped, or it was a path that was \
+             ambiguous, led outside its folder or held too much to check."
         }
         Flaw::BarredFromBackground => "The tool may not run as a task.",
         Flaw::MissingScope => "The credential lacked a scope that the tool requires.",
@@ -87,7 +89,7 @@ fn flaw(flaw: Flaw) -> &'static str {
         Flaw::StoreDown => "The store was down.",
         Flaw::Unattended => "Its owner had shown no valid credential for `max_unattended`.",
         Flaw::BeyondPermit => "A worker asked for more than its permit covers.",
-        Flaw::Sealed => "Sealed work asked for something new.",
+        Flaw::Sealed => "The worker of a sealed task or call asked to access something new.",
         Flaw::Destination => "The destination is not listed, or has a private address.",
         Flaw::Secret => "The message held a secret.",
         Flaw::Classified => "The classifier blocked it.",
@@ -117,13 +119,16 @@ fn event(what: Happening) -> &'static str {
         },
         H::OutcomeUnknown => "A call may have reached the server, and no answer came.",
         H::NothingToCancel => "A cancel found nothing that still ran.",
-        H::WentOn { .. } => "The server went on after a cancel. What it sent was not let through.",
+        H::WentOn { .. } => {
+            "The server kept working after a cancel. What it sent was not let through."
+        }
         H::PermitEnded => "A worker showed a permit after its execution had ended.",
         H::ApprovalRequested => "A call became a request for approval.",
         H::Approved => "A request was approved.",
         H::ApprovalDenied => "A request was denied.",
         H::ApprovalTooLate => {
-            "A decision on a request came after another or after its end, and had no effect."
+            "An approval or denial had no effect, because the request was already decided or had \
+             expired."
         }
         H::ApprovalUsed => "One use of an approval was spent.",
         H::Quarantined => "A withheld result went into quarantine.",
@@ -144,7 +149,7 @@ fn event(what: Happening) -> &'static str {
         H::LossAccepted => "An operator accepted that the store has lost revocations.",
         H::BackedUp => "A backup of the store was taken.",
         H::Searched => "The receipts were searched for a name.",
-        H::Revealed => "The names in receipts were opened.",
+        H::Revealed => "The names in receipts were revealed.",
         H::OperatorRefused => "An operator asked for something that they may not do.",
     }
 }

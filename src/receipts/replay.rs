@@ -68,7 +68,7 @@ pub(crate) fn replay(
                 return;
             };
             if facts.verdict() != verdict {
-                return report.problem(place, "its facts give another verdict");
+                return report.problem(place, "its recorded facts give a different verdict");
             }
             if facts.policy != Answer::None
                 && let Some(questions) = questions.as_mut()
@@ -91,10 +91,13 @@ pub(crate) fn replay(
                 let Some((own, other)) =
                     *answers.entry((held_at, disclose, policy)).or_insert_with(ask)
                 else {
-                    return report.problem(place, "its policy or its question does not open");
+                    return report.problem(
+                        place,
+                        "its archived policy or its recorded request cannot be read or decrypted",
+                    );
                 };
                 if own != facts.policy {
-                    return report.problem(place, "its policy gives another answer");
+                    return report.problem(place, "its archived policy gives a different answer");
                 }
                 let enforced = |policy| Facts { policy, observed: false, ..facts }.verdict();
                 let (was, would_be) = (enforced(own), enforced(other.unwrap_or(own)));

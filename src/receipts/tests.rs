@@ -78,7 +78,7 @@ fn the_public_key_verifies_alone_and_no_other_does() {
     let published = hex::decode(rig.lines("segment")[0]["public_key"].as_str().unwrap()).unwrap();
     let report = verify(rig.path(), &[published], &HashMap::new(), &|_, _| {}).unwrap();
     assert_eq!(report.problems, [""; 0]);
-    assert_says(&report.notes, "a cut tail would not show");
+    assert_says(&report.notes, "would go unnoticed");
     let other = Secret::new("other").unwrap();
     let report = verify(rig.path(), &other.public_keys, &HashMap::new(), &|_, _| {}).unwrap();
     assert_says(&report.problems, "signature");
@@ -102,7 +102,7 @@ fn a_crash_at_any_point_is_not_tampering() {
         let (report, receipts) = (rig.verify(), whole.max(1) as u64);
         assert_eq!((report.receipts, report.problems), (receipts, vec![]), "{whole} {torn}");
         assert_eq!(report.notes.iter().any(|note| note.contains("as a crash")), torn > 0);
-        assert_eq!(report.notes.iter().any(|note| note.contains("await")), whole > 0);
+        assert_eq!(report.notes.iter().any(|note| note.contains("not signed yet")), whole > 0);
         rig.run(1);
         for report in [rig.verify(), rig.replay()] {
             assert_eq!(
@@ -134,7 +134,8 @@ fn replay_reproduces_verdicts_and_notices_a_wrong_one() {
         }));
         assert_eq!(rig.lines("decision")[1]["question"], 2);
         let report = rig.replay();
-        let wrong = report.problems.iter().filter(|p| p.contains("policy gives another answer"));
+        let wrong =
+            report.problems.iter().filter(|p| p.contains("policy gives a different answer"));
         assert_eq!((report.receipts, wrong.count()), if reproduced { (2, 0) } else { (0, 2) });
     }
 }
@@ -146,9 +147,12 @@ fn replay_needs_the_facts_the_policy_and_the_segments_key() {
     rig.rewrite(|s| s[0][2] = s[0][2].replace(r#""verdict":"allow""#, r#""verdict":"deny""#));
     let report = rig.replay();
     assert_eq!(report.receipts, 1);
-    assert_says(&report.problems, "jsonl:3: its facts give another verdict");
+    assert_says(&report.problems, "jsonl:3: its recorded facts give a different verdict");
     fs::remove_dir_all(rig.path().join("policies")).unwrap();
-    assert_says(&rig.replay().problems, "jsonl:2: its policy or its question does not open");
+    assert_says(
+        &rig.replay().problems,
+        "jsonl:2: its archived policy or its recorded request cannot",
+    );
 
     let mut rig = Rig::new();
     rig.run(2);

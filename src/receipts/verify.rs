@@ -124,7 +124,7 @@ impl Walk<'_> {
             problem(&"this line ends in CRLF; copy the files byte for byte");
         }
         if line.replica != self.replica {
-            problem(&"this line is another replica's than its file's name says");
+            problem(&"this line belongs to a different replica than the file's name says");
         }
         match self.last.replace((line.seq, hash)) {
             None => self.start = line.seq,
@@ -182,15 +182,15 @@ impl Walk<'_> {
                 );
             }
             Some(_) => {}
-            None => self
-                .report
-                .notes
-                .push(format!("{place} has no head in the store: a cut tail would not show")),
+            None => self.report.notes.push(format!(
+                "{place}: the store has no record of the last line, so lines removed from the \
+                     end would go unnoticed"
+            )),
         }
         if last > self.signed {
             self.report
                 .notes
-                .push(format!("{place}: the last {} lines await a checkpoint", last - self.signed));
+                .push(format!("{place}: the last {} lines are not signed yet", last - self.signed));
         }
     }
 }

@@ -241,7 +241,8 @@ impl Receiver {
                 if !self.carried.is_empty() && about.anchors().all(in_vain) {
                     let member = json!(about.anchors().next().map(|name| name.0));
                     self.report(&format!(
-                        "an event by {member}, which no token has had; see `claims`"
+                        "an event that names its subject by {member}, which no token has carried; \
+                         see `claims`"
                     ));
                 }
                 let signal =

@@ -54,14 +54,14 @@ async fn keep_stream(receiver: &Arc<Receiver>, delivery: Delivery) -> Result<(),
     let stream = set_up(receiver, &metadata, delivery).await?;
     let id = stream.get("stream_id").and_then(Value::as_str).ok_or("its stream has no id")?;
     if stream.get("iss").is_some_and(|name| !receiver.transmitter.is_named(name.as_str())) {
-        return Err("its stream has another `iss` than itself".into());
+        return Err("the `iss` of its stream is not the transmitter's own".into());
     }
     if stream.get("description").and_then(Value::as_str) != Some(&description(receiver))
         && let Some(url) = &metadata.configuration_endpoint
     {
         // Without the record, the stream would pass for another receiver's from now on.
         while let Err(error) = record(receiver, url, id).await {
-            receiver.complain(format!("its stream could not be put on record: {error}"));
+            receiver.complain(format!("its stream's id could not be stored: {error}"));
             sleep(FIRST_PAUSE).await;
         }
     }

@@ -8,10 +8,12 @@ use crate::lease::{Identity, Member, Name};
 /// The most identifiers of one member.
 const MAX_ALIASES: usize = 16;
 
-const UNKNOWN: Refused = Refused::request("the subject has no form that names a caller here");
+const UNKNOWN: Refused =
+    Refused::request("the subject is in no format that identifies a caller here");
 const FOREIGN: Refused = Refused::Invalid(
     "access_denied",
-    "the subject is another issuer's; if it is this one's, list its `iss` in `subject_issuers`",
+    "the subject belongs to another issuer; if its `iss` stands for this issuer, list it in \
+     `subject_issuers`",
 );
 
 const OTHER_TENANT: Refused = Refused::request(

@@ -79,9 +79,11 @@ impl Transmitter {
             if let Some(found) = found.filter(|found| found.issuer.is_some()).map(Arc::new) {
                 if !self.is_named(found.issuer.as_deref()) {
                     let own = found.issuer.as_deref().unwrap_or_default();
-                    return Err(
-                        format!("it calls itself {own:?}; `transmitter` must be that").into()
-                    );
+                    return Err(format!(
+                        "its metadata gives the issuer as {own:?}; set `transmitter` to that \
+                             value"
+                    )
+                    .into());
                 }
                 self.metadata.store(Some(found.clone()));
                 return Ok(Some(found));
@@ -99,7 +101,7 @@ impl Transmitter {
             Some(url) => Some(url),
             None => oauth::Metadata::of(&self.client, &self.name).await?.jwks_uri,
         };
-        let url = url.ok_or("it names no `jwks_uri`; set `jwks_url`")?;
+        let url = url.ok_or("its metadata has no `jwks_uri`; set `jwks_url`")?;
         check_secure(&url, &self.name).map(|()| url)
     }
 

@@ -68,7 +68,10 @@ pub(crate) fn prepare() -> Result<(), FileError> {
     // The lock is held until the store has moved.
     let store = Database::open(old.join(STORE));
     if matches!(store, Err(DatabaseError::DatabaseAlreadyOpen)) {
-        return Err(FileError::new(&old, "another gateway has it open; stop that one first"));
+        return Err(FileError::new(
+            &old,
+            "another gateway is using this state folder; stop that gateway first",
+        ));
     }
     move_folder(&old, &home).map_err(|error| {
         FileError::new(&old, format!("{error}; move it to {} yourself", home.display()))
@@ -86,15 +89,16 @@ fn account_for_state_left(home: &Path) -> Result<(), FileError> {
     let (theirs, home) = (old.display(), home.display());
     if !is_a_configs(&old) {
         let problem = format!(
-            "this folder has two states, this one and {home}, and neither has the other's keys \
-             and revocations; repeat the revocations that you need, and move the one that you do \
-             not want elsewhere"
+            "there are two state folders, this one and {home}, and neither has the other's keys \
+             and revocations; move away the one that you do not want, and repeat the revocations \
+             that you need from it"
         );
         return Err(FileError::new(&old, problem));
     }
     tracing::warn!(
-        "{theirs} is taken for a config's, so its keys and revocations do not count here; to keep \
-         them, start with that config, or stop this gateway and put that folder in place of {home}"
+        "{theirs} is treated as the state of a config file, so its keys and revocations do not \
+         apply to this gateway; to use them, start with that config, or stop this gateway and \
+         replace {home} with that folder"
     );
     Ok(())
 }

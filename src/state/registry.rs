@@ -94,8 +94,9 @@ pub(crate) fn refuse_served(own: &OwnFiles, state: &Path, is_new: bool) -> Resul
         if let Some((folder, file)) = folders.find_map(|folder| Some((folder, folder.shows(own)?)))
         {
             let problem = format!(
-                "a running gateway (process {process}) serves {folder}, and so would serve this; \
-                 stop that one first, or keep this one's files in another folder, with --config"
+                "a running gateway (process {process}) serves {folder}, so its clients could reach \
+                 this path; stop that gateway first, or use --config to keep the new gateway's \
+                 files in another folder"
             );
             return Err(FileError::new(file, problem));
         }
@@ -161,6 +162,10 @@ fn real(state: &Path) -> PathBuf {
 
 fn told<T>(outcome: io::Result<T>) -> Option<T> {
     outcome
-        .inspect_err(|error| tracing::debug!("other gateways are not told of this: {error}"))
+        .inspect_err(|error| {
+            tracing::debug!(
+                "this gateway's files could not be registered for other gateways to avoid: {error}"
+            )
+        })
         .ok()
 }

@@ -39,9 +39,11 @@ impl Backup {
     }
 
     pub(crate) fn read(bytes: &[u8], key_id: &str) -> Result<Self, &'static str> {
-        let damaged = "it is not a whole backup; `leasegate backup` writes one";
+        let damaged = "the file is not a complete backup; `leasegate backup` writes one";
         if Self::format_of(bytes).ok_or(damaged)? != FORMAT {
-            return Err("it has a newer format; use the leasegate that wrote it");
+            return Err(
+                "the backup has a newer format; use the version of leasegate that wrote it",
+            );
         }
         let backup = Some(serde_json::from_slice::<Self>(bytes).or(Err(damaged))?);
         backup.filter(|backup| backup.key_id == key_id).ok_or(super::OTHER_SECRET)

@@ -46,7 +46,7 @@ pub(crate) struct Embedded {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum OpenError {
-    #[error("another leasegate process has it open")]
+    #[error("another leasegate process is using this store")]
     InUse,
     #[error("{0}")]
     Other(String),
@@ -100,8 +100,8 @@ impl Embedded {
         let (own, witnessed) = (self.read(tables::guarded_writes)?, self.witness.count());
         if own < witnessed || self.witness.has_moved(false) {
             tracing::warn!(
-                "the store has lost records, so approvals that it holds count as used, and every \
-                 class as read"
+                "the store has lost records; to be safe, its approvals count as used, and every \
+                 caller is assumed to have read every resource class"
             );
             Loss::declare(self).await?;
             self.write(move |t| tables::count_guarded(t, witnessed)).await?;

@@ -59,7 +59,10 @@ pub(super) fn prepare(database: &Database, key_id: &str) -> Result<u64, Failure>
     };
     let format = claim("format", FORMAT)?;
     if format != FORMAT {
-        return Err(format!("it has format {format}; use the newer leasegate that wrote it").into());
+        return Err(format!(
+            "the store has format {format}; use the newer version of leasegate that wrote it"
+        )
+        .into());
     }
     if claim("key_id", key_id)? != key_id {
         return Err(super::OTHER_SECRET.into());

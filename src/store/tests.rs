@@ -292,7 +292,7 @@ fn a_store_in_use_under_another_secret_or_of_a_newer_format_is_refused() {
     let store = open(folder.path(), "key").unwrap();
     assert!(matches!(open(folder.path(), "key"), Err(OpenError::InUse)));
     drop(store);
-    assert!(refusal("other").unwrap().contains("another `secret`"));
+    assert!(refusal("other").unwrap().contains("different `secret`"));
     assert_eq!(refusal("key"), None);
 
     let database = redb::Database::create(folder.path().join("store")).unwrap();
@@ -301,7 +301,7 @@ fn a_store_in_use_under_another_secret_or_of_a_newer_format_is_refused() {
     write.open_table(meta).unwrap().insert("format", "2").unwrap();
     write.commit().unwrap();
     drop(database);
-    assert!(refusal("key").unwrap().contains("newer leasegate"));
+    assert!(refusal("key").unwrap().contains("newer version of leasegate"));
 }
 
 #[tokio::test]

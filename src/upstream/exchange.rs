@@ -91,7 +91,7 @@ pub(crate) enum Failure {
     Restarted,
     #[error("the server did not list its tools, so the call could not be checked and was not sent")]
     NoSchema,
-    #[error("the gateway decided on another message than this one, so it was not sent")]
+    #[error("this message differs from the one that the gateway checked, so it was not sent")]
     Unpermitted,
 }
 
@@ -162,7 +162,7 @@ impl Turn {
 
 impl Failure {
     pub(crate) const UNREADABLE: Self =
-        Self::Broken("the server's answer is not a JSON-RPC message with one reading");
+        Self::Broken("the server's answer is not valid, unambiguous JSON-RPC");
     pub(crate) const FOREIGN: Self = Self::Broken("the server answered another request");
     pub(crate) const NO_ANSWER: Self = Self::Broken("the server ended the call without an answer");
 

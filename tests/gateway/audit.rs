@@ -135,7 +135,7 @@ async fn several_replicas_chains_verify_with_the_public_key_alone() {
     auditor.write(&format!("c/0{name}"), &auditor.read(&format!("a/{name}")));
     let renamed =
         auditor.run(&["receipts", "verify", "--dir", "c", "--public-key", &public_key]).await;
-    assert!(renamed.err.contains("another replica's"), "{}", renamed.err);
+    assert!(renamed.err.contains("a different replica"), "{}", renamed.err);
     auditor.write(&file, &auditor.read(&file).replace("\"save\"", "\"echo\""));
     assert!(verify(&public_key).await.err.contains("was edited"));
 }

@@ -20,7 +20,7 @@ async fn a_restore_drops_no_later_revocation_unasked() {
     assert!(
         gateway.run(&["backup", ".leasegate/store.redb"]).await.err.contains("is not a backup")
     );
-    assert!(gateway.run(&["restore", "backup.json"]).await.err.contains("stop that first"));
+    assert!(gateway.run(&["restore", "backup.json"]).await.err.contains("stop that gateway first"));
 
     gateway.stop(Signal::TERM).await;
     assert!(gateway.ok(&["restore", "backup.json"]).await.contains("1 later"));
@@ -63,9 +63,9 @@ async fn a_backup_that_is_cut_off_newer_or_foreign_is_refused_and_loses_nothing(
     std::os::unix::fs::symlink("loop", gateway.path("loop")).unwrap();
     assert!(!gateway.run(&["backup", "loop"]).await.ok && gateway.path("loop").is_symlink());
     for (text, words) in [
-        (good.replace("}]", "}"), "not a whole backup"),
+        (good.replace("}]", "}"), "not a complete backup"),
         (good.replace(r#""leasegate_backup":1"#, r#""leasegate_backup":2"#), "newer format"),
-        (other.read("backup.json"), "another `secret`"),
+        (other.read("backup.json"), "different `secret`"),
     ] {
         gateway.write("bad.json", &text);
         let refused = gateway.run(&["restore", "bad.json", "--accept-lost-revocations"]).await;

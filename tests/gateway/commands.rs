@@ -101,7 +101,7 @@ async fn check_holds_the_tables_against_each_servers_tools() {
     let report = gateway.ok(&["check", "--tenant", "acme"]).await;
     for line in [
         "tools with no resources (3): echo, pay, environment\n",
-        "tools that lack an argument which their table reads (1): save\n",
+        "tools that do not take an argument which their table reads (1): save\n",
         "tables that match no tool (1): get_*\n",
         "which are hidden",
     ] {

@@ -49,9 +49,9 @@ async fn slow_calls_fill_only_their_own_share() {
     let ([ann, bob, other], gate) = (members(&gateway).await, gateway.gate("gate"));
     let _stream = ann.listen().await;
     let first = ann.hold(&gate).await;
-    assert_over(&ann.echo().await, "principal has `concurrency`");
+    assert_over(&ann.echo().await, "principal has reached its `concurrency`");
     let second = bob.hold(&gate).await;
-    assert_over(&alice.echo().await, "tenant has `concurrency`");
+    assert_over(&alice.echo().await, "tenant has reached its `concurrency`");
     assert_eq!(server.log.count("tools/call"), 2);
     assert_eq!(other.echo().await.text(), "hello");
     gateway.open("gate");
@@ -86,9 +86,9 @@ async fn a_pile_of_tasks_stops_at_its_share_until_one_ends() {
         client.send(client.task_call("report", json!({ "doc": "plan" }))).await
     };
     let task = ann.report(&gate).await;
-    assert_over(&start(&ann).await, "principal has `tasks`");
+    assert_over(&start(&ann).await, "principal has reached its `tasks`");
     bob.report(&gate).await;
-    assert_over(&start(&alice).await, "tenant has `tasks`");
+    assert_over(&start(&alice).await, "tenant has reached its `tasks`");
     assert_eq!(server.log.count("tools/call"), 2);
     other.report(&gate).await;
     gateway.open("gate");

@@ -63,7 +63,7 @@ async fn a_store_that_lacks_a_revocation_keeps_the_gateway_from_starting() {
         // A command writes receipts, and that must not make the loss look settled.
         gateway.ok(&["keys", "create", "--principal", "carol"]).await;
         let verified = gateway.run(&["receipts", "verify"]).await;
-        assert!(!verified.ok && (verified.out + &verified.err).contains("lacks a revocation"));
+        assert!(!verified.ok && (verified.out + &verified.err).contains("is missing a revocation"));
         gateway.refuses_to_start(ACCEPT).await;
         if damage == "older" {
             let search = ["receipts", "search", "--event", "revoked", "--reveal"];
@@ -312,7 +312,8 @@ async fn lost_reads_count_for_as_long_as_reads_are_remembered() {
     let alice = gateway.client(Era::New, "alice").await;
     alice.read_a_document().await;
     redis.ask::<()>("FLUSHALL");
-    wait("it is noticed", async || gateway.read("log").contains("every class as read")).await;
+    wait("it is noticed", async || gateway.read("log").contains("have read every resource class"))
+        .await;
     wait("publishing works again", async || alice.publish().await.mentions("paid 1")).await;
 }
 

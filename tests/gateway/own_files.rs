@@ -85,7 +85,7 @@ async fn state_in_the_working_folder_moves_out_unless_it_is_in_use_or_a_configs(
 
         assert!(refused(&gateway, &one_line(&served)).await.contains("gate.toml"));
         fs::remove_file(gateway.path("gate.toml")).unwrap();
-        assert!(refused(&gateway, &one_line(&served)).await.contains("another gateway has it"));
+        assert!(refused(&gateway, &one_line(&served)).await.contains("another gateway is using"));
         gateway.stop(Signal::TERM).await;
         assert!(gateway.ok(&["keys", "list"]).await.contains("alice"));
 
@@ -300,7 +300,7 @@ async fn no_gateway_is_set_up_in_a_folder_that_a_running_one_serves() {
     let key = ["keys", "create", "--principal", "alice", "--config", "sample/leasegate.toml"];
     for command in [&["init"][..], &["init", "--from", "client.json"], &key] {
         let ran = gateway.run(command).await;
-        assert!(!ran.ok && ran.err.contains("stop that one first"), "{command:?}: {}", ran.err);
+        assert!(!ran.ok && ran.err.contains("stop that gateway first"), "{command:?}: {}", ran.err);
     }
     assert!(refused(&gateway, &key[4..]).await.contains("a running gateway"));
     assert!(["leasegate.toml", "sample/.leasegate"].iter().all(|own| !gateway.path(own).exists()));
@@ -362,18 +362,18 @@ async fn state_that_a_one_line_start_leaves_behind_is_told_of() {
     gateway.ok(&["keys", "create", "--principal", "alice", "--config", "gate.toml"]).await;
     gateway.serve(&line).await;
     let (log, home) = (gateway.read("log"), printed(&gateway, "State"));
-    assert!(log.contains("revocations do not count") && log.contains(&home), "{log}");
+    assert!(log.contains("revocations do not apply") && log.contains(&home), "{log}");
     gateway.stop(Signal::TERM).await;
     let checked = gateway.run(&["check"]).await.err;
     assert!(checked.contains("without a config") && !checked.contains("init"), "{checked}");
 
     fs::remove_file(gateway.path("gate.toml")).unwrap();
     let error = refused(&gateway, &line).await;
-    assert!(error.contains("two states") && error.contains(&home), "{error}");
+    assert!(error.contains("two state folders") && error.contains(&home), "{error}");
     fs::remove_dir_all(&home).unwrap();
     gateway.serve(&line).await;
     assert!(gateway.ok(&["keys", "list"]).await.contains("alice"));
-    assert!(!gateway.read("log").contains("do not count"));
+    assert!(!gateway.read("log").contains("do not apply"));
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ async fn preset(name: &str) -> Gateway {
     assert!(
         checked.ok
             && checked.err.is_empty()
-            && !checked.out.contains("lack an argument")
+            && !checked.out.contains("do not take an argument")
             && !checked.out.contains("not listed"),
         "{}{}",
         checked.out,

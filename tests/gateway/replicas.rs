@@ -124,7 +124,7 @@ async fn a_programs_task_is_cancelled_through_a_replica_that_does_not_run_it() {
         + "lease.duration = '300ms'\n"
         + &stdio_upstream(&program(Era::Old.server(), &["stdio"]), &log);
     let (one, two) = tokio::join!(Gateway::start(&config), Gateway::start(&config));
-    assert!(one.read("log").contains("the balancer must send"));
+    assert!(one.read("log").contains("load balancer must send"));
     let task = one.client(Era::Old, "alice").await.report(&one.gate("gate")).await;
     // The other takes it for dead meanwhile, and must not conclude that the task has died too.
     one.signal(Signal::STOP);
@@ -237,5 +237,5 @@ async fn tls_and_a_password_are_used_and_missing_settings_are_named() {
     std::fs::remove_dir_all(gateway.path(".leasegate")).unwrap();
     gateway.edit_config("every replica", "no other replica");
     let refused = gateway.run(&["serve", "--listen", "127.0.0.1:0"]).await;
-    assert!(!refused.ok && refused.err.contains("another `secret`"), "{}", refused.err);
+    assert!(!refused.ok && refused.err.contains("different `secret`"), "{}", refused.err);
 }

@@ -94,7 +94,7 @@ async fn an_upstream_whose_sandbox_cannot_be_set_up_is_not_started() {
         (own_state("."), None, "the gateway's own"),
         (own_state("alias"), None, "the gateway's own"),
         (own_state("missing"), None, "create it"),
-        (own_state("data/acme', 'data/acme/out"), None, "a link out of a writable folder"),
+        (own_state("data/acme', 'data/acme/out"), None, "leads out of a writable folder"),
     ] {
         let mut gateway = sandboxed(&walls);
         gateway.write("policies/inner/.keep", "");

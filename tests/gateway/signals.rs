@@ -27,7 +27,7 @@ async fn an_end_refuses_earlier_tokens_alone_and_a_late_one_spares_a_new_login()
     assert_eq!(office.gateway.cancel_of(&task).await["cause"], "revoked");
     assert_eq!((new.echo().await.status, token(now + 30).await.echo().await.status), (401, 200));
     let too_old = token(now - 31 * 24 * 3600).await.echo().await;
-    assert!(too_old.status == 401 && too_old.mentions("older than"));
+    assert!(too_old.status == 401 && too_old.mentions("too old"));
 }
 
 #[tokio::test]

@@ -36,7 +36,7 @@ pub(crate) fn new(url: &str, problem: Problem, scopes: &[String]) -> Fault {
         Problem::LacksScope => (
             StatusCode::FORBIDDEN,
             Some("insufficient_scope"),
-            "the token lacks a scope that this needs",
+            "the token is missing a scope that this request needs",
         ),
     };
     // The well-known part goes between host and path.

@@ -19,8 +19,10 @@ use crate::{
 /// A call that is held open looks this often for the ruling, which any replica may have taken.
 const POLL: Duration = Duration::from_millis(200);
 
-const TOO_MANY: Fault =
-    Fault::too_many("this principal has `max_pending` requests waiting for approval");
+const TOO_MANY: Fault = Fault::too_many(
+    "this principal already has `max_pending` requests waiting for approval; try again when \
+         one has been decided",
+);
 
 /// `refusal` is the pending verdict, and `body` the message. Once this succeeds the call is
 /// approved, and must be decided again.

@@ -34,8 +34,8 @@ async fn rival(
     let (tenant, principal) = (tenant.as_deref(), Some(principal.as_str()));
     if claim.on_tenant && !is_first(context, "tenant", &[], tenant).await? {
         return Ok(Some(
-            "`{principal}` without `{tenant}` serves only the tenant that came first; add \
-             `{tenant}`, or list its tenant under `tenants`",
+            "an upstream that uses `{principal}` without `{tenant}` serves only the first tenant \
+             that called it; add `{tenant}`, or list the caller's tenant under `tenants`",
         ));
     }
     if claim.on_spelling {
@@ -46,7 +46,8 @@ async fn rival(
             || (claim.on_principal && !is_first(context, "spelling", &of_user, principal).await?)
         {
             return Ok(Some(
-                "another's name differs only in letter case, which this file system ignores",
+                "an earlier caller's name differs only in letter case, and this file system would \
+                 give both the same files",
             ));
         }
     }
@@ -55,8 +56,8 @@ async fn rival(
         && !is_first(context, "issuer", &[tenant, principal], Some(issuer)).await?
         && context.upstream.settings.issuer.is_none();
     Ok(is_namesake.then_some(
-        "a namesake at another issuer has used its `{principal}`; the upstream's `issuer` says \
-         whose callers it serves",
+        "a user of the same name at another issuer already has this `{principal}` destination; set \
+         the upstream's `issuer` to say whose users it serves",
     ))
 }
 

@@ -21,7 +21,9 @@ use crate::{
 /// The store commits writes that wait together in one go.
 const AT_ONCE: usize = 256;
 
-const UNKNOWN: Fault = Fault::InvalidParams("a handle among the arguments is missing or unknown");
+const UNKNOWN: Fault = Fault::InvalidParams(
+    "an id in the arguments is missing or unknown; use one that an earlier tool result gave you",
+);
 
 /// The names of its fields are a stored format.
 #[derive(Serialize, Deserialize)]

@@ -29,7 +29,8 @@ use crate::{
 
 const FOREIGN_PERMIT: Fault = Fault::Http(
     StatusCode::FORBIDDEN,
-    "this is no permit of an upstream whose `nested` names this one, or it is another tenant's",
+    "this permit is not accepted here: it must come from an upstream whose `nested` lists this \
+     upstream, and be for the same tenant",
 );
 
 /// A request whose caller is known. At a public upstream the caller may be anonymous.
@@ -77,7 +78,7 @@ async fn caller_of_credential(
         Err(Rejected::Unavailable) => return Err(Fault::retry(Forwarded::No)),
     };
     if !endpoint.admits(caller.identity.tenant.as_deref()) {
-        return Err(invalid("the credential is for another tenant than the URL"));
+        return Err(invalid("the credential and the URL are for different tenants"));
     }
     if core.authority.revocations.standing(&caller.identity).revoked {
         return Err(invalid(REVOKED));

@@ -16,8 +16,9 @@ use crate::{
     upstream::{Forwarded, MessageKind, Outgoing},
 };
 
-const TOO_MANY_TASKS: Fault =
-    Fault::too_many("this caller has `tasks_per_caller` tasks within their TTL");
+const TOO_MANY_TASKS: Fault = Fault::too_many(
+    "this caller has reached the `tasks_per_caller` limit; a task counts until its TTL ends",
+);
 
 /// A call whose message may go to its server now.
 pub(crate) struct Authorized {

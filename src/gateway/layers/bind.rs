@@ -230,7 +230,7 @@ impl Binder<'_> {
         let asking = id.as_str().and_then(|handle| Asking::open(context, b"", &handle));
         let asking = asking.ok_or(Fault::UNKNOWN_REQUEST)?;
         if Params(answer.result()).at(&["roots"])?.is_some() {
-            return Err(Fault::shape("a client's roots are not passed on"));
+            return Err(Fault::shape("the gateway does not forward a client's roots"));
         }
         self.reading.edits.replace(id, asking.id);
         self.reading.execution.continues = Some(asking.execution);

@@ -22,7 +22,8 @@ const MAX_QUESTION_BYTES: usize = 1 << 20;
 const MAX_ANONYMOUS_QUESTION_BYTES: usize = 16 << 10;
 
 const LONG_QUESTION: Fault = Fault::InvalidParams(
-    "the names and ids in a request take at most 1 MiB, or 16 KiB without a credential",
+    "the names and ids in this request are too long; the limit is 1 MiB, or 16 KiB without a \
+     credential",
 );
 
 /// A request that has been read in one way.

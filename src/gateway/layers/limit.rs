@@ -14,16 +14,17 @@ use crate::{
 };
 
 const PRINCIPAL: Refusals = Refusals {
-    rate: "this principal is over its `rate`",
-    concurrency: "this principal has `concurrency` requests open",
+    rate: "this principal is over its `rate` limit; try again later",
+    concurrency: "this principal has reached its `concurrency` limit; try again when a request has finished",
 };
 const TENANT: Refusals = Refusals {
-    rate: "this tenant is over its `rate`",
-    concurrency: "this tenant has `concurrency` requests open",
+    rate: "this tenant is over its `rate` limit; try again later",
+    concurrency: "this tenant has reached its `concurrency` limit; try again when a request has finished",
 };
 const TOOL: Refusals = Refusals {
-    rate: "this tenant is over the tool's `rate`",
-    concurrency: "this tenant has the tool's `concurrency` calls open",
+    rate: "this tenant is over the tool's `rate` limit; try again later",
+    concurrency: "this tenant has reached the tool's `concurrency` limit; try again when a call has \
+         finished",
 };
 
 /// A request that is within its shares, or that ends work and so needs none.
@@ -44,8 +45,16 @@ pub(super) async fn limit(canonical: Canonical, next: Next<Limited, ()>) -> Outc
 fn count_tasks(Routed { context, .. }: &Routed) -> Outcome {
     let limits = context.limits();
     for (party, most, words) in [
-        (Party::Principal, limits.principal.tasks, "this principal has `tasks` tasks running"),
-        (Party::Tenant, limits.tenant.tasks, "this tenant has `tasks` tasks running"),
+        (
+            Party::Principal,
+            limits.principal.tasks,
+            "this principal has reached its `tasks` limit; try again when a task has finished",
+        ),
+        (
+            Party::Tenant,
+            limits.tenant.tasks,
+            "this tenant has reached its `tasks` limit; try again when a task has finished",
+        ),
     ] {
         let running = || context.authority().watches.tasks_of(party, &context.caller.identity);
         if most.is_some_and(|most| running() >= most) {

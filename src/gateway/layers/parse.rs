@@ -55,6 +55,6 @@ async fn read(received: &mut Received) -> Result<Message, Fault> {
         Ok(text) => Ok(Message::parse(text, limits.nesting)?),
         Err(Unread::TooLarge) => Err(TOO_LARGE),
         Err(Unread::TooSlow) => Err(TOO_SLOW),
-        Err(Unread::BrokenOff) => Err(Fault::shape("the body broke off")),
+        Err(Unread::BrokenOff) => Err(Fault::shape("the request body is incomplete")),
     }
 }

@@ -17,9 +17,13 @@ use crate::{
 /// A caller at its limit can still send this many requests that end work, such as cancels.
 const HEADROOM: usize = 16;
 
-const STREAMS: Fault = Fault::too_many("this caller has `streams_per_caller` requests open");
-const CONNECTIONS: Fault =
-    Fault::too_many("this caller has `connections_per_caller` connections open");
+const STREAMS: Fault = Fault::too_many(
+    "this caller has reached the `streams_per_caller` limit; close a stream, or wait for a request \
+     to finish",
+);
+const CONNECTIONS: Fault = Fault::too_many(
+    "this caller has reached the `connections_per_caller` limit; close or reuse a connection",
+);
 
 /// What all callers have open. It outlasts a reload.
 #[derive(Default)]

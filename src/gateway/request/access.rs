@@ -42,7 +42,7 @@ pub(crate) fn of_call(
     schema: Option<&Schema>,
 ) -> Result<(Access, Terms, Option<Flaw>), Fault> {
     if name.len() > MAX_TOOL_NAME_BYTES {
-        return Err(Fault::InvalidParams("a tool's name has at most 1024 bytes"));
+        return Err(Fault::InvalidParams("a tool's name may have at most 1024 bytes"));
     }
     let Some(rule) = rule else {
         let access = of_tool(upstream, name, &ToolRule::default(), None);

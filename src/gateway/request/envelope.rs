@@ -50,7 +50,9 @@ pub(crate) fn method(
         (Some(message), _) if message.kind != Kind::Answer => message,
         (Some(_), Revision::Sessions) => return Ok(Method::INPUT),
         (Some(_), Revision::Stateless) => {
-            return Err(Fault::shape("in this revision a client sends no answers"));
+            return Err(Fault::shape(
+                "in this protocol version, a client may not send JSON-RPC responses",
+            ));
         }
         (None, Revision::Sessions) => return Ok(Method::STREAM),
         (None, Revision::Stateless) => return Err(Fault::MethodNotAllowed("POST")),
@@ -61,7 +63,7 @@ pub(crate) fn method(
     }
     // Some servers run a call that has no id, and nothing would gate what they answer.
     if method.is_notification() != (message.kind == Kind::Notification) {
-        return Err(Fault::shape("a request needs an id, and a notification has none"));
+        return Err(Fault::shape("a request must have an id, and a notification must not"));
     }
     Ok(method)
 }
@@ -108,7 +110,7 @@ pub(crate) fn remap_ids(
     let token = Params(message.params()).at(&["_meta", "progressToken"])?;
     if token.is_some_and(|token| !Message::is_id(token)) {
         return Err(Fault::InvalidParams(
-            "a progress token is a string or a number, of at most 4096 bytes",
+            "a progress token must be a string or a number, of at most 4096 bytes",
         ));
     }
     let mut remap = |value: Value<'_>| {

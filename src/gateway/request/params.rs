@@ -49,5 +49,7 @@ pub(crate) fn strings(list: Option<Value<'_>>) -> Result<Vec<(Value<'_>, Cow<'_,
     let Some(list) = list else { return Ok(Vec::new()) };
     let items: Option<Vec<_>> = list.items().map(|item| Some((item, item.as_str()?))).collect();
     let items = items.filter(|items| list.is_array() && items.len() <= MAX_PARENTS);
-    items.ok_or(Fault::InvalidParams("a subscription lists up to 10000 strings"))
+    items.ok_or(Fault::InvalidParams(
+        "a subscription's list must hold only strings, and at most 10000",
+    ))
 }

@@ -22,7 +22,7 @@ pub(super) const PATH: &str = "/permits/commit";
 const MAX_BODY_BYTES: usize = 128 << 10;
 const MALFORMED: Fault = Fault::Http(
     StatusCode::BAD_REQUEST,
-    r#"send {"action": "write"}, with "read" or "publish" for "write", and perhaps "resource": "CLASS:ID""#,
+    r#"send a JSON object with "action" ("read", "write" or "publish") and optionally "resource" ("CLASS:ID")"#,
 );
 const DENIED: Refusal = Refusal { verdict: Verdict::Deny, receipt: None };
 const UNDECIDED: Refusal = Refusal { verdict: Verdict::Retry, receipt: None };

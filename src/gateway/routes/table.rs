@@ -17,8 +17,10 @@ use crate::{
 
 const KEYS_PATH: &str = "/.well-known/jwks.json";
 
-pub(crate) const NOT_FOUND: Fault =
-    Fault::Http(StatusCode::NOT_FOUND, "nothing is here; an upstream is at /NAME/mcp");
+pub(crate) const NOT_FOUND: Fault = Fault::Http(
+    StatusCode::NOT_FOUND,
+    "nothing is served at this path; an upstream's URL ends in /NAME/mcp",
+);
 
 /// `path` is without the prefix that `public_url` adds.
 pub(crate) async fn serve(

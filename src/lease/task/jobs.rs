@@ -40,7 +40,7 @@ pub(crate) enum Stage {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the cancel holds, but the work has not stopped yet")]
+#[error("the cancel is in force, but the work has not stopped yet")]
 pub(crate) struct Unstopped;
 
 impl Job {

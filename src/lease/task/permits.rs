@@ -103,7 +103,7 @@ impl Permits {
         if Loss::last(&*self.store).await? < Some(clock::time_of(execution)) {
             Ok(parents)
         } else {
-            Err(StoreError("it may have lost what a worker has read".into()))
+            Err(StoreError("it may have lost the record of what a worker has read".into()))
         }
     }
 

@@ -335,8 +335,8 @@ impl Tasks {
         let task = self.open(stored).ok();
         if task.is_none() && self.unreadable.insert(id) {
             tracing::error!(
-                "the record of the task {id} does not open, so it cannot be shown or cancelled; it \
-                 is damaged, or its secret is missing from `old_secrets`"
+                "the record of task {id} cannot be decrypted, so the task cannot be shown or \
+                 cancelled; the record is damaged, or its secret is missing from `old_secrets`"
             );
         }
         task

@@ -172,7 +172,7 @@ impl Link {
             Ok(())
         } else {
             Err(StoreError(format!(
-                "{have} of Redis's replicas have it, and `wait_for` asks for {wanted}"
+                "{have} of Redis's replicas have the write, and `wait_for` asks for {wanted}"
             )))
         }
     }
@@ -269,7 +269,9 @@ impl Keeper {
     /// Call it after copying what `link` answered. A later link may have put the copy back without it.
     pub(super) fn still_has(&self, link: &Arc<Link>) -> Result<(), StoreError> {
         let same = Arc::ptr_eq(&self.connected()?, link);
-        same.then_some(()).ok_or_else(|| StoreError("Redis changed while it was asked".into()))
+        same.then_some(()).ok_or_else(|| {
+            StoreError("Redis restarted, failed over or lost data during the request".into())
+        })
     }
 
     async fn hold(&self) -> Result<Infallible, BoxError> {
@@ -423,14 +425,17 @@ impl Keeper {
         let redis = error.downcast_ref::<RedisError>();
         let state = match redis.map(|error| (error.kind(), error.code().unwrap_or_default())) {
             Some((_, "FORMAT")) => State::Misconfigured(
-                "its data has a newer format; use the leasegate that wrote it".into(),
+                "its data has a newer format; use the version of leasegate that wrote it".into(),
             ),
             Some((_, "SECRET")) => State::Misconfigured(
-                "its data was written under another `secret`; configure that, or another `prefix`"
+                "its data was written with a different `secret`; set that secret, or use another \
+                 `prefix`"
                     .into(),
             ),
             Some((ErrorKind::AuthenticationFailed, _) | (_, "NOAUTH" | "WRONGPASS")) => {
-                State::Misconfigured("it wants another `password` under [store]".into())
+                State::Misconfigured(
+                    "the password is missing or wrong; correct `password` under [store]".into(),
+                )
             }
             Some((_, "TAKEN")) => State::Misconfigured(Taken.to_string()),
             _ if error.is::<Taken>() => State::Misconfigured(Taken.to_string()),

@@ -29,8 +29,8 @@ impl Guard {
         let (count, is_lost): (u64, bool) = link.call("check_guarded", arguments).await?;
         if is_lost {
             tracing::warn!(
-                "Redis has lost records, so approvals that it holds count as used, and every class \
-                 as read"
+                "Redis has lost records; to be safe, its approvals count as used, and every caller \
+                 is assumed to have read every resource class"
             );
         }
         disk.witness.see(count);

@@ -14,8 +14,8 @@ const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "another gateway runs under this replica's name, so this `state_dir` is a copy of its; give \
-     each replica an empty one of its own"
+    "another gateway runs under this replica's name, so this `state_dir` is a copy of that \
+     gateway's; start each replica with its own empty `state_dir`"
 )]
 pub(super) struct Taken;
 

@@ -136,6 +136,7 @@ fn oauth_client<'a>(
     credential: &'a Credential,
     registered: Option<&'a Registration>,
 ) -> Result<&'a Registration, BoxError> {
-    let missing = "the issuer lets no client register itself; set `client_id` in `auth`";
+    let missing =
+        "the issuer does not offer dynamic client registration; set `client_id` in `auth`";
     Ok(registered.or(credential.auth.client.as_ref()).ok_or(missing)?)
 }

@@ -19,7 +19,7 @@ pub(super) async fn own_token(credential: &Credential, serves: Serves) -> Result
 pub(super) async fn exchanged(credential: &Credential, caller: &Caller) -> Result<Held, Failure> {
     let no_token = Failure::NoCredential("this upstream needs an issuer's token, not a key");
     if is_at_another_issuer(credential, &caller.identity.issuer) {
-        return Err(Failure::NoCredential("this upstream exchanges another issuer's tokens"));
+        return Err(Failure::NoCredential("this upstream needs a token from a different issuer"));
     }
     let grant = [
         ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),

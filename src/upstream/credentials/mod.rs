@@ -223,7 +223,7 @@ impl Credential {
     fn spell(&self, held: &Held) -> Result<HeaderValue, Failure> {
         let scheme = if self.auth.header == AUTHORIZATION { "Bearer " } else { "" };
         let mut value = HeaderValue::try_from(format!("{scheme}{}", held.token))
-            .map_err(|_| self.unavailable("the token cannot stand in a header"))?;
+            .map_err(|_| self.unavailable("the token is not a valid HTTP header value"))?;
         value.set_sensitive(true);
         Ok(value)
     }

@@ -61,11 +61,11 @@ pub(super) const PRIVATE: Refused = Refused(
     "this name resolves to an address that is not in `egress_private`",
 );
 const NO_WORK: Refused =
-    Refused(StatusCode::FORBIDDEN, "no live call or task that may connect runs in this process");
+    Refused(StatusCode::FORBIDDEN, "this process has no running call or task that may connect");
 const UNDECIDED: Refused =
     Refused(StatusCode::SERVICE_UNAVAILABLE, "not decided: try again shortly");
 const TOO_MANY: Refused =
-    Refused(StatusCode::TOO_MANY_REQUESTS, "a process has at most 512 connections");
+    Refused(StatusCode::TOO_MANY_REQUESTS, "a process may have at most 512 connections");
 const UNREACHABLE: Refused = Refused(StatusCode::BAD_GATEWAY, "the destination cannot be reached");
 
 pub(super) async fn converse(

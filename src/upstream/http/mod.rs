@@ -194,7 +194,7 @@ impl Server {
             self.unreachable.store(unreachable.is_some(), Relaxed);
             match unreachable.map(|error| client::causes(&**error)) {
                 Some(error) => tracing::warn!("upstream {} cannot be reached: {error}", self.name),
-                None => tracing::info!("upstream {} is reached again", self.name),
+                None => tracing::info!("upstream {} is reachable again", self.name),
             }
         }
         sent.map_err(|error| match error {
@@ -208,8 +208,8 @@ impl Server {
         let count = self.foreign_answers.fetch_add(1, Relaxed) + 1;
         if count.is_power_of_two() {
             tracing::warn!(
-                "upstream {} answered another request than it was asked, so that connection was \
-                 closed ({count} so far)",
+                "upstream {} answered another request than the one it was sent, so that connection \
+                 was closed ({count} so far)",
                 self.name
             );
         }

@@ -273,14 +273,19 @@ impl Pool {
         if let Some(most) = self.settings.max_per_tenant {
             let mut own = self.all();
             own.retain(|session| session.tenant == waking.tenant);
-            self.evict_past(most, &own, "this tenant runs its `max_processes_per_tenant` already")?;
+            self.evict_past(
+                most,
+                &own,
+                "this tenant has reached the `max_processes_per_tenant` limit; end a session, or \
+                 try again later",
+            )?;
         }
         let free = || self.slots.clone().try_acquire_owned().ok().map(Room::Free);
         let evict = || spares::evict(self).then_some(Room::Soon);
         if let Some(room) = spares::take(self, launch).or_else(free).or_else(evict) {
             return Ok(room);
         }
-        let full = "this upstream runs its `max_processes` already";
+        let full = "this upstream has reached its `max_processes` limit; try again later";
         self.evict_past(self.settings.max, &self.all(), full).map(|()| Room::Soon)
     }
 
@@ -304,7 +309,7 @@ impl Pool {
         };
         let rest = FIRST_REST.saturating_mul(2u32.saturating_pow(count - 1)).min(LONGEST_REST);
         let left = Some(rest.saturating_sub(last.elapsed())).filter(|left| *left <= LONGEST_WAIT);
-        left.ok_or(Failure::Busy("the server keeps crashing, and is started again shortly"))
+        left.ok_or(Failure::Busy("the server keeps crashing; try again shortly"))
     }
 
     fn note_crash(&self, owner: Digest) {

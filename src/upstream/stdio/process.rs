@@ -162,7 +162,8 @@ impl Life {
                 if settings.show_stderr { "" } else { "; `show_stderr = true` shows its log" };
             let cause = program.missing_path().map(|path| {
                 format!(
-                    "; it is given {path}, which does not exist for this caller, so create that"
+                    "; it is given {path}, which does not exist for this caller, so create that \
+                     path"
                 )
             });
             let cause = cause.unwrap_or_default();

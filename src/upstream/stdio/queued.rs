@@ -61,7 +61,9 @@ impl Queued {
             let (wanted, permitted) = oneshot::channel();
             _ = self.to.send(Ok(Incoming::Turn(Turn(wanted))));
             if !timeout(TURN_TIME, permitted).await.is_ok_and(|permitted| permitted.is_ok()) {
-                _ = self.to.send(Err(Failure::Busy("the call was not decided in its turn")));
+                _ = self.to.send(Err(Failure::Busy(
+                    "the call could not be checked again after waiting in the queue",
+                )));
                 return None;
             }
         }

@@ -91,7 +91,7 @@ impl Sandbox {
             Ok(())
         } else {
             Err(io::Error::other(format!(
-                "{}; bubblewrap needs user namespaces, which a container or AppArmor may bar",
+                "{}; bubblewrap needs user namespaces, which a container or AppArmor may block",
                 String::from_utf8_lossy(&output.stderr).trim()
             )))
         }
@@ -122,7 +122,8 @@ impl Sandbox {
                 };
                 if self.writable.iter().any(escapes) {
                     return Err(io::Error::other(format!(
-                        "{}: it is a link out of a writable folder; list its target",
+                        "{}: this is a symbolic link that leads out of a writable folder; list its \
+                         target instead",
                         folder.display()
                     )));
                 }
@@ -179,7 +180,8 @@ fn listed(folder: &Path, hidden: &[PathBuf]) -> io::Result<PathBuf> {
     if let Some(own) = hidden.iter().find(|own| overlaps(own)) {
         let own = own.display();
         return Err(fault(format!(
-            "it would show the gateway's own {own}; list a folder without it"
+            "this would expose the gateway's own {own} to the server; list a folder that does not \
+             contain it"
         )));
     }
     match RESERVED.into_iter().find(|own| overlaps(Path::new(own))) {
