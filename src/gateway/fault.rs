@@ -27,6 +27,9 @@ pub(crate) enum Fault {
     TooFast(&'static str, std::time::Duration),
     /// It names the methods that are allowed.
     MethodNotAllowed(&'static str),
+    /// A DELETE names no session. MCP 2026-07-28 asks for 405 here, and the earlier versions ask for
+    /// 400 only of servers that require a session, which the gateway does not.
+    NoSessionToEnd,
     Challenge {
         status: StatusCode,
         header: String,
@@ -143,6 +146,7 @@ impl Fault {
             Self::MethodNotAllowed(allowed) => {
                 Some((header::ALLOW, HeaderValue::from_static(allowed)))
             }
+            Self::NoSessionToEnd => Some((header::ALLOW, HeaderValue::from_static("GET, POST"))),
             Self::Challenge { header, .. } => {
                 header.try_into().ok().map(|h| (header::WWW_AUTHENTICATE, h))
             }
@@ -187,7 +191,7 @@ impl Fault {
         match self {
             Self::Http(status, _) | Self::Challenge { status, .. } => *status,
             Self::TooFast(..) => S::TOO_MANY_REQUESTS,
-            Self::MethodNotAllowed(_) => S::METHOD_NOT_ALLOWED,
+            Self::MethodNotAllowed(_) | Self::NoSessionToEnd => S::METHOD_NOT_ALLOWED,
             Self::UnknownSession => S::NOT_FOUND,
             Self::UnknownMethod(Revision::Stateless) if has_id => S::NOT_FOUND,
             Self::Malformed(_)
@@ -230,6 +234,11 @@ impl Fault {
             Self::MethodNotAllowed(_) => (
                 by_status(self.status(false)),
                 "this HTTP method is not allowed here; the Allow header lists those that are",
+            ),
+            Self::NoSessionToEnd => (
+                by_status(self.status(false)),
+                "DELETE ends a session, and this request names none; send the Mcp-Session-Id \
+                 header that `initialize` returned. Without a session, there is nothing to end",
             ),
             Self::Malformed(problem) => {
                 let unparsed =

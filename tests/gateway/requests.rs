@@ -128,6 +128,19 @@ async fn a_session_is_its_owners_alone_by_every_http_method() {
 }
 
 #[tokio::test]
+async fn a_delete_without_a_session_id_is_told_which_header_is_missing() {
+    let Rig { server: _server, gateway: _gateway, alice } = Rig::new(Era::Old).await;
+    let without = Client { session: None, ..alice.clone() };
+    let refused = without.request(Method::DELETE).send().await.unwrap();
+    assert_eq!(refused.status(), 405);
+    assert_eq!(refused.headers()["allow"], "GET, POST");
+    let error = refused.json::<Value>().await.unwrap()["error"].take();
+    assert_eq!(error["code"], -31405);
+    assert!(error["message"].as_str().unwrap().contains("Mcp-Session-Id"), "{error}");
+    assert_eq!(Stream::of(alice.request(Method::DELETE)).await.status, 200);
+}
+
+#[tokio::test]
 async fn a_cursor_is_its_owners_alone() {
     let (mut mock, gateway, alice) = Mock::rig(Era::New, "").await;
     let page = async {

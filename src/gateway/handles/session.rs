@@ -45,8 +45,7 @@ pub(crate) fn find(context: &RequestContext, given: &HeaderMap) -> Result<Option
 
 /// Serves an HTTP DELETE. The session's tasks go on, and keep the server's side of it open.
 pub(crate) async fn end(context: &RequestContext, given: &HeaderMap) -> Result<(), Fault> {
-    let Session { id, until, server } =
-        find(context, given)?.ok_or(Fault::MethodNotAllowed("GET, POST"))?;
+    let Session { id, until, server } = find(context, given)?.ok_or(Fault::NoSessionToEnd)?;
     let (authority, upstream, caller) = (context.authority(), &context.upstream, &context.caller);
     // A public upstream keeps no records, so strangers cannot fill them.
     let keeps_records = !context.is_public();
