@@ -10,6 +10,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use redb::{DatabaseError, ReadOnlyDatabase};
+
 use crate::{
     config::{FileError, OwnFiles, Settings, read_text},
     secret::random_token,
@@ -71,10 +73,14 @@ impl StateDir<'_> {
         }
     }
 
+    /// It is not used, and may not exist, if the config has a token.
+    pub(crate) fn admin_token_file(&self) -> PathBuf {
+        self.0.state_dir.join("admin-token")
+    }
+
     pub(crate) fn admin_token(&self) -> Result<String, FileError> {
         let configured = self.0.admin.token.clone();
-        configured
-            .map_or_else(|| generated(&self.0.state_dir.join("admin-token"), random_token), Ok)
+        configured.map_or_else(|| generated(&self.admin_token_file(), random_token), Ok)
     }
 
     pub(crate) fn replica(&self) -> Result<String, FileError> {
@@ -84,6 +90,11 @@ impl StateDir<'_> {
 
 fn is_made(state: &Path) -> bool {
     PRIVATE_NAMES.iter().any(|name| *name != "receipts" && state.join(name).exists())
+}
+
+/// Whether a process has the store in `state` open.
+fn is_open(state: &Path) -> bool {
+    matches!(ReadOnlyDatabase::open(state.join(STORE)), Err(DatabaseError::DatabaseAlreadyOpen))
 }
 
 pub(crate) fn create_folder(path: &Path) -> io::Result<()> {

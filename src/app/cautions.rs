@@ -33,7 +33,7 @@ pub(crate) fn of(settings: &Settings) -> Vec<String> {
     if engine.any(|url| url.scheme() == "http" && !is_loopback(url)) {
         cautions.push(
             "the policy engine's answers cross the network unencrypted; use https under \
-                 [policy.authzen]"
+             [policy.authzen]"
                 .to_owned(),
         );
     }

@@ -231,6 +231,9 @@ pub(super) struct NewKey {
 #[derive(Subcommand)]
 pub(super) enum Tasks {
     /// List tasks, with the status that the gateway last saw
+    ///
+    /// ON_REVOKE is what revoking the task's owner would do to a task that has not finished: "stop"
+    /// a live task, or "let finish" a sealed task and withhold its result.
     List(TaskFilter),
     /// Print a task's caller, resources, lease and cancellation state, as JSON
     Show {

@@ -52,8 +52,8 @@ pub(super) fn servers(file: &Path) -> Result<Servers, FileError> {
         .filter_map(|at| all.pointer(at)?.as_object());
     let servers: Servers =
         listed.flatten().map(|(name, own)| (name.clone(), server(name, own, &all))).collect();
-    let remedy = "the file has no server under `mcpServers` or `servers`; name an MCP client's settings \
-         file";
+    let remedy = "the file has no server under `mcpServers` or `servers`; name an MCP client's \
+                  settings file";
     Some(servers).filter(|own| !own.is_empty()).ok_or_else(|| FileError::new(file, remedy))
 }
 

@@ -99,8 +99,8 @@ fn files(settings: &Settings) -> Vec<Finding> {
 
 async fn issuer(settings: &Issuer) -> Finding {
     let keys = in_time(identity::try_out(settings, ANSWER_TIME / 2)).await;
-    let remedy = "check that `url` is the `iss` of its tokens and can be reached from here; for a private \
-         certificate authority, set `ca`";
+    let remedy = "check that `url` is the `iss` of its tokens and can be reached from here; for a \
+                  private certificate authority, set `ca`";
     finding(
         &format!("issuer {}", settings.url),
         keys.map(|count| format!("{count} signing keys")),

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 use super::{
     Outcome,
     arguments::{Invalidate, Keys, Revocations, Revoke, Tasks},
-    operator::Api,
+    operator::{self, Api, Whose},
     terminal::{cell, fields, items, say, show, table, tell},
 };
+use crate::app::open;
 
 pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
     match command {
@@ -43,8 +44,13 @@ pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
 pub(super) async fn tasks(api: &Api, command: Tasks) -> Outcome {
     match command {
         Tasks::List(filter) => {
-            let columns = "task status upstream tool work principal tenant agent created_at mode";
-            list(api, "tasks", json!(filter), columns, "No tasks.").await?;
+            let all = api.list("tasks", &json!(filter)).await?;
+            let columns =
+                "task status upstream tool principal tenant agent created_at mode on_revoke";
+            show(&all, || {
+                let rows = Vec::from_iter(items(&all, "/tasks").iter().map(with_on_revoke));
+                table(&rows, &Vec::from_iter(columns.split(' ')), "No tasks.");
+            });
         }
         Tasks::Show { id } => say(format_args!("{:#}", api.get(&format!("/v1/tasks/{id}")).await?)),
         Tasks::Cancel { id } => {
@@ -58,6 +64,18 @@ pub(super) async fn tasks(api: &Api, command: Tasks) -> Outcome {
         }
     }
     Ok(())
+}
+
+/// The API's `work`, "live" or "sealed", reads like a status. The table says what it means instead.
+fn with_on_revoke(task: &Value) -> Value {
+    let on_revoke = match (&*cell(task, "/status"), &*cell(task, "/work")) {
+        ("completed" | "failed" | "cancelled", _) => None,
+        (_, "sealed") => Some("let finish"),
+        _ => Some("stop"),
+    };
+    let mut row = task.as_object().cloned().unwrap_or_default();
+    row.insert("on_revoke".into(), json!(on_revoke));
+    row.into()
 }
 
 pub(super) async fn revoke(api: &Api, Revoke { subject, preview }: Revoke) -> Outcome {
@@ -111,7 +129,21 @@ pub(super) async fn invalidate(api: &Api, what: Invalidate) -> Outcome {
     Ok(())
 }
 
-pub(super) async fn reload(api: &Api) -> Outcome {
+/// A config that is too broken to name its state folder still goes to its gateway, so that the
+/// gateway's log records the failed reload.
+pub(super) async fn reload(whose: Whose<'_>) -> Outcome {
+    if let Whose::Config(Some(file)) = whose
+        && let Err(error) = open::own_settings(Some(file))
+    {
+        return match operator::started_from(file).await {
+            Some(api) => ask_to_reload(&api).await,
+            None => Err(format!("{error}. No gateway was asked to reload").into()),
+        };
+    }
+    operator::with(whose, ask_to_reload).await
+}
+
+async fn ask_to_reload(api: &Api) -> Outcome {
     let done = api.call(Method::POST, "/v1/reload", &Value::Null).await?;
     show(&done, || say("Reloaded. Every lease has ended; open calls and streams continue."));
     Ok(())

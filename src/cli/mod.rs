@@ -180,7 +180,7 @@ async fn dispatch(Cli { config, no_config, admin, command, .. }: Cli) -> Outcome
         Command::Backup { file } => {
             operator::with(whose, async |api| backup::backup(api, &file).await).await
         }
-        Command::Reload => operator::with(whose, manage::reload).await,
+        Command::Reload => manage::reload(whose).await,
         Command::Signals => operator::with(whose, manage::signals).await,
         Command::Upstreams => operator::with(whose, manage::upstreams).await,
         Command::Whoami => operator::with(whose, manage::whoami).await,

@@ -16,7 +16,7 @@ use crate::{
     client::{self, BoxError, Client},
     config::{FileError, Settings, read_text},
     secret::Secret,
-    state::StateDir,
+    state::{StateDir, registry},
     store::{Embedded, Role},
 };
 
@@ -106,6 +106,18 @@ pub(super) async fn reach(settings: &Settings, secret: &Secret) -> Result<Reache
          process",
     )
     .into())
+}
+
+/// Finds the running gateway that was started from `config`, without reading that file. An admin
+/// token that is only in the file cannot be had this way.
+pub(super) async fn started_from(config: &Path) -> Option<Api> {
+    let mut settings = Settings::with(Default::default());
+    settings.state_dir = registry::state_in_use_by(config)?;
+    let state = StateDir(&settings);
+    let address = read_text(&state.admin_address()).ok()?;
+    let token = credential(|| Ok(read_text(&state.admin_token_file())?.trim().into())).ok()?;
+    let api = Api::at(&format!("http://{address}").parse().ok()?, token).ok()?;
+    api.get("/v1/me").await.is_ok().then_some(api)
 }
 
 fn credential(otherwise: impl FnOnce() -> Result<String, BoxError>) -> Result<String, BoxError> {

@@ -27,8 +27,8 @@ pub(crate) enum Fault {
     TooFast(&'static str, std::time::Duration),
     /// It names the methods that are allowed.
     MethodNotAllowed(&'static str),
-    /// A DELETE names no session. MCP 2026-07-28 asks for 405 here, and the earlier versions ask for
-    /// 400 only of servers that require a session, which the gateway does not.
+    /// A DELETE names no session. MCP 2026-07-28 asks for 405 here, and the earlier versions ask
+    /// for 400 only of servers that require a session, which the gateway does not.
     NoSessionToEnd,
     Challenge {
         status: StatusCode,

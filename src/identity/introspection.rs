@@ -123,8 +123,8 @@ impl Introspector {
     async fn discover(&self) -> Result<String, BoxError> {
         let url = Metadata::of(&self.client, &self.issuer.url).await?.introspection_endpoint;
         let url = url.ok_or(
-            "the issuer's metadata has no introspection endpoint; set `url` in \
-                 `introspection`, or remove `introspection`",
+            "the issuer's metadata has no introspection endpoint; set `url` in `introspection`, or \
+             remove `introspection`",
         )?;
         check_secure(&url, &self.issuer.url).map(|()| url)
     }

@@ -293,8 +293,8 @@ impl Identities {
             }
             _ => {
                 return Err(Rejected::Invalid(
-                    "the gateway cannot tell which issuer this opaque token is from; use your tenant's \
-                 URL, /t/TENANT/NAME/mcp",
+                    "the gateway cannot tell which issuer this opaque token is from; use your \
+                     tenant's URL, /t/TENANT/NAME/mcp",
                 ));
             }
         };
@@ -321,8 +321,8 @@ impl Identities {
             }
         }
         if issuer.settings.signals.is_some() && caller.identity.issued_at.is_none() {
-            let warning = "issues tokens without `iat`, so a signal that ends one of a user's tokens ends \
-                 all of them";
+            let warning = "issues tokens without `iat`, so a signal that ends one of a user's \
+                           tokens ends all of them";
             issuer
                 .undated
                 .call_once(|| tracing::warn!("the issuer {} {warning}", issuer.settings.url));

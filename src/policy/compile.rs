@@ -219,8 +219,8 @@ fn schema(text: &str) -> Result<Schema, FileError> {
 fn never_applies(policy: &serde_json::Value) -> Option<Finding> {
     let is_switch =
         |node: &serde_json::Value| node.get("Value").is_some_and(|own| own.is_boolean());
-    let problem = "this rule can never apply, since its conditions contradict each other or the schema; \
-         correct or remove it";
+    let problem = "this rule can never apply, since its conditions contradict each other or the \
+                   schema; correct or remove it";
     (!syntax::nodes(policy).any(is_switch)).then(|| Finding {
         is_error: true,
         word: String::new(),

@@ -183,8 +183,8 @@ impl Walk<'_> {
             }
             Some(_) => {}
             None => self.report.notes.push(format!(
-                "{place}: the store has no record of the last line, so lines removed from the \
-                     end would go unnoticed"
+                "{place}: the store has no record of the last line, so lines removed from the end \
+                 would go unnoticed"
             )),
         }
         if last > self.signed {

@@ -80,8 +80,7 @@ impl Transmitter {
                 if !self.is_named(found.issuer.as_deref()) {
                     let own = found.issuer.as_deref().unwrap_or_default();
                     return Err(format!(
-                        "its metadata gives the issuer as {own:?}; set `transmitter` to that \
-                             value"
+                        "its metadata gives the issuer as {own:?}; set `transmitter` to that value"
                     )
                     .into());
                 }

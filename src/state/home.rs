@@ -10,10 +10,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use redb::{Database, DatabaseError, ReadOnlyDatabase};
+use redb::{Database, DatabaseError};
 use walkdir::WalkDir;
 
-use super::{BESIDE_CONFIG, STORE, create_folder, is_made, registry};
+use super::{BESIDE_CONFIG, STORE, create_folder, is_made, is_open, registry};
 use crate::{
     config::{FileError, read_text},
     secret::sha256,
@@ -40,7 +40,7 @@ pub(crate) fn for_config() -> PathBuf {
 
 /// Whether a gateway without a config runs in the working folder.
 pub(crate) fn is_in_use() -> bool {
-    matches!(ReadOnlyDatabase::open(own().join(STORE)), Err(DatabaseError::DatabaseAlreadyOpen))
+    is_open(&own())
 }
 
 /// The configs and state of other gateways: in the working folder, on record, or below `served`.

@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::NamedTempFile;
 
-use super::{PRIVATE_NAMES, create_folder, home, is_made, write_private};
+use super::{PRIVATE_NAMES, create_folder, home, is_made, is_open, write_private};
 use crate::{
     config::{FileError, OwnFiles, Served, Settings, own_files, spellings},
     secret::sha256,
@@ -59,6 +59,15 @@ pub(crate) fn others(state: &Path) -> Vec<PathBuf> {
 pub(crate) fn has_config(state: &Path) -> bool {
     let record = File::open(record_of(state)).ok().and_then(|file| read::<Known>(&file));
     record.and_then(|known| known.config).is_some_and(|config| config.exists())
+}
+
+/// The state folder of the gateway that runs from `config`, if exactly one does.
+pub(crate) fn state_in_use_by(config: &Path) -> Option<PathBuf> {
+    let config = real(&std::path::absolute(config).ok()?);
+    let of_config =
+        known().filter(|known| known.config.as_deref().is_some_and(|own| real(own) == config));
+    let mut in_use = of_config.map(|known| known.state).filter(|state| is_open(state));
+    in_use.next().filter(|_| in_use.next().is_none())
 }
 
 /// A command reads only part of the config, so it leaves a record that is there alone.

@@ -12,8 +12,8 @@ pub(crate) use self::{
     redis::{Redis, Role},
 };
 
-const OTHER_SECRET: &str = "the data was written with a different `secret`; set that secret again, or list it first in \
-     `old_secrets`";
+const OTHER_SECRET: &str = "the data was written with a different `secret`; set that secret again, \
+                            or list it first in `old_secrets`";
 
 /// An entry of the revocation log, as stores pass it to each other.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]

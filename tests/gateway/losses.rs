@@ -353,7 +353,10 @@ async fn a_task_record_that_does_not_open_holds_up_no_other() {
     assert_eq!(cancelled.await, "t3");
     assert!(gateway.metrics().await.contains("leasegate_unreadable_tasks 2\n"));
     for task in [garbled, tampered] {
-        assert_eq!(gateway.read("log").matches(&format!("task {task} does not open")).count(), 1);
+        assert_eq!(
+            gateway.read("log").matches(&format!("task {task} cannot be decrypted")).count(),
+            1
+        );
     }
     assert_eq!(gateway.task_records().await.len(), 1);
 }

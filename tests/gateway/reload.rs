@@ -71,6 +71,40 @@ async fn a_file_that_cannot_be_taken_whole_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_failed_reload_is_logged_even_if_the_command_cannot_read_the_config() {
+    let mut gateway =
+        Gateway::start("state_dir = 'elsewhere'\nupstreams.docs.url = 'http://127.0.0.1:1'").await;
+    let good = gateway.read("leasegate.toml");
+    for (count, (top, words)) in (1..).zip([
+        ("nonsense", "leasegate.toml:1"),
+        ("lisen = 1", "`lisen`"),
+        ("secret = '${NOT_SET}'", "`NOT_SET`"),
+        ("lease.duration = '1s'", "takes a restart"),
+    ]) {
+        gateway.write("leasegate.toml", &format!("{top}\n{good}"));
+        let ran = gateway.run(&["reload"]).await;
+        assert!(!ran.ok && ran.err.contains(words), "{}", ran.err);
+        let log = gateway.read("log");
+        assert_eq!(log.matches("config not reloaded").count(), count, "{log}");
+        assert!(log.contains(words), "{log}");
+    }
+
+    // A broken file that the gateway was not started from must not make it reload.
+    gateway.write("leasegate.toml", &good);
+    gateway.write("other.toml", "nonsense");
+    let other = gateway.run(&["reload", "--config", "other.toml"]).await;
+    assert!(!other.ok && other.err.contains("No gateway was asked"), "{}", other.err);
+    assert!(!gateway.read("log").contains("config reloaded"));
+    gateway.ok(&["reload"]).await;
+    assert!(gateway.read("log").contains("config reloaded"));
+
+    gateway.stop(Signal::KILL).await;
+    gateway.write("leasegate.toml", "nonsense");
+    let stopped = gateway.run(&["reload"]).await.err;
+    assert!(stopped.contains("toml:1") && stopped.contains("No gateway was asked"), "{stopped}");
+}
+
+#[tokio::test]
 async fn an_issuer_that_is_down_keeps_its_users_and_one_that_is_removed_loses_them() {
     let (mut issuer, server) = tokio::join!(Peer::issuer(&[]), Peer::server(Era::New));
     let table = format!("[[issuers]]\nurl = '{}'\naudience = '{AUDIENCE}'", issuer.base());

@@ -152,7 +152,7 @@ async fn what_is_not_the_transmitters_or_has_no_known_form_is_refused_and_report
     assert_eq!(gateway.push(&stranger.event(namesake).await).await.0, 202);
     let address = json!({ "format": "email", "email": "alice@example.com" });
     office.send("risc/account-disabled", address, json!({})).await;
-    assert!(gateway.read("log").contains(r#"by "email", which no token has had"#));
+    assert!(gateway.read("log").contains(r#"by "email", which no token has carried"#));
     office.send("caep/mood-change", office.user("alice"), json!({})).await;
     assert_eq!(alice.echo().await.text(), "hello");
     assert_eq!(gateway.signal_status().await["unread"], 5);

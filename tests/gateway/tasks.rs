@@ -61,6 +61,29 @@ async fn an_operator_lists_shows_and_cancels_and_the_wait_for_the_result_ends() 
 }
 
 #[tokio::test]
+async fn the_table_of_tasks_shows_one_status_and_what_a_revocation_would_do() {
+    for (tools, work, on_revoke) in
+        [(String::new(), "live", "stop"), (sealed_report(), "sealed", "let finish")]
+    {
+        let Rig { server: _server, gateway, alice } = Rig::with(Era::Old, &tools).await;
+        let task = alice.report(&gateway.gate("gate")).await;
+        let shows = async |status: &str, last_cell: &str| {
+            let table = gateway.ok(&["tasks", "list"]).await;
+            let (titles, row) = table.trim_end().split_once('\n').unwrap();
+            let from = |title: &str| row.get(titles.find(title).unwrap()..).unwrap();
+            assert!(from("STATUS").starts_with(status) && !row.contains(work), "{table}");
+            assert_eq!(from("ON_REVOKE"), last_cell, "{table}");
+        };
+        shows("working", on_revoke).await;
+        gateway.open("gate");
+        assert_eq!(alice.fetch(&task).await.text(), "report on plan");
+        shows("completed", "-").await;
+        let listed = &gateway.json(&["tasks", "list"]).await["tasks"][0];
+        assert!(listed["work"] == work && listed.get("on_revoke").is_none(), "{listed}");
+    }
+}
+
+#[tokio::test]
 async fn what_a_result_links_is_a_parent() {
     for era in ERAS {
         let Rig { server: _server, gateway, alice } = Rig::new(era).await;

@@ -15,16 +15,18 @@ use crate::{
 
 const PRINCIPAL: Refusals = Refusals {
     rate: "this principal is over its `rate` limit; try again later",
-    concurrency: "this principal has reached its `concurrency` limit; try again when a request has finished",
+    concurrency: "this principal has reached its `concurrency` limit; try again when a request has \
+                  finished",
 };
 const TENANT: Refusals = Refusals {
     rate: "this tenant is over its `rate` limit; try again later",
-    concurrency: "this tenant has reached its `concurrency` limit; try again when a request has finished",
+    concurrency: "this tenant has reached its `concurrency` limit; try again when a request has \
+                  finished",
 };
 const TOOL: Refusals = Refusals {
     rate: "this tenant is over the tool's `rate` limit; try again later",
-    concurrency: "this tenant has reached the tool's `concurrency` limit; try again when a call has \
-         finished",
+    concurrency: "this tenant has reached the tool's `concurrency` limit; try again when a call \
+                  has finished",
 };
 
 /// A request that is within its shares, or that ends work and so needs none.

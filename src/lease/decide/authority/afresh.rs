@@ -111,8 +111,8 @@ pub(super) async fn attempt(authority: &Authority, ask: &Ask<'_>) -> Option<Deci
     let standing = authority.revocations.standing_of(ask.question);
     let behind = engine.is_some() && lease.basis.data_revision < standing.min_revision;
     if standing.min_revision.is_some() && engine.is_some_and(|answer| answer != Answer::None) {
-        let remedy = "the engine answers from data older than that revision; see `leasegate revocations \
-             list`";
+        let remedy = "the engine answers from data older than that revision; see `leasegate \
+                      revocations list`";
         authority.revisions.note(if behind { Err(remedy) } else { Ok(()) });
     }
     if policy == Answer::None || engine == Some(Answer::None) || behind {
