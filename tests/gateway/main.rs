@@ -60,4 +60,5 @@ mod targets;
 mod tasks;
 mod telemetry;
 mod tenants;
+mod troubleshooting;
 mod watchdog;
