@@ -9,6 +9,7 @@ use aws_lc_rs::{
     signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair, KeyPair},
 };
 use base64::prelude::*;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The first byte of everything encrypted.
@@ -40,9 +41,12 @@ pub(crate) struct Others<'a> {
 }
 
 /// A keyed hash. It lets equal things be found without showing what they are.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline, description = "", extend("pattern" = "^[0-9a-f]{32}$"))]
 pub(crate) struct Digest(
-    #[serde(serialize_with = "as_hex", deserialize_with = "hex::deserialize")] pub(crate) [u8; 16],
+    #[serde(serialize_with = "as_hex", deserialize_with = "hex::deserialize")]
+    #[schemars(with = "String")]
+    pub(crate) [u8; 16],
 );
 
 /// Builds a [`Digest`] from parts, none of which can run into the next.

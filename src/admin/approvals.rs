@@ -2,92 +2,194 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{
-    Json,
-    extract::{
-        Path, Query, State,
-        rejection::{PathRejection, QueryRejection},
-    },
-    http::StatusCode,
-};
-use bytes::Bytes;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use axum::{Json, extract::State, http::StatusCode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
-use super::{APPROVE, Answer, May, Operator, Problem, Reason, VIEW, paging::Paging};
+use super::{
+    APPROVE, Answer, Body, Caller, Id, MAX_NAME, May, Operator, Params, Problem, Reason, Route,
+    Time, VIEW, Words,
+    paging::{Listed, MAX_LENGTH, Paging},
+};
 use crate::{
-    clock::rfc3339,
     gateway::Core,
-    lease::{Event, Happening, MAX_GRANT_TIME, MAX_USES, Request, RequestStatus, Ruling, Target},
+    lease::{
+        Effect, Event, Happening, MAX_GRANT_TIME, MAX_USES, Request, RequestStatus, Ruling, Target,
+        View,
+    },
+    secret::Digest,
 };
 
 const GRANT_TIME: Duration = Duration::from_secs(15 * 60);
 
-#[derive(Deserialize)]
+pub(super) fn routes() -> Vec<Route> {
+    let too_late = "The request is no longer pending.";
+    vec![
+        Route::get(
+            "/v1/approvals",
+            list,
+            Words {
+                id: "listApprovals",
+                summary: "List approval requests",
+                description: "Lists the calls that need a person's approval, oldest first. A \
+                    request stays listed for a day after it expires.",
+            },
+        ),
+        Route::get(
+            "/v1/approvals/{id}",
+            show,
+            Words {
+                id: "getApproval",
+                summary: "Get an approval request",
+                description: "Returns one request. Only an approver or an admin sees the call's \
+                    arguments.",
+            },
+        ),
+        Route::post(
+            "/v1/approvals/{id}/approve",
+            approve,
+            Words {
+                id: "approveRequest",
+                summary: "Approve a request",
+                description: "Lets the requester repeat exactly this call. Policy decides again \
+                    when the call is repeated.",
+            },
+        )
+        .fails(StatusCode::FORBIDDEN, "You made the call yourself.")
+        .fails(StatusCode::CONFLICT, too_late),
+        Route::post(
+            "/v1/approvals/{id}/deny",
+            deny,
+            Words {
+                id: "denyRequest",
+                summary: "Deny a request",
+                description: "Refuses repeats of this call until the request expires. The \
+                    requester is not told your reason.",
+            },
+        )
+        .fails(StatusCode::CONFLICT, too_late),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Filter {
+struct Filter {
+    /// Only requests with this status. Use `pending` for the requests that wait for a decision.
     status: Option<RequestStatus>,
+    /// The most requests in one page. Without a limit, one page has the whole list.
+    #[schemars(range(min = 1, max = MAX_LENGTH))]
     limit: Option<usize>,
+    /// The `next` of the previous page.
     after: Option<String>,
 }
 
-#[derive(Deserialize)]
+/// The terms of an approval.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Grant {
+    /// Why you approve, in at most 1024 bytes. The receipt keeps the reason, encrypted.
+    #[schemars(length(min = 1, max = MAX_NAME), example = &"ticket 4411")]
     reason: String,
+    /// How many times the call may be made. The default is 1.
+    #[schemars(range(min = 1, max = MAX_USES))]
     uses: Option<i64>,
+    /// How long the approval lasts. The default is `15m`, and the maximum is `60m`.
+    #[schemars(example = &"30m")]
     expires_in: Option<String>,
 }
 
-pub(super) async fn list(
+/// A request for a person's approval of one call.
+#[derive(Serialize, JsonSchema)]
+struct Approval {
+    id: Id,
+    status: RequestStatus,
+    /// The upstream that would get the call.
+    upstream: Arc<str>,
+    kind: TargetKind,
+    /// The name of the tool, prompt or upstream, or the URI of the resource.
+    name: String,
+    effect: Effect,
+    #[serde(flatten)]
+    caller: Caller,
+    /// The call's arguments. Null unless you are an approver or an admin, and null once the request
+    /// is over.
+    view: Option<View>,
+    /// A keyed hash of the call and its owner. An approval applies only to calls with this hash.
+    request_hash: Digest,
+    /// When the call first arrived.
+    created_at: Time,
+    /// When the request expires or, once it is approved, when the approval does.
+    expires_at: Time,
+    /// How many more times the approved call may be made.
+    uses_left: u8,
+    /// The reason that the operator gave for approving or denying.
+    reason: Option<String>,
+}
+
+/// What a call is addressed to.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum TargetKind {
+    Tool,
+    Prompt,
+    Resource,
+    Upstream,
+}
+
+/// A page of approval requests.
+#[derive(Serialize, JsonSchema)]
+struct ApprovalPage {
+    approvals: Vec<Approval>,
+    /// The `after` for the next page, or null on the last page.
+    next: Option<String>,
+}
+
+async fn list(
     operator: May<VIEW>,
     State(core): State<Arc<Core>>,
-    filter: Result<Query<Filter>, QueryRejection>,
-) -> Answer {
-    let Filter { status, limit, after } = filter?.0;
+    Params(Filter { status, limit, after }): Params<Filter>,
+) -> Answer<ApprovalPage> {
     core.authority.revocations.catch_up().await?;
     let mut all = core.authority.approvals.list(None).await?;
     all.retain(|request| status.is_none_or(|status| request.status == status));
     all.retain(|request| operator.sees(request.caller.tenant.as_ref()));
-    Paging { limit, after }
-        .page("approvals", all.iter().map(|request| describe(request, &operator)))
+    let (approvals, next) = Paging { limit, after }
+        .page(all.into_iter().map(|request| describe(request, &operator)))?;
+    Ok(Json(ApprovalPage { approvals, next }))
 }
 
-pub(super) async fn show(
-    operator: May<VIEW>,
-    State(core): State<Arc<Core>>,
-    id: Result<Path<Uuid>, PathRejection>,
-) -> Answer {
-    Ok(Json(describe(&find(&core, &operator, id?.0).await?, &operator)))
+async fn show(operator: May<VIEW>, State(core): State<Arc<Core>>, Id(id): Id) -> Answer<Approval> {
+    Ok(Json(describe(find(&core, &operator, id).await?, &operator)))
 }
 
-pub(super) async fn approve(
+async fn approve(
     operator: May<APPROVE>,
     State(core): State<Arc<Core>>,
-    id: Result<Path<Uuid>, PathRejection>,
-    body: Bytes,
-) -> Answer {
-    let Grant { reason, uses, expires_in } = serde_json::from_slice(&body)?;
+    Id(id): Id,
+    Body(Grant { reason, uses, expires_in }): Body<Grant>,
+) -> Answer<Approval> {
     let uses = u8::try_from(uses.unwrap_or(1)).ok().filter(|uses| (1..=MAX_USES).contains(uses));
     let time = expires_in.map_or(Some(GRANT_TIME), |text| humantime::parse_duration(&text).ok());
     let time = time.filter(|time| !time.is_zero() && *time <= MAX_GRANT_TIME);
     let ruling = Ruling::Approve {
-        uses: uses.ok_or_else(|| Problem::bad("give `uses` as 1, 2 or 3"))?,
-        time: time
-            .ok_or_else(|| Problem::bad(r#"give `expires_in` as a time of at most "60m""#))?,
+        uses: uses.ok_or_else(|| Problem::bad("`uses` must be 1, 2 or 3"))?,
+        time: time.ok_or_else(|| {
+            Problem::bad("the approval's lifetime must be a duration above zero and at most 60m")
+        })?,
     };
-    rule(core, operator, id?.0, ruling, Reason { reason }).await
+    rule(core, operator, id, ruling, Reason { reason }).await
 }
 
-pub(super) async fn deny(
+async fn deny(
     operator: May<APPROVE>,
     State(core): State<Arc<Core>>,
-    id: Result<Path<Uuid>, PathRejection>,
-    body: Bytes,
-) -> Answer {
-    rule(core, operator, id?.0, Ruling::Deny, serde_json::from_slice(&body)?).await
+    Id(id): Id,
+    Body(reason): Body<Reason>,
+) -> Answer<Approval> {
+    rule(core, operator, id, Ruling::Deny, reason).await
 }
 
 async fn rule(
@@ -96,7 +198,7 @@ async fn rule(
     id: Uuid,
     ruling: Ruling,
     reason: Reason,
-) -> Answer {
+) -> Answer<Approval> {
     let reason = reason.checked()?;
     // Of two rulings at one gateway, the second then finds that it is too late.
     static RULING: Mutex<()> = Mutex::const_new(());
@@ -113,7 +215,7 @@ async fn rule(
         }
     }
     match core.authority.approvals.rule_on(id, &ruling, &reason).await?.ok_or_else(unknown)? {
-        (request, true) => Ok(Json(describe(&request, &operator))),
+        (request, true) => Ok(Json(describe(request, &operator))),
         (request, false) => {
             let problem = format!(
                 "this request is no longer pending: its status is {}",
@@ -130,37 +232,35 @@ async fn find(core: &Core, operator: &Operator, id: Uuid) -> Result<Request, Pro
 }
 
 fn unknown() -> Problem {
-    Problem::not_found("no request has this id")
+    Problem::not_found("no approval request has this id")
 }
 
-fn describe(request: &Request, operator: &Operator) -> Value {
-    let caller = &request.caller;
-    let view = if operator.may(APPROVE) { request.view.as_ref() } else { None };
-    let (kind, name) = match &request.target {
-        Target::Tool(name) => ("tool", name.as_str()),
-        Target::Prompt(name) => ("prompt", name.as_str()),
-        Target::Resource(uri) => ("resource", uri.as_str()),
-        Target::Upstream => ("upstream", &*request.upstream),
+fn describe(request: Request, operator: &Operator) -> Approval {
+    let (kind, name) = match request.target {
+        Target::Tool(name) => (TargetKind::Tool, name),
+        Target::Prompt(name) => (TargetKind::Prompt, name),
+        Target::Resource(uri) => (TargetKind::Resource, uri),
+        Target::Upstream => (TargetKind::Upstream, request.upstream.to_string()),
     };
-    json!({
-        "id": request.id,
-        "status": request.status,
-        "upstream": request.upstream,
-        "kind": kind,
-        "name": name,
-        "effect": request.effect,
-        "issuer": caller.issuer,
-        "principal": caller.principal,
-        "tenant": caller.tenant,
-        "agent": caller.agent,
-        "purpose": caller.purpose,
-        "session": caller.session,
-        // As text, since a parser could round a number that is being approved.
-        "view": view,
-        "request_hash": request.hash,
-        "created_at": rfc3339(request.created_at),
-        "expires_at": rfc3339(request.expires_at),
-        "uses_left": request.uses_left,
-        "reason": request.reason,
-    })
+    Approval {
+        id: Id(request.id),
+        status: request.status,
+        upstream: request.upstream,
+        kind,
+        name,
+        effect: request.effect,
+        caller: Caller::from(&request.caller),
+        view: request.view.filter(|_| operator.may(APPROVE)),
+        request_hash: request.hash,
+        created_at: Time(request.created_at),
+        expires_at: Time(request.expires_at),
+        uses_left: request.uses_left,
+        reason: request.reason,
+    }
+}
+
+impl Listed for Approval {
+    fn position(&self) -> (Option<Time>, Id) {
+        (Some(self.created_at), self.id)
+    }
 }

@@ -2,12 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Json, extract::State};
-use bytes::Bytes;
-use serde::Deserialize;
-use serde_json::json;
+use axum::{Json, extract::State, http::StatusCode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::{Answer, MANAGE, May, Problem, check_name};
+use super::{Answer, Body, Id, MANAGE, MAX_NAME, May, Problem, Route, Time, Words, check_name};
 use crate::{
     clock,
     gateway::Core,
@@ -18,27 +17,70 @@ use crate::{
 const KEPT_FOR: Duration = Duration::from_secs(600);
 const MINIMUM_KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 
-#[derive(Deserialize)]
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::post(
+            "/v1/invalidations",
+            invalidate,
+            Words {
+                id: "invalidateLeases",
+                summary: "End leases",
+                description: "Ends the matching leases before it answers, so that their work is \
+                    decided again. Call this when permissions change. Nobody is logged out.",
+            },
+        )
+        .fails(
+            StatusCode::FORBIDDEN,
+            "Your credential is limited to one tenant, and you named another tenant, a `resource` \
+             or a `min_revision`.",
+        ),
+    ]
+}
+
+/// Which leases to end. Give at least one of `issuer`, `principal`, `tenant` and `resource`. A lease
+/// ends if it matches all that you give.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("minProperties" = 1))]
 struct Invalidation {
+    /// An issuer's URL, or `leasegate` for keys.
+    #[schemars(length(min = 1, max = MAX_NAME))]
     issuer: Option<String>,
+    /// A user or a service.
+    #[schemars(length(min = 1, max = MAX_NAME))]
     principal: Option<String>,
+    /// A tenant.
+    #[schemars(length(min = 1, max = MAX_NAME))]
     tenant: Option<String>,
-    /// `CLASS:ID`, as in a policy, or `CLASS` for all of it.
+    /// `CLASS:ID`, such as `document:plan`, or `CLASS` for every resource of the class.
     resource: Option<String>,
+    /// For one day, the gateway ignores an AuthZEN engine's answers that come from an earlier
+    /// revision of the engine's data. This needs `revision` under `[policy.authzen]`.
     min_revision: Option<u64>,
 }
 
-pub(super) async fn invalidate(
+/// The leases have ended.
+#[derive(Serialize, JsonSchema)]
+struct Invalidated {
+    /// The invalidation's id.
+    id: Id,
+    /// When the leases ended.
+    created_at: Time,
+    /// One warning for each name that the gateway has not seen in a credential, and that may be
+    /// misspelled.
+    warnings: Vec<String>,
+}
+
+async fn invalidate(
     operator: May<MANAGE>,
     State(core): State<Arc<Core>>,
-    body: Bytes,
-) -> Answer {
-    let Invalidation { issuer, principal, tenant, resource, min_revision } =
-        serde_json::from_slice(&body)?;
+    Body(Invalidation { issuer, principal, tenant, resource, min_revision }): Body<Invalidation>,
+) -> Answer<Invalidated> {
     let mut subject = Subject { issuer, principal, tenant, ..Subject::default() };
     if subject.names().next().is_none() && resource.is_none() {
-        return Err(Problem::bad("give at least one of resource, principal, tenant and issuer"));
+        return Err(Problem::bad(
+            "give at least one of `resource`, `principal`, `tenant` and `issuer`",
+        ));
     }
     subject.names().try_for_each(|(field, name)| check_name(field.as_str(), name))?;
     operator.confine(&mut subject.tenant)?;
@@ -57,7 +99,7 @@ pub(super) async fn invalidate(
     let about = About { subject, members: Vec::new() };
     let signal = Signal { id, impact: Impact::Recheck, about, at, until, resource, min_revision };
     core.enforcer.signals.apply(signal, Happening::Invalidated).await?;
-    Ok(Json(json!({ "id": id, "created_at": clock::rfc3339(at), "warnings": warnings })))
+    Ok(Json(Invalidated { id: Id(id), created_at: Time(at), warnings }))
 }
 
 /// A class that no question can have would be invalidated in vain.

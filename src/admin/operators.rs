@@ -9,7 +9,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::{Lately, Live, Problem};
+use super::{
+    Lately, Live, Problem,
+    route::{Input, Signature},
+};
 use crate::{
     clock,
     config::{self, Login, Role},
@@ -25,13 +28,19 @@ pub(super) const APPROVE: usize = 1;
 pub(super) const AUDIT: usize = 2;
 pub(super) const MANAGE: usize = 3;
 
-/// Each right is listed with the role that has it. An admin has all, and everyone may view.
-const RIGHTS: [(&str, &str, Role); 4] = [
-    ("view", "a viewer", Role::Viewer),
-    ("approve", "an approver or an admin", Role::Approver),
-    ("audit", "an auditor or an admin", Role::Auditor),
-    ("manage", "an admin", Role::Admin),
+/// An admin has every right, and everyone may view.
+pub(super) const RIGHTS: [Right; 4] = [
+    Right { name: "view", holders: "a viewer", role: Role::Viewer },
+    Right { name: "approve", holders: "an approver or an admin", role: Role::Approver },
+    Right { name: "audit", holders: "an auditor or an admin", role: Role::Auditor },
+    Right { name: "manage", holders: "an admin", role: Role::Admin },
 ];
+
+pub(super) struct Right {
+    pub(super) name: &'static str,
+    holders: &'static str,
+    pub(super) role: Role,
+}
 
 pub(super) struct Operator {
     pub(super) name: Arc<str>,
@@ -43,23 +52,26 @@ pub(super) struct Operator {
 /// An operator who has this right. Every handler takes one.
 pub(super) struct May<const RIGHT: usize>(Arc<Operator>);
 
+/// A handler that takes this refuses an operator of one tenant.
+pub(super) struct AllTenants;
+
 impl Operator {
     pub(super) fn rights(&self) -> Vec<&'static str> {
         RIGHTS
             .iter()
             .enumerate()
             .filter(|(right, _)| self.may(*right))
-            .map(|(_, own)| own.0)
+            .map(|(_, own)| own.name)
             .collect()
     }
 
     pub(super) fn may(&self, right: usize) -> bool {
         let has = |role| self.roles.contains(&role);
-        right == VIEW || has(Role::Admin) || RIGHTS.get(right).is_some_and(|own| has(own.2))
+        right == VIEW || has(Role::Admin) || RIGHTS.get(right).is_some_and(|own| has(own.role))
     }
 
     pub(super) fn need(&self, right: usize) -> Result<(), Problem> {
-        let who = RIGHTS.get(right).map_or("", |own| own.1);
+        let who = RIGHTS.get(right).map_or("", |own| own.holders);
         self.may(right)
             .then_some(())
             .ok_or_else(|| Problem::forbidden(format!("only {who} may do this")))
@@ -68,7 +80,9 @@ impl Operator {
     /// Fails for an operator of one tenant, as a request about the whole gateway must.
     pub(super) fn need_all_tenants(&self) -> Result<(), Problem> {
         match self.tenant {
-            Some(_) => Err(Problem::forbidden("an operator of one tenant may not do this")),
+            Some(_) => Err(Problem::forbidden(
+                "your credential is limited to one tenant, and this request goes beyond that tenant",
+            )),
             None => Ok(()),
         }
     }
@@ -87,7 +101,7 @@ impl Operator {
     pub(super) fn need_other_than(&self, requester: &Identity) -> Result<(), Problem> {
         let mut names = self.calls_as.iter().map(String::as_str).chain([&*self.name]);
         if names.any(|name| name.to_lowercase() == requester.principal.to_lowercase()) {
-            Err(Problem::forbidden("this is your own; someone else must decide"))
+            Err(Problem::forbidden("you made this call yourself, so another operator must decide"))
         } else {
             Ok(())
         }
@@ -122,7 +136,10 @@ pub(super) async fn authenticate(
     let operator = match identify(&core, given.unwrap_or_default(), admin_token).await {
         Ok(operator) => Arc::new(operator),
         Err(Rejected::Unavailable) => {
-            return Problem::retry("the issuer does not answer").into_response();
+            return Problem::retry(
+                "your token cannot be checked, because its issuer does not answer",
+            )
+            .into_response();
         }
         Err(Rejected::Invalid(_)) => {
             core.journal.metrics.authentication_failures.inc_by(given.is_some().into());
@@ -195,10 +212,27 @@ impl<S: Sync, const RIGHT: usize> FromRequestParts<S> for May<RIGHT> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        let operator = parts.extensions.get::<Arc<Operator>>().cloned();
-        let operator = operator.ok_or_else(|| Problem::forbidden("no operator is known"))?;
-        operator.need(RIGHT).map(|()| Self(operator))
+        let operator = operator_of(parts)?;
+        operator.need(RIGHT).map(|()| Self(operator.clone()))
     }
+}
+
+impl<S: Sync> FromRequestParts<S> for AllTenants {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        operator_of(parts)?.need_all_tenants().map(|()| Self)
+    }
+}
+
+impl Input for AllTenants {
+    fn describe(signature: &mut Signature) {
+        signature.all_tenants = true;
+    }
+}
+
+fn operator_of(parts: &Parts) -> Result<&Arc<Operator>, Problem> {
+    parts.extensions.get().ok_or_else(|| Problem::forbidden("the request was not authenticated"))
 }
 
 impl<const RIGHT: usize> Deref for May<RIGHT> {

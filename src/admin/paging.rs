@@ -1,47 +1,52 @@
 //! Pages of a list.
 
-use axum::{
-    Json,
-    extract::{Query, rejection::QueryRejection},
-};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::{Answer, Problem};
+use super::{Id, Problem, Time};
 
-const MAX_LENGTH: usize = 1000;
+pub(super) const MAX_LENGTH: usize = 1000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct Paging {
+    /// The most items in one page. Without a limit, one page has the whole list.
+    #[schemars(range(min = 1, max = MAX_LENGTH))]
     pub(super) limit: Option<usize>,
+    /// The `next` of the previous page.
     pub(super) after: Option<String>,
 }
 
-pub(super) type Asked = Result<Query<Paging>, QueryRejection>;
+/// An item of a list, which is ordered by its time of creation and then by its id.
+pub(super) trait Listed {
+    fn position(&self) -> (Option<Time>, Id);
+}
 
 impl Paging {
-    /// Oldest first. Without a `limit`, all of it.
-    pub(super) fn page(self, name: &str, items: impl Iterator<Item = Value>) -> Answer {
-        let place = |item: &Value| {
-            ["created_at", "id"]
-                .map(|key| item.get(key).and_then(Value::as_str).unwrap_or_default())
-                .join("~")
-        };
+    /// Returns the page, oldest first, and its `next`.
+    pub(super) fn page<T: Listed>(
+        self,
+        items: impl Iterator<Item = T>,
+    ) -> Result<(Vec<T>, Option<String>), Problem> {
         let mut items: Vec<_> = items
-            .filter(|item| self.after.as_ref().is_none_or(|after| place(item) > *after))
+            .filter(|item| self.after.as_ref().is_none_or(|after| cursor(item) > *after))
             .collect();
-        items.sort_by_cached_key(place);
+        items.sort_by_cached_key(cursor);
         let limit = length(self.limit, usize::MAX)?;
-        let next = items.get(limit).and(items.get(limit - 1)).map(place);
+        let next = items.get(limit).and(items.get(limit - 1)).map(cursor);
         items.truncate(limit);
-        Ok(Json(json!({ name: items, "next": next })))
+        Ok((items, next))
     }
+}
+
+fn cursor(item: &impl Listed) -> String {
+    let (created_at, Id(id)) = item.position();
+    format!("{}~{id}", created_at.map(|time| time.to_string()).unwrap_or_default())
 }
 
 pub(super) fn length(limit: Option<usize>, default: usize) -> Result<usize, Problem> {
     match limit {
         None => Ok(default),
         Some(limit @ 1..=MAX_LENGTH) => Ok(limit),
-        Some(_) => Err(Problem::bad(format!("give `limit` from 1 to {MAX_LENGTH}"))),
+        Some(_) => Err(Problem::bad(format!("`limit` must be from 1 to {MAX_LENGTH}"))),
     }
 }

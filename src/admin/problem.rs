@@ -2,15 +2,33 @@
 
 use axum::{
     Json,
-    extract::rejection::{PathRejection, QueryRejection},
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::lease::{StoreError, Unstopped, Unwritten};
 
 pub(super) struct Problem(pub(super) StatusCode, pub(super) String);
+
+/// Why a request failed.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
+pub(super) struct ErrorBody {
+    /// A message for a person. Its wording can change between releases.
+    error: String,
+    /// Present with status 503, which means that you should repeat the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verdict: Option<Retry>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+enum Retry {
+    Retry,
+}
 
 impl Problem {
     pub(super) fn bad(text: impl ToString) -> Self {
@@ -32,17 +50,15 @@ impl Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let body = match self.0 {
-            StatusCode::SERVICE_UNAVAILABLE => json!({ "error": self.1, "verdict": "retry" }),
-            _ => json!({ "error": self.1 }),
-        };
-        (self.0, Json(body)).into_response()
+        let Self(status, error) = self;
+        let verdict = (status == StatusCode::SERVICE_UNAVAILABLE).then_some(Retry::Retry);
+        (status, Json(ErrorBody { error, verdict })).into_response()
     }
 }
 
 impl From<Unwritten> for Problem {
     fn from(error: Unwritten) -> Self {
-        Self::retry(error)
+        Self::retry(format!("{error}; see the gateway's log for the cause, then try again"))
     }
 }
 
@@ -53,25 +69,9 @@ impl From<StoreError> for Problem {
 }
 
 impl From<Unstopped> for Problem {
-    fn from(error: Unstopped) -> Self {
-        Self::retry(error)
-    }
-}
-
-impl From<serde_json::Error> for Problem {
-    fn from(error: serde_json::Error) -> Self {
-        Self::bad(error)
-    }
-}
-
-impl From<PathRejection> for Problem {
-    fn from(_: PathRejection) -> Self {
-        Self::not_found("no such id")
-    }
-}
-
-impl From<QueryRejection> for Problem {
-    fn from(rejection: QueryRejection) -> Self {
-        Self::bad(rejection.body_text())
+    fn from(_: Unstopped) -> Self {
+        Self::retry(
+            "the work is cancelled, but has not stopped yet; repeat the request to wait for it",
+        )
     }
 }

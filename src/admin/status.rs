@@ -2,78 +2,217 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use axum::{Json, extract::State, http::header, response::IntoResponse};
+use axum::{
+    Json,
+    extract::State,
+    http::header,
+    response::{IntoResponse, Response},
+};
 use prometheus_client::{
     encoding::text::encode,
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use serde_json::json;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde::Serialize;
 
-use super::{Answer, May, Problem, VIEW};
+use super::{
+    AllTenants, Answer, May, Problem, Route, Time, VIEW, Words,
+    operators::RIGHTS,
+    route::{MakeSchema, Output},
+};
 use crate::{
-    clock::rfc3339,
+    config::Role,
     gateway::Core,
     lease::RequestStatus,
     metrics::{self, Label, Labels},
+    signals::SignalStatus,
     upstream::Upstream,
 };
 
-const METRICS_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
 type Reading<'a> = &'a dyn Fn(&Upstream) -> i64;
 
-pub(super) async fn me(operator: May<VIEW>, State(core): State<Arc<Core>>) -> Answer {
-    let observed =
-        visible(&core, operator.tenant.as_ref()).filter(|own| own.settings.is_observed());
-    Ok(Json(json!({
-        "name": operator.name,
-        "roles": operator.roles,
-        "rights": operator.rights(),
-        "tenant": operator.tenant,
-        "version": env!("CARGO_PKG_VERSION"),
-        "replica": core.journal.replica(),
-        "observed": observed.map(|upstream| &upstream.name).collect::<Vec<_>>(),
-        "receipts_writable": core.journal.is_writable(),
-    })))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get(
+            "/v1/me",
+            me,
+            Words {
+                id: "getMe",
+                summary: "Show who you are",
+                description: "Returns your name, rights and tenant, and which gateway you reached.",
+            },
+        ),
+        Route::get(
+            "/v1/upstreams",
+            upstreams,
+            Words {
+                id: "listUpstreams",
+                summary: "List upstreams",
+                description: "Lists the upstreams in the config's order, with the outcome of this \
+                    replica's latest calls to each. The gateway sends no probe for this list.",
+            },
+        ),
+        Route::get(
+            "/v1/signals",
+            signals,
+            Words {
+                id: "listSignals",
+                summary: "List streams of security events",
+                description: "Shows the state of each identity provider's stream of CAEP and RISC \
+                    events, as this replica has seen it since it started.",
+            },
+        ),
+        Route::get(
+            "/metrics",
+            metrics,
+            Words {
+                id: "getMetrics",
+                summary: "Get metrics",
+                description: "Returns this replica's metrics for Prometheus.",
+            },
+        ),
+    ]
 }
 
-pub(super) async fn upstreams(operator: May<VIEW>, State(core): State<Arc<Core>>) -> Answer {
+/// The operator who sent the request, and the gateway that answered.
+#[derive(Serialize, JsonSchema)]
+struct Me {
+    /// The name that receipts record for you. The admin token's name is `admin-token`.
+    name: Arc<str>,
+    /// The roles that the config gives you.
+    #[schemars(with = "Vec<String>", extend("items" = { "type": "string", "enum": RIGHTS.map(|own| own.role) }))]
+    roles: Vec<Role>,
+    /// What your roles allow.
+    #[schemars(extend("items" = { "type": "string", "enum": RIGHTS.map(|own| own.name) }))]
+    rights: Vec<&'static str>,
+    /// The tenant to which you are limited, or null if you see all tenants.
+    tenant: Option<String>,
+    /// The gateway's version.
+    version: &'static str,
+    /// The name of the replica that answered.
+    replica: String,
+    /// The names of the upstreams that are in observe mode.
+    observed: Vec<Arc<str>>,
+    /// Whether the replica can write receipts. While it cannot, protected calls get `retry`.
+    receipts_writable: bool,
+}
+
+/// The upstreams that serve your tenant, or all upstreams if you see all tenants.
+#[derive(Serialize, JsonSchema)]
+struct UpstreamList {
+    upstreams: Vec<UpstreamStatus>,
+}
+
+/// An MCP server behind the gateway.
+#[derive(Serialize, JsonSchema)]
+struct UpstreamStatus {
+    /// The upstream's name in the config.
+    name: Arc<str>,
+    transport: Transport,
+    /// `enforce`, `observe`, or `public` for an upstream that needs no credential.
+    mode: &'static str,
+    status: Health,
+    /// When the server last answered a call.
+    last_answer_at: Option<Time>,
+    /// When a call to the server last failed.
+    last_failure_at: Option<Time>,
+    /// Why that call failed.
+    last_failure: Option<String>,
+    /// How many calls are running.
+    calls: i64,
+    /// How many standing streams are open.
+    streams: i64,
+}
+
+/// How the gateway reaches the server.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Transport {
+    Stdio,
+    Http,
+}
+
+/// Whether the latest call to the server succeeded or failed, or no call has been made yet.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Health {
+    Ok,
+    Failing,
+    Unused,
+}
+
+/// The streams of security events.
+#[derive(Serialize, JsonSchema)]
+struct SignalList {
+    signals: Vec<SignalStatus>,
+}
+
+/// Metrics in the OpenMetrics text format.
+#[derive(JsonSchema)]
+struct Metrics(String);
+
+impl Output for Metrics {
+    const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    const SCHEMA: MakeSchema = SchemaGenerator::subschema_for::<Self>;
+}
+
+impl IntoResponse for Metrics {
+    fn into_response(self) -> Response {
+        ([(header::CONTENT_TYPE, Self::MEDIA_TYPE)], self.0).into_response()
+    }
+}
+
+async fn me(operator: May<VIEW>, State(core): State<Arc<Core>>) -> Answer<Me> {
+    let observed =
+        visible(&core, operator.tenant.as_ref()).filter(|own| own.settings.is_observed());
+    Ok(Json(Me {
+        name: operator.name.clone(),
+        roles: operator.roles.clone(),
+        rights: operator.rights(),
+        tenant: operator.tenant.clone(),
+        version: env!("CARGO_PKG_VERSION"),
+        replica: core.journal.replica().into(),
+        observed: observed.map(|upstream| upstream.name.clone()).collect(),
+        receipts_writable: core.journal.is_writable(),
+    }))
+}
+
+async fn upstreams(operator: May<VIEW>, State(core): State<Arc<Core>>) -> Answer<UpstreamList> {
     let running = running(&core, operator.tenant.as_ref());
     let describe = |upstream: &Upstream| {
         let (traffic, [calls, streams]) =
             (&upstream.traffic, running.get(&upstream.name).copied().unwrap_or_default());
         let (failed_at, failure) = traffic.last_failure().unzip();
-        json!({
-            "name": upstream.name,
-            "transport": if upstream.is_stdio() { "stdio" } else { "http" },
-            "mode": upstream.settings.mode_name(),
-            "status": match traffic.last_answer() {
-                _ if traffic.is_failing() => "failing",
-                Some(_) => "ok",
-                None => "unused",
+        UpstreamStatus {
+            name: upstream.name.clone(),
+            transport: if upstream.is_stdio() { Transport::Stdio } else { Transport::Http },
+            mode: upstream.settings.mode_name(),
+            status: match traffic.last_answer() {
+                _ if traffic.is_failing() => Health::Failing,
+                Some(_) => Health::Ok,
+                None => Health::Unused,
             },
-            "last_answer_at": traffic.last_answer().map(rfc3339),
-            "last_failure_at": failed_at.map(rfc3339),
-            "last_failure": failure.map(|failure| failure.to_string()),
-            "calls": calls,
-            "streams": streams,
-        })
+            last_answer_at: traffic.last_answer().map(Time),
+            last_failure_at: failed_at.map(Time),
+            last_failure: failure.map(|failure| failure.to_string()),
+            calls,
+            streams,
+        }
     };
-    let listed: Vec<_> = visible(&core, operator.tenant.as_ref()).map(describe).collect();
-    Ok(Json(json!({ "upstreams": listed })))
+    let upstreams = visible(&core, operator.tenant.as_ref()).map(describe).collect();
+    Ok(Json(UpstreamList { upstreams }))
 }
 
-pub(super) async fn signals(operator: May<VIEW>, State(core): State<Arc<Core>>) -> Answer {
-    operator.need_all_tenants()?;
-    Ok(Json(json!({ "signals": core.signals.statuses() })))
+async fn signals(_: May<VIEW>, _: AllTenants, State(core): State<Arc<Core>>) -> Answer<SignalList> {
+    Ok(Json(SignalList { signals: core.signals.statuses() }))
 }
 
-pub(super) async fn metrics(
-    operator: May<VIEW>,
+async fn metrics(
+    _: May<VIEW>,
+    _: AllTenants,
     State(core): State<Arc<Core>>,
-) -> Result<impl IntoResponse, Problem> {
-    operator.need_all_tenants()?;
+) -> Result<Metrics, Problem> {
     let (authority, journal) = (&core.authority, &core.journal);
     let (store, requests) =
         tokio::join!(authority.store.confirm(None), authority.approvals.list(None));
@@ -108,7 +247,7 @@ pub(super) async fn metrics(
     register_upstreams(&core, &mut registry);
     let mut text = String::new();
     encode(&mut text, &registry).map_err(Problem::retry)?;
-    Ok(([(header::CONTENT_TYPE, METRICS_TYPE)], text))
+    Ok(Metrics(text))
 }
 
 fn register_upstreams(core: &Core, registry: &mut Registry) {

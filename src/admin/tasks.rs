@@ -1,46 +1,97 @@
-//! `/v1/tasks`, and the lease record.
+//! `/v1/tasks`.
 
 use std::sync::Arc;
 
-use axum::{
-    Json,
-    extract::{
-        Path, Query, State,
-        rejection::{PathRejection, QueryRejection},
-    },
-    http::StatusCode,
-};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use axum::{Json, extract::State, http::StatusCode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Answer, MANAGE, May, Operator, Problem, VIEW, paging};
+use super::{
+    Answer, Id, MANAGE, May, Operator, Params, Problem, Route, VIEW, Words,
+    lease_record::LeaseRecord,
+    paging::{self, MAX_LENGTH},
+};
 use crate::{
-    clock::{self, rfc3339},
     gateway::Core,
-    lease::{Access, Among, Cause, Delivery, Field, Lease, Status, Subject, Task, Work},
+    lease::{Among, Cause, Field, Status, Subject, Task},
 };
 
 const PAGE_LENGTH: usize = 500;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Filter {
-    principal: Option<String>,
-    tenant: Option<String>,
-    agent: Option<String>,
-    status: Option<Status>,
-    limit: Option<usize>,
-    after: Option<Uuid>,
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get(
+            "/v1/tasks",
+            list,
+            Words {
+                id: "listTasks",
+                summary: "List tasks",
+                description: "Lists tasks, oldest first. Each task has the status that the gateway \
+                    last saw, because the list does not ask the servers.",
+            },
+        )
+        .fails(
+            StatusCode::FORBIDDEN,
+            "Your credential is limited to one tenant, and you named another tenant.",
+        ),
+        Route::get(
+            "/v1/tasks/{id}",
+            show,
+            Words {
+                id: "getTask",
+                summary: "Get a task's lease record",
+                description: "Returns who owns the task, what the task may do, and until when. If \
+                    the task is unfinished, the gateway first asks the server for its status.",
+            },
+        ),
+        Route::post(
+            "/v1/tasks/{id}/cancel",
+            cancel,
+            Words {
+                id: "cancelTask",
+                summary: "Cancel a task",
+                description: "Cancels the task and tells its server. The task's result is withheld, \
+                    whatever the server does.",
+            },
+        )
+        .fails(StatusCode::NOT_FOUND, "The server no longer knows the task.")
+        .fails(StatusCode::CONFLICT, "The task has already finished."),
+    ]
 }
 
-/// Shows each task's status as the gateway last saw it.
-pub(super) async fn list(
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Filter {
+    /// Only the tasks of this user or service.
+    principal: Option<String>,
+    /// Only the tasks of this tenant.
+    tenant: Option<String>,
+    /// Only the tasks of this agent.
+    agent: Option<String>,
+    /// Only tasks with this status.
+    status: Option<Status>,
+    /// The most tasks in one page.
+    #[schemars(range(min = 1, max = MAX_LENGTH), extend("default" = PAGE_LENGTH))]
+    limit: Option<usize>,
+    /// The `next` of the previous page.
+    after: Option<Id>,
+}
+
+/// A page of tasks.
+#[derive(Serialize, JsonSchema)]
+struct TaskPage {
+    tasks: Vec<LeaseRecord>,
+    /// The `after` for the next page, or null on the last page.
+    next: Option<Id>,
+}
+
+async fn list(
     operator: May<VIEW>,
     State(core): State<Arc<Core>>,
-    filter: Result<Query<Filter>, QueryRejection>,
-) -> Answer {
-    let Filter { principal, mut tenant, agent, status, limit, after } = filter?.0;
+    Params(filter): Params<Filter>,
+) -> Answer<TaskPage> {
+    let Filter { principal, mut tenant, agent, status, limit, after } = filter;
     operator.confine(&mut tenant)?;
     let subject = Subject { principal, tenant, agent, ..Subject::default() };
     // A wider index would show other tenants' ids in `next`.
@@ -48,39 +99,42 @@ pub(super) async fn list(
         .names()
         .find(|(field, _)| operator.tenant.is_none() || *field == Field::Tenant)
         .map_or(Among::All, |(field, name): (Field, &str)| Among::Named(field, name));
-    let (tasks, next) =
-        core.authority.tasks.page(among, after, paging::length(limit, PAGE_LENGTH)?).await?;
+    let (after, limit) = (after.map(|Id(id)| id), paging::length(limit, PAGE_LENGTH)?);
+    let (tasks, next) = core.authority.tasks.page(among, after, limit).await?;
     let wanted = tasks.iter().filter(|task| subject.matches(&task.record.caller));
     let mut listed = Vec::new();
     for task in wanted.filter(|task| status.is_none_or(|status| status == task.state.status)) {
-        listed.push(lease_record(&core, task).await?);
+        listed.push(LeaseRecord::of(&core, task).await?);
     }
-    Ok(Json(json!({ "tasks": listed, "next": next })))
+    Ok(Json(TaskPage { tasks: listed, next: next.map(Id) }))
 }
 
-pub(super) async fn show(
+async fn show(
     operator: May<VIEW>,
     State(core): State<Arc<Core>>,
-    id: Result<Path<Uuid>, PathRejection>,
-) -> Answer {
-    let mut task = find(&core, &operator, id?.0).await?;
+    Id(id): Id,
+) -> Answer<LeaseRecord> {
+    let mut task = find(&core, &operator, id).await?;
     if !task.state.status.is_final() {
         core.enforcer.probe(&mut task).await?;
     }
-    lease_record(&core, &task).await.map(Json)
+    LeaseRecord::of(&core, &task).await.map(Json)
 }
 
-pub(super) async fn cancel(
+async fn cancel(
     operator: May<MANAGE>,
     State(core): State<Arc<Core>>,
-    id: Result<Path<Uuid>, PathRejection>,
-) -> Answer {
-    let mut task = find(&core, &operator, id?.0).await?;
+    Id(id): Id,
+) -> Answer<LeaseRecord> {
+    let mut task = find(&core, &operator, id).await?;
     let known = core.enforcer.cancel(&mut task, Cause::Operator).await?;
     core.enforcer.task_fenced(&task).await?;
     match (known, task.is_cancelled()) {
-        (true, true) => lease_record(&core, &task).await.map(Json),
-        (true, false) => Err(Problem(StatusCode::CONFLICT, "the task has finished already".into())),
+        (true, true) => LeaseRecord::of(&core, &task).await.map(Json),
+        (true, false) => Err(Problem(
+            StatusCode::CONFLICT,
+            "the task has already finished, so it cannot be cancelled".into(),
+        )),
         (false, _) => Err(Problem::not_found("the server no longer has this task")),
     }
 }
@@ -91,86 +145,5 @@ async fn find(core: &Core, operator: &Operator, id: Uuid) -> Result<Task, Proble
         .get(id)
         .await?
         .filter(|task| operator.sees(task.record.caller.tenant.as_ref()))
-        .ok_or_else(|| Problem::not_found("no task has this id, or it has expired"))
-}
-
-async fn lease_record(core: &Core, task: &Task) -> Result<Value, Problem> {
-    let (authority, Task { record, state, .. }) = (&core.authority, task);
-    let (caller, access) = (&record.caller, &record.access);
-    let links = authority.tasks.links(task)?;
-    let linked = links.iter().map(|uri| (crate::lease::Resource::URI, Some(uri.as_str())));
-    let mut parents: Vec<_> = access.parents().chain(linked).collect();
-    let classes: std::collections::BTreeSet<_> = parents.iter().map(|(class, _)| *class).collect();
-    let read = if record.permit { authority.permits.parents(task.id).await? } else { Vec::new() };
-    parents.extend(read.iter().flat_map(Access::parents));
-    let actions = access.effect.up_to().filter(|own| record.permit || *own == access.effect);
-    let upstream =
-        if record.work == Work::Live { core.upstreams.get(&access.upstream) } else { None };
-    let egress =
-        upstream.iter().flat_map(|own| &own.settings.processes).flat_map(|own| &own.egress);
-    let egress: Vec<_> = egress.flat_map(|own| &own.for_work).map(ToString::to_string).collect();
-    let stored = authority.executions.last_seen(record.owner);
-    let question = match authority.watches.of_task(task.id) {
-        Some(watched) => authority.work.question_of(&watched).0,
-        None => authority.question(&authority.caller(caller.clone()), access.clone()),
-    };
-    let standing = authority.revocations.standing_of(&question);
-    // The lease that the task began under, unless a later one is running.
-    let (issued_at, valid_until, policy, basis) = match authority.lease(&question) {
-        Some(Lease { issued_at, length, revision, basis, .. }) => {
-            (issued_at, issued_at + clock::millis(length), Some(revision.hash), basis)
-        }
-        None => {
-            (record.lease_issued_at, record.lease_valid_until, record.policy, record.basis.clone())
-        }
-    };
-    let cancel = state.cancel.map(|cancel| {
-        let server = match cancel.delivery {
-            Delivery::Owed { .. } => "not told yet",
-            Delivery::Confirmed => "agreed",
-            Delivery::Unconfirmed => "did not confirm",
-            Delivery::Killed => "its process has ended",
-        };
-        json!({ "cause": cancel.cause, "at": rfc3339(cancel.at), "server": server })
-    });
-    Ok(json!({
-        "task": task.id,
-        "status": state.status,
-        "upstream": access.upstream,
-        "tool": access.tool(),
-        "work": record.work,
-        "mode": if authority.observes(&access.upstream) { "observe" } else { "enforce" },
-        "issuer": caller.issuer,
-        "principal": caller.principal,
-        "tenant": caller.tenant,
-        "agent": caller.agent,
-        "purpose": caller.purpose,
-        "session": caller.session,
-        "authorization_model_id": basis.model_id.map_or(json!(record.policy), |id| json!(id)),
-        "policy_hash": policy,
-        "data_revision": basis.data_revision,
-        "minimum_data_revision": standing.min_revision,
-        "request_hash": record.request,
-        "parents": parents.iter().map(|(class, id)| json!({ "class": class, "id": id })).collect::<Vec<_>>(),
-        "protected_outputs": ["result", "error", "input_requests", "final_status_message"],
-        "allowed_resource_classes": classes,
-        "allowed_actions": actions.collect::<Vec<_>>(),
-        "allowed_egress_destinations": egress,
-        "issued_at": rfc3339(issued_at),
-        "valid_until": rfc3339(valid_until),
-        "credential_issued_at": question.caller.identity.issued_at.map(rfc3339),
-        "credential_expires_at": question.caller.identity.expires_at.map(rfc3339),
-        "owner_seen_at": stored.map(|stored| rfc3339(stored.seen_at)),
-        "created_at": rfc3339(record.created_at),
-        "expires_at": rfc3339(state.expires_at),
-        "last_invalidation_event": standing.last_id.or(authority.revocations.standing(caller).last_id),
-        "cancellation_epoch": state.epoch,
-        "cancel": cancel,
-        "commit_policy": match record.work {
-            Work::Live => "cancel_when_revoked",
-            Work::Sealed => "may_finish",
-        },
-        "disclosure_policy": if record.sealed_copy { "sealed_copy" } else { "recheck_caller_and_parents" },
-        "recheck_at": ["protected_read", "side_effect", "disclosure"],
-    }))
+        .ok_or_else(|| Problem::not_found("no task has this id; the task may have expired"))
 }

@@ -27,7 +27,13 @@ use self::{
     acknowledge::Fences, cancel::Cancels, consents::Consents, follow::Follower, keeper::Keeper,
     revoke::Revoker, servers::Servers, signal::SignalHandler,
 };
-pub(crate) use self::{callers::Callers, servers::Probe, upgrade::upgraded_at, watchdog::Watchdog};
+pub(crate) use self::{
+    callers::Callers,
+    revoke::{Revoked, Stopped},
+    servers::Probe,
+    upgrade::upgraded_at,
+    watchdog::Watchdog,
+};
 use crate::{
     lease::{Authority, Cause, Observed, StoreError, Task, Unstopped},
     results::{Quarantine, Results},

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
@@ -25,22 +26,28 @@ use crate::{
 const POLL: Duration = Duration::from_millis(2);
 
 /// What a revocation stopped.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Revoked {
     #[serde(skip)]
     pub(crate) revocation: Revocation,
     #[serde(flatten)]
     stopped: Stopped,
-    /// Cancelled tasks whose server has not been told yet.
+    /// How many cancelled tasks have a server that has not been told yet.
     cancels_owed: usize,
 }
 
-#[derive(Serialize)]
+/// The work that a revocation stops.
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Stopped {
+    /// The number of standing streams.
     streams_closed: usize,
+    /// The number of running calls.
     calls_cancelled: usize,
+    /// The ids of the live tasks.
+    #[schemars(with = "Vec<String>")]
     tasks_cancelled: Vec<Uuid>,
-    /// Sealed tasks may finish, but their results are withheld.
+    /// The ids of the sealed tasks, which may finish. Their results are withheld.
+    #[schemars(with = "Vec<String>")]
     sealed_tasks: Vec<Uuid>,
 }
 

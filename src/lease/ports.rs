@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -224,10 +225,12 @@ pub(crate) trait OutsideEngine: Send + Sync {
 }
 
 /// What an outside engine says that its answer rests on.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Basis {
+    /// The id of the engine's authorization model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) model_id: Option<Arc<str>>,
+    /// The revision of the engine's data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) data_revision: Option<u64>,
 }

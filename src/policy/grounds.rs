@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use cedar_policy::{AuthorizationError, Effect, EntityUid, PolicyId, Response};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Compiled, Sources, cedar};
@@ -14,11 +15,16 @@ pub(crate) struct Grounds {
     pub(crate) remark: Option<String>,
 }
 
-#[derive(Serialize)]
+/// A Cedar policy that a verdict rests on.
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Rule {
+    /// The policy's file.
     pub(crate) file: String,
+    /// The line on which the policy starts.
     pub(crate) line: Option<usize>,
+    /// `permit`, `forbid` or `approval`.
     pub(crate) effect: &'static str,
+    /// The policy's text. Empty for an operator who is limited to one tenant.
     pub(crate) text: String,
 }
 

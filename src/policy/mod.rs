@@ -22,7 +22,7 @@ pub(crate) use archive::Archive;
 pub(crate) use authzen::Authzen;
 pub(crate) use compile::Compiled;
 pub(crate) use engine::Engine;
-pub(crate) use grounds::Grounds;
+pub(crate) use grounds::{Grounds, Rule};
 pub(crate) use sources::Sources;
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -15,77 +16,110 @@ pub(super) const VERSION: u32 = 1;
 /// What a segment's own key encrypts.
 pub(super) const DETAIL_CONTEXT: &[u8] = b"receipt detail";
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Line<'a> {
+// Its schema describes what the admin API shows of a line, and so skips what `Found::row` hides.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Line<'a> {
+    #[schemars(skip)]
     pub(super) v: u32,
+    /// The line's number in its replica's chain.
     pub(super) seq: u64,
+    /// When the decision was made, or the event happened.
+    #[schemars(extend("format" = "date-time"))]
     pub(super) time: String,
     #[serde(flatten)]
     pub(super) body: Body<'a>,
+    /// The replica that wrote the receipt.
     pub(super) replica: Cow<'a, str>,
     /// Names the secret behind the signature.
+    #[schemars(skip)]
     pub(super) key: Cow<'a, str>,
     /// SHA-256 of the line before, without its line feed.
     #[serde(serialize_with = "as_hex", deserialize_with = "hex::deserialize")]
+    #[schemars(skip)]
     pub(super) prev: [u8; 32],
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(super) enum Body<'a> {
-    Segment {
-        public_key: String,
-    },
+    #[schemars(skip)]
+    Segment { public_key: String },
     Decision {
+        /// The id that a refusal tells the caller.
+        #[schemars(with = "String", extend("format" = "uuid"))]
         id: Uuid,
         verdict: Verdict,
+        /// The upstream that was called.
         upstream: Cow<'a, str>,
+        /// The MCP method, or a name in parentheses for a decision about the gateway's or a worker's
+        /// own step.
         method: Cow<'a, str>,
+        /// The name of the tool, as the caller sent it.
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<Cow<'a, str>>,
         facts: Facts,
+        /// The call's id.
+        #[schemars(with = "String", extend("format" = "uuid"))]
         execution: Uuid,
+        /// The id of the call's earlier round.
         #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(with = "Option<String>", extend("format" = "uuid"))]
         continues: Option<Uuid>,
+        /// The task's id.
         #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(with = "Option<String>", extend("format" = "uuid"))]
         task: Option<Uuid>,
-        /// The approval under which it ran.
+        /// The id of the approval under which the call ran.
         #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(with = "Option<String>", extend("format" = "uuid"))]
         grant: Option<Uuid>,
+        /// The hash of the policy set that answered.
         #[serde(skip_serializing_if = "Option::is_none")]
         policy: Option<Digest>,
         #[serde(default, skip_serializing_if = "Basis::is_empty")]
         basis: Basis,
+        /// A keyed hash of the request and its owner.
         #[serde(skip_serializing_if = "Option::is_none")]
         request: Option<Digest>,
+        /// Keyed hashes of the caller's names.
         subjects: Arc<Subjects>,
+        /// A keyed hash of each resource.
         resources: Arc<[Digest]>,
+        #[schemars(skip)]
         question: Stored,
     },
     Event {
+        #[schemars(with = "String", extend("format" = "uuid"))]
         id: Uuid,
         #[serde(flatten)]
         what: Happening,
+        /// The id of the call, task, session, approval, revocation, signal or key.
+        #[schemars(with = "String", extend("format" = "uuid"))]
         about: Uuid,
+        /// The upstream that the event concerns.
         #[serde(skip_serializing_if = "Option::is_none")]
         upstream: Option<Cow<'a, str>>,
+        /// Keyed hashes of the names that the event concerns.
         subjects: Subjects,
         /// The names behind `subjects`, encrypted.
+        #[schemars(skip)]
         names: String,
         /// An operator's, encrypted.
         #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(skip)]
         reason: Option<String>,
+        /// A keyed hash of the name of the operator who caused the event.
         #[serde(skip_serializing_if = "Option::is_none")]
         operator: Option<Digest>,
         /// The name behind `operator`, encrypted.
         #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(skip)]
         operator_name: Option<String>,
     },
     /// The decision `of` was made `count` more times.
-    Summary {
-        of: Uuid,
-        count: u64,
-    },
+    #[schemars(skip)]
+    Summary { of: Uuid, count: u64 },
+    #[schemars(skip)]
     Checkpoint {
         /// Lines before this one were removed by retention.
         first: u64,
@@ -112,11 +146,15 @@ pub(super) struct Asked<'a> {
 }
 
 /// The end of a chain. A copy in the store shows when a tail has been cut off.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Head {
+    /// The number of the last line.
     pub(super) seq: u64,
+    /// The SHA-256 of the last line, in hex.
     #[serde(with = "hex")]
+    #[schemars(with = "String")]
     pub(super) hash: [u8; 32],
+    /// The number of the oldest line that retention has not removed.
     pub(super) first: u64,
 }
 

@@ -13,7 +13,7 @@ mod tail;
 mod verify;
 
 pub(crate) use explain::{explanation, grounds};
-pub(crate) use format::{Head, operator_digest, resource_digest};
+pub(crate) use format::{Head, Line, operator_digest, resource_digest};
 pub(crate) use journal::Journal;
 pub(crate) use replay::{Changed, replay};
 pub(crate) use reveal::Revealer;

@@ -16,6 +16,7 @@ use futures_util::future::join_all;
 use jsonwebtoken::dangerous::insecure_decode;
 use serde_json::{Value, json};
 
+pub(crate) use self::receiver::SignalStatus;
 use self::receiver::{QUIET_MS, Receiver};
 use crate::{
     clock::{self, UnixMs},
@@ -69,7 +70,7 @@ impl Receivers {
         join_all(self.all.iter().cloned().map(Receiver::follow)).await;
     }
 
-    pub(crate) fn statuses(&self) -> Vec<Value> {
+    pub(crate) fn statuses(&self) -> Vec<SignalStatus> {
         self.all.iter().filter_map(|receiver| receiver.describe()).collect()
     }
 

@@ -4,6 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use jsonwebtoken::dangerous::insecure_decode;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -62,6 +64,37 @@ pub(super) struct Status {
     last_event_at: Option<UnixMs>,
     accepted: u64,
     unread: u64,
+}
+
+/// The state of one transmitter's security events for one issuer.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct SignalStatus {
+    /// The URL of the issuer whose callers the events are about.
+    issuer: String,
+    /// The `iss` of the events.
+    transmitter: String,
+    /// `push` or `poll`.
+    delivery: &'static str,
+    /// `enabled`, `paused`, `disabled`, `unknown`, or `incomplete` if a type of event is not
+    /// delivered. Null until the transmitter reports a status.
+    stream: Option<String>,
+    /// The types of event that the stream should deliver, and does not.
+    undelivered: Vec<String>,
+    /// When the last verification event arrived.
+    #[schemars(extend("format" = "date-time"))]
+    verified_at: Option<String>,
+    /// When the last event was accepted.
+    #[schemars(extend("format" = "date-time"))]
+    last_event_at: Option<String>,
+    /// How many events were accepted.
+    accepted: u64,
+    /// How many signed events had a type or a form that the gateway does not know.
+    unread: u64,
+    /// The last problem with the stream or with an event.
+    last_problem: Option<String>,
+    /// When that problem occurred.
+    #[schemars(extend("format" = "date-time"))]
+    last_problem_at: Option<String>,
 }
 
 impl Receiver {
@@ -156,26 +189,24 @@ impl Receiver {
     }
 
     /// `None` for a second transmitter that has never sent anything.
-    pub(super) fn describe(&self) -> Option<Value> {
+    pub(super) fn describe(&self) -> Option<SignalStatus> {
         let status = self.status.lock();
         let stream = match status.stream.as_deref() {
             Some("enabled") if !status.undelivered.is_empty() => Some("incomplete"),
             stream => stream,
         };
-        (self.is_first || self.has_sent.is_cancelled()).then(|| {
-            json!({
-                "issuer": self.issuer.url,
-                "transmitter": self.transmitter.name,
-                "delivery": if self.settings.polls() { "poll" } else { "push" },
-                "stream": stream,
-                "undelivered": status.undelivered,
-                "verified_at": status.verified_at.map(clock::rfc3339),
-                "last_event_at": status.last_event_at.map(clock::rfc3339),
-                "accepted": status.accepted,
-                "unread": status.unread,
-                "last_problem": status.problem.as_ref().map(|(_, words)| words),
-                "last_problem_at": status.problem.as_ref().map(|(at, _)| clock::rfc3339(*at)),
-            })
+        (self.is_first || self.has_sent.is_cancelled()).then(|| SignalStatus {
+            issuer: self.issuer.url.clone(),
+            transmitter: self.transmitter.name.clone(),
+            delivery: if self.settings.polls() { "poll" } else { "push" },
+            stream: stream.map(Into::into),
+            undelivered: status.undelivered.clone(),
+            verified_at: status.verified_at.map(clock::rfc3339),
+            last_event_at: status.last_event_at.map(clock::rfc3339),
+            accepted: status.accepted,
+            unread: status.unread,
+            last_problem: status.problem.as_ref().map(|(_, words)| words.clone()),
+            last_problem_at: status.problem.as_ref().map(|(at, _)| clock::rfc3339(*at)),
         })
     }
 

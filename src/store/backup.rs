@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use redb::{ReadTransaction, WriteTransaction};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -16,16 +17,22 @@ use crate::{
 
 const FORMAT: u64 = 1;
 
-/// The names of its fields are a stored format. Its values are encrypted as they are in the store.
-#[derive(Serialize, Deserialize)]
+/// A copy of the embedded store. Its values are encrypted as they are in the store.
+// The names of its fields are a stored format.
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Backup {
+    /// The version of the backup's format.
     leasegate_backup: u64,
+    /// When the backup was taken, in milliseconds since 1970.
     pub(crate) taken_at: UnixMs,
     key_id: String,
     store_id: String,
     log_number: u64,
+    #[schemars(with = "Vec<serde_json::Value>")]
     log: Vec<Logged>,
+    #[schemars(with = "Vec<serde_json::Value>")]
     tasks: Vec<StoredTask>,
+    #[schemars(with = "Vec<serde_json::Value>")]
     shelves: Vec<TableRow>,
 }
 

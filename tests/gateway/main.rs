@@ -31,6 +31,7 @@ mod late_work;
 mod login;
 mod losses;
 mod nested;
+mod openapi;
 mod operators;
 mod outages;
 mod own_files;

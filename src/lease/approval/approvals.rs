@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -44,23 +45,28 @@ pub(crate) struct Request {
 }
 
 /// What the operator sees of the arguments.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ArgumentsView")]
 pub(crate) struct View {
-    /// JSON text.
+    /// The arguments as JSON text, since a parser could round a number that is being approved.
     pub(crate) arguments: String,
-    /// What else the call holds for the server, as the JSON text of an object.
+    /// The call's other `params`, as the JSON text of an object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) other_params: Option<String>,
     /// The size of the arguments as they were sent.
     pub(crate) bytes: usize,
-    /// Only a stored request of release 0.1.0 can lack part of its arguments.
+    /// Whether part of the arguments is missing. Only a request that release 0.1.0 stored can be cut.
     pub(crate) cut: bool,
+    /// Whether a secret was taken out of this view.
     pub(crate) redacted: bool,
+    /// For a call that publishes, the classes of the resources that its owner has recently read.
     pub(crate) recently_read: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+/// The status of a request for approval.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "ApprovalStatus")]
 pub(crate) enum RequestStatus {
     Pending,
     Approved,

@@ -1,24 +1,28 @@
 //! The one pure function from facts to a verdict. A receipt holds the facts, so anyone can run it
 //! again.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::lease::Flaw;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// The point in a call at which a decision is made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Checkpoint {
-    /// A valid lease, else afresh.
+    /// Before a read. A valid lease answers it, or else a new decision.
     ProtectedRead,
-    /// Afresh, before anything is changed.
+    /// Before anything is changed. It always takes a new decision.
     SideEffect,
-    /// Afresh, before a task's result, input request, error or final message is shown.
+    /// Before a task's result, input request, error or final message is shown. It always takes a
+    /// new decision.
     Disclosure,
-    /// Afresh, before the gateway itself stores a result.
+    /// Before the gateway itself stores a result. It always takes a new decision.
     Keeping,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// The outcome of a decision.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Verdict {
     Allow,
@@ -33,8 +37,9 @@ pub(crate) enum Verdict {
 }
 
 /// What policy said.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "PolicyAnswer")]
 pub(crate) enum Answer {
     Allow,
     Deny,
@@ -45,7 +50,7 @@ pub(crate) enum Answer {
 }
 
 /// Everything that a verdict depends on. Receipts leave out what is false.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Facts {
     pub(crate) checkpoint: Checkpoint,
     pub(crate) policy: Answer,
@@ -60,6 +65,7 @@ pub(crate) struct Facts {
     pub(crate) confirmed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) flaw: Option<Flaw>,
+    /// The caller was revoked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) revoked: bool,
     /// The cancellation epoch has moved.
@@ -71,6 +77,7 @@ pub(crate) struct Facts {
     /// What would pass is the result of finished work.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) result: bool,
+    /// The upstream is public, so policy was not asked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) public: bool,
     /// An operator has released this result to its owner, whatever policy says.

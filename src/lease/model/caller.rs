@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -52,7 +53,9 @@ pub(crate) struct Bind {
 }
 
 /// The names by which callers are revoked and found.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Field {
     Session,
@@ -62,19 +65,30 @@ pub(crate) enum Field {
     Issuer,
 }
 
-/// Callers that match every name given.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+/// The callers who match every name that is given. A name can have at most 1024 bytes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("minProperties" = 1))]
 pub(crate) struct Subject {
+    /// An issuer's URL, or `leasegate` for keys.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = Identity::MAX_NAME_BYTES))]
     pub(crate) issuer: Option<String>,
+    /// A user or a service.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = Identity::MAX_NAME_BYTES))]
     pub(crate) principal: Option<String>,
+    /// A tenant.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = Identity::MAX_NAME_BYTES))]
     pub(crate) tenant: Option<String>,
+    /// An agent that acts for a principal.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = Identity::MAX_NAME_BYTES))]
     pub(crate) agent: Option<String>,
+    /// A login session, or a key's id.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = Identity::MAX_NAME_BYTES))]
     pub(crate) session: Option<String>,
 }
 

@@ -1,5 +1,6 @@
 //! What an issuer or an operator says has changed, and whom that is about.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -25,7 +26,8 @@ pub(crate) struct Signal {
     pub(crate) min_revision: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+/// What a security event does to the callers that it names.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Impact {
     /// Ends the leases, so that policy is asked again.
