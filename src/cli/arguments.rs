@@ -61,6 +61,8 @@ pub(super) enum Command {
     /// Validate the config and the policy, and compare the config's tools with each server's
     #[command(after_help = examples::CHECK)]
     Check(Check),
+    /// Print the config file's JSON Schema, which editors use to complete and check keys
+    Schema,
     /// Test the connections to issuers, policy engine, store and servers, and suggest fixes
     Doctor(Visitor),
     /// Test the policies
@@ -349,6 +351,7 @@ impl Command {
             Serve(_)
                 | Init { .. }
                 | Check(_)
+                | Schema
                 | Doctor(_)
                 | Policy(_)
                 | Scan { .. }

@@ -113,10 +113,7 @@ pub(super) async fn import(wanted: &Path, is_named: bool, from: &Path) -> Outcom
         format!("\n# \"{theirs}\": {outcome}\n{text}")
     });
     let text: String = drafts.buffered(survey::AT_ONCE).collect().await;
-    init::write_new(&[
-        (config.to_owned(), format!("{HEAD}{text}")),
-        (policy, init::POLICY.into()),
-    ])?;
+    init::write_new(config, &format!("{HEAD}{text}"), &policy, init::POLICY)?;
     if is_moved || is_named {
         let path = std::path::absolute(config)?.display().to_string().replace('\'', r"'\''");
         say(format_args!("Name the config with --config, or:\n  export LEASEGATE_CONFIG='{path}'"));

@@ -1,18 +1,15 @@
-//! `leasegate init`.
+//! `leasegate init`, and the schema that it writes for editors.
 
-use std::{
-    fs,
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::{fs, io::Write, path::Path};
 
 use super::{Outcome, terminal::say};
 use crate::{
-    config::{FileError, OwnFiles},
+    config::{FileError, OwnFiles, json_schema},
     mcp::quote,
     state::{BESIDE_CONFIG, create_folder, home, keep_out_of_git, registry},
 };
 
+const SCHEMA: &str = "leasegate.schema.json";
 const CONFIG: &str = include_str!("starter.toml");
 pub(super) const POLICY: &str = include_str!("../../policies/starter.cedar");
 
@@ -50,10 +47,7 @@ pub(super) fn init(config: &Path, preset: Option<Preset>) -> Outcome {
     let settings =
         settings.replace(r#""/var/lib/memory"#, quoted.strip_suffix('"').unwrap_or(&quoted));
     prepare_for(config)?;
-    write_new(&[
-        (config.to_owned(), settings),
-        (config.with_file_name("policies").join(name), policy.into()),
-    ])?;
+    write_new(config, &settings, &config.with_file_name("policies").join(name), policy)?;
     let (first, key) = match preset {
         None => ("name your server under [upstreams], then", "--group writers"),
         Some(Preset::Filesystem) => {
@@ -93,15 +87,32 @@ pub(super) fn refuse_existing<'a>(
     files.find(|file| file.exists()).map_or(Ok(()), |file| Err(FileError::new(file, remedy)))
 }
 
-pub(super) fn write_new(files: &[(PathBuf, String)]) -> Result<(), FileError> {
-    refuse_existing(files.iter().map(|(file, _)| &**file))?;
-    for (file, text) in files {
-        let write = || {
-            file.parent().map(fs::create_dir_all).transpose()?;
-            fs::File::create_new(file)?.write_all(text.as_bytes())
-        };
-        write().map_err(|error| FileError::new(file, error))?;
-        say(format_args!("Wrote {}", file.display()));
-    }
+/// Writes a config, its policy, and the schema that the config points editors at.
+pub(super) fn write_new(
+    config: &Path,
+    settings: &str,
+    policy: &Path,
+    rules: &str,
+) -> Result<(), FileError> {
+    refuse_existing([config, policy].into_iter())?;
+    write(config, &format!("#:schema ./{SCHEMA}\n\n{settings}"))?;
+    write(policy, rules)?;
+    // Another config in this folder may have brought the schema already.
+    let file = config.with_file_name(SCHEMA);
+    if file.exists() { Ok(()) } else { write(&file, &format!("{}\n", schema())) }
+}
+
+/// The config's JSON Schema.
+pub(super) fn schema() -> String {
+    format!("{:#}", json_schema().as_value())
+}
+
+fn write(file: &Path, text: &str) -> Result<(), FileError> {
+    let create = || {
+        file.parent().map(fs::create_dir_all).transpose()?;
+        fs::File::create_new(file)?.write_all(text.as_bytes())
+    };
+    create().map_err(|error| FileError::new(file, error))?;
+    say(format_args!("Wrote {}", file.display()));
     Ok(())
 }

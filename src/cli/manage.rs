@@ -16,7 +16,10 @@ pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
         Keys::Create(key) => {
             let made = api.call(Method::POST, "/v1/keys", &key).await?;
             // The key alone goes to standard output, so that a script can take it.
-            tell(format_args!("Key {} is below. It is not shown again.", cell(&made, "/id")));
+            tell(format_args!(
+                "Created the key with id {}. Keep the key, because it is not shown again.",
+                cell(&made, "/id")
+            ));
             show(&made, || say(cell(&made, "/key")));
             if cell(&made, "/status") == "revoked" {
                 tell(
@@ -194,14 +197,12 @@ fn report(answer: &Value, counts: &str, headline: &str) {
             ("streams closed", "streams_closed"),
             ("calls cancelled", "calls_cancelled"),
             ("tasks cancelled", "tasks_cancelled"),
-            ("of these cancels not yet delivered to the server", "cancels_owed"),
-            ("sealed tasks that may finish, their results withheld", "sealed_tasks"),
+            ("cancels not yet delivered to the server", "cancels_owed"),
+            ("sealed tasks that may finish, with their results withheld", "sealed_tasks"),
         ] {
             if let Some(own) = answer.pointer(&format!("{counts}/{key}")) {
-                say(format_args!(
-                    "{:>4} {label}",
-                    own.as_u64().unwrap_or(items(own, "").len() as u64)
-                ));
+                let count = own.as_u64().unwrap_or(items(own, "").len() as u64);
+                say(format_args!("  {label}: {count}"));
             }
         }
     });

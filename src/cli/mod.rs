@@ -133,6 +133,10 @@ async fn dispatch(Cli { config, no_config, admin, command, .. }: Cli) -> Outcome
         }
         Command::Init { preset, .. } => init::init(&file, preset),
         Command::Check(arguments) => check::check(&file, arguments).await,
+        Command::Schema => {
+            terminal::say(init::schema());
+            Ok(())
+        }
         Command::Doctor(visitor) => doctor::doctor(&file, &visitor).await,
         Command::Policy(Policy::Test { files }) => {
             cases::test(&Settings::load(&file)?, &files).await

@@ -138,13 +138,18 @@ fn verify_copies(folders: &[PathBuf], keys: &[Vec<u8>]) -> Outcome {
             )
             .into());
         }
+        let is_intact = problems.is_empty();
         all.receipts += receipts;
         all.problems.extend(problems);
         all.notes.extend(notes);
         for (replica, line) in signed {
             match line {
                 0 => all.problems.push(format!("replica {replica}: no line is signed by this key")),
-                _ => all.notes.push(format!("replica {replica} is signed up to line {line}")),
+                _ if is_intact => {
+                    all.notes.push(format!("replica {replica} is signed up to line {line}"));
+                }
+                // A signature vouches for nothing in a copy that has been altered.
+                _ => {}
             }
             all.signed.insert(replica, line);
         }

@@ -2,40 +2,55 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{ClientTls, value};
+use super::{ClientTls, form, value};
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Approvals {
+    /// How long a request waits for a decision.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) expires_after: Duration,
-    /// How long a call stays open for the decision.
+    /// How long the call stays open for the decision. Keep it under the client's timeout. By
+    /// default the call returns at once.
     #[serde(deserialize_with = "value::optional_duration")]
+    #[schemars(with = "Option<form::Time>")]
     pub(crate) hold: Option<Duration>,
-    /// How many requests one principal may have open at once.
+    /// The most open requests and unused grants of one principal.
     #[serde(deserialize_with = "value::count::<_, 200>")]
+    #[schemars(with = "form::Count<200>")]
     pub(crate) max_pending: usize,
+    /// A service to notify of requests.
     pub(crate) webhook: Option<Webhook>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Webhook {
+    /// Where notifications are posted.
     #[serde(deserialize_with = "value::endpoint")]
+    #[schemars(with = "form::Url")]
     pub(crate) url: http::Uri,
+    /// The secret that signs them, of at least 24 characters.
     #[serde(deserialize_with = "value::secret::<_, 24>")]
+    #[schemars(with = "form::Secret")]
     pub(crate) secret: Option<String>,
+    /// The certificates for the connection.
     #[serde(default)]
     pub(crate) tls: ClientTls,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Quarantine {
+    /// Whether a withheld result is kept for an operator. If false, it is discarded.
     keep: bool,
+    /// How long a withheld result is kept.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     retention: Duration,
 }
 

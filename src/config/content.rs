@@ -4,58 +4,73 @@ use std::{collections::BTreeMap, time::Duration};
 
 use http::HeaderMap;
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
-use super::{ClientTls, Pointer, Settings, Template, policy, value};
+use super::{ClientTls, Pointer, Settings, Template, form, policy, value};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Content {
-    /// The operator's own patterns, by name. What they match counts as a secret.
+    /// Your own regular expressions, by name. What they match counts as a secret.
     pub(crate) patterns: BTreeMap<super::tool::Identifier, Pattern>,
-    /// They have a secret's form, and are none.
+    /// Values that look like secrets but may pass.
     #[serde(deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) allow_values: Vec<String>,
-    /// Files and folders, whose secrets are samples.
+    /// Files and folders whose secrets are only samples, and may pass.
     pub(crate) allow_paths: Vec<AllowedPath>,
+    /// An outside service that may block a call or a result.
     pub(crate) classifier: Option<Classifier>,
-    /// For how long policy sees what an owner has read.
+    /// How long policy sees what a caller has read.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) remember_reads: Duration,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub(crate) struct Pattern(pub(crate) Regex);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub(crate) struct AllowedPath(pub(crate) Template);
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Classifier {
+    /// Where content is posted.
     #[serde(deserialize_with = "value::endpoint")]
+    #[schemars(with = "form::Url")]
     pub(crate) url: http::Uri,
+    /// Headers to send with each request.
     #[serde(default, deserialize_with = "policy::headers")]
+    #[schemars(with = "BTreeMap<String, String>")]
     pub(crate) headers: HeaderMap,
+    /// The certificates for the connection.
     #[serde(default)]
     pub(crate) tls: ClientTls,
+    /// How long the classifier may take. The default is "2s".
     #[serde(default, deserialize_with = "value::optional_duration")]
+    #[schemars(with = "Option<form::Time>")]
     pub(crate) timeout: Option<Duration>,
 }
 
 /// What is done about a secret, from the most lenient to the strictest.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Secrets {
+    /// Secrets pass.
     Off,
-    /// It is taken out in both directions, also of a write.
+    /// Secrets are redacted in both directions, even from a write.
     Redact,
-    /// It is taken out of what the server sends and of a read, and a write with one is refused.
+    /// Secrets are redacted from reads and from what the server sends. A write with one is refused.
     #[default]
     Protect,
+    /// Any message with a secret is refused.
     Block,
 }
 
@@ -64,6 +79,15 @@ pub(crate) enum Secrets {
 pub(crate) struct Redact {
     pub(crate) personal: bool,
     pub(crate) paths: bool,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum RedactKind {
+    /// Email addresses, phone numbers, card numbers, IBANs and US social security numbers.
+    Personal,
+    /// Local file paths.
+    Paths,
 }
 
 /// The rules for one message: its tool's, or else its upstream's.
@@ -75,56 +99,75 @@ pub(crate) struct Screening {
 }
 
 /// What a call may carry in.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Bounds {
-    /// Only these arguments pass, and all others are dropped.
+    /// JSON pointers to the arguments that pass. All others are dropped.
     pub(crate) allow: Option<Vec<Pointer>>,
+    /// The largest size of all arguments together.
     #[serde(default, deserialize_with = "value::optional_size")]
+    #[schemars(with = "Option<form::Size>")]
     pub(crate) max_size: Option<usize>,
     /// The most items that any list may have.
     #[serde(default, deserialize_with = "super::shares::count")]
+    #[schemars(with = "Option<form::Count<1_000_000>>")]
     pub(crate) max_items: Option<usize>,
     /// The most characters that any string may have.
     #[serde(default, deserialize_with = "super::shares::count")]
+    #[schemars(with = "Option<form::Count<1_000_000>>")]
     pub(crate) max_text: Option<usize>,
 }
 
 /// What a caller gets to see of a result.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
 pub(crate) struct Projection {
+    /// JSON pointers to the fields that pass. All others are removed.
     pub(crate) keep: Option<Vec<Pointer>>,
+    /// JSON pointers to fields that are removed.
     #[serde(default)]
     pub(crate) drop: Vec<Pointer>,
-    /// The list that `only`, `expires` and `max_items` are about.
+    /// A JSON pointer to the list that `only`, `expires` and `max_items` apply to.
     pub(crate) items: Option<Pointer>,
+    /// Pass only the items in which a field has one of these values.
     pub(crate) only: Option<Only>,
+    /// A JSON pointer to a time in each item, after which the item is removed.
     pub(crate) expires: Option<Pointer>,
+    /// The most items that pass.
     #[serde(default, deserialize_with = "super::shares::count")]
+    #[schemars(with = "Option<form::Count<1_000_000>>")]
     pub(crate) max_items: Option<usize>,
+    /// The most tokens that pass, counted as 4 bytes each.
     #[serde(default, deserialize_with = "super::shares::count")]
+    #[schemars(with = "Option<form::Count<1_000_000>>")]
     pub(crate) max_tokens: Option<usize>,
 }
 
 /// The classes of items that pass.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Only {
+    /// A JSON pointer to a string in each item.
     pub(crate) at: Pointer,
+    /// The values with which the item passes.
     #[serde(rename = "in", deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) classes: Vec<String>,
 }
 
 /// A read that an agent can do without.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Optional {
+    /// How long to wait for the server before returning the empty result.
     #[serde(default, deserialize_with = "value::optional_duration")]
+    #[schemars(with = "Option<form::Time>")]
     pub(crate) deadline: Option<Duration>,
+    /// How long a result is reused for the same caller and request.
     #[serde(default, deserialize_with = "value::optional_duration")]
+    #[schemars(with = "Option<form::Time>")]
     pub(crate) cache: Option<Duration>,
-    /// The structured content of an empty answer.
+    /// The structured content of the empty result.
     #[serde(default)]
     pub(crate) empty: serde_json::Map<String, Value>,
 }
@@ -186,15 +229,9 @@ impl TryFrom<String> for AllowedPath {
 
 impl<'de> Deserialize<'de> for Redact {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        #[derive(PartialEq, Deserialize)]
-        #[serde(rename_all = "lowercase")]
-        enum Kind {
-            Personal,
-            Paths,
-        }
-        let kinds = Vec::<value::Word<Kind>>::deserialize(from)?;
+        let kinds = Vec::<value::Word<RedactKind>>::deserialize(from)?;
         let has = |wanted| kinds.iter().any(|kind| kind.0 == wanted);
-        Ok(Self { personal: has(Kind::Personal), paths: has(Kind::Paths) })
+        Ok(Self { personal: has(RedactKind::Personal), paths: has(RedactKind::Paths) })
     }
 }
 

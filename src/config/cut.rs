@@ -47,7 +47,8 @@ pub(crate) fn is_cut_to(settings: &Settings, next: &Settings) -> Option<String> 
     let lost = settings.outline.keys.iter().rev().take_while(|key| !has(next, key));
     let key = lost.filter(|key| !allows_less_without(next, key)).last()?.join(".");
     Some(format!(
-        "it stops before `{key}`, as if cut off; if it is whole, add the last line `{END}`"
+        "the file ends before `{key}`, so it may be half saved; if you meant to remove that key, \
+         end the file with the line `{END}`"
     ))
 }
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use http::{HeaderName, HeaderValue, header::HOST};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{Auth, Slot, Template};
@@ -53,34 +54,49 @@ pub(crate) struct Web {
     pub(crate) tls: ClientTls,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ClientTls {
+    /// A PEM file of the authorities to trust. The default is the system's.
     pub(crate) ca: Option<PathBuf>,
+    /// A PEM file with a client certificate.
     pub(crate) cert: Option<PathBuf>,
+    /// A PEM file with the client certificate's private key.
     pub(crate) key: Option<PathBuf>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Keys {
+    /// The URL of this tenant's server.
     pub(super) url: Option<UrlTemplate>,
+    /// Headers to send to this tenant's server.
+    #[schemars(with = "BTreeMap<String, String>")]
     pub(super) headers: Headers,
+    /// The credential that the gateway obtains for this tenant's server.
     pub(super) auth: Option<Auth>,
+    /// The certificates for the connection to this tenant's server.
     pub(super) tls: Option<ClientTls>,
+    /// The program and arguments of this tenant's stdio server.
     pub(super) command: Vec<Template>,
+    /// Environment variables for this tenant's stdio server.
     pub(super) env: BTreeMap<String, Template>,
+    /// The folders with which the gateway answers `roots/list` for this tenant.
     pub(super) roots: Option<Vec<Root>>,
+    /// Folders that this tenant's sandbox may read.
     pub(super) readable: Option<Vec<Root>>,
+    /// Folders that this tenant's sandbox may write to.
     pub(super) writable: Option<Vec<Root>>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", example = &"http://127.0.0.1:3001/mcp")]
 pub(super) struct UrlTemplate(pub(super) Template);
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub(super) struct Root(pub(super) Template);
 
 #[derive(Clone, Default)]

@@ -3,6 +3,7 @@
 use std::{fmt, net::IpAddr};
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Host;
 
@@ -16,16 +17,18 @@ pub(crate) struct Egress {
 }
 
 /// `HOST:PORT` or `*.DOMAIN:PORT`. Without a port it stands for 443 and 80.
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", example = &"api.example.com:443")]
 pub(crate) struct HostRule {
     host: Host,
     subdomains: bool,
     port: Option<u16>,
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", example = &"10.1.0.0/16")]
 pub(crate) struct Network(pub(crate) IpNet);
 
 /// The one spelling of a host: lower case, without a final dot, and an address as an address.

@@ -81,9 +81,9 @@ fn exceeds_roots(upstream: &Upstream) -> Option<String> {
             is_more(folder, counts_beside) && is_visible(folder)
         })?;
         Some(format!(
-            "{named} gives it {}, which is more than its `roots`, and a server need not keep to \
-             those; give it only their folders, or widen them, or name the value in \
-             `not_folders` if it is no folder that is served",
+            "{named} gives the server {}, which is more than its `roots`, and a server can ignore \
+             its roots; give it only the folders in `roots`, or widen `roots`, or list the value \
+             in `not_folders` if it is not a folder that the server serves",
             Served(folder)
         ))
     })
@@ -133,8 +133,8 @@ fn shares_roots(upstream: &Upstream) -> Option<String> {
         })
     })?;
     Some(format!(
-        "its program is given {}, which holds other callers' `roots`, and a server need not \
-         keep to those; give it the caller's own folder in `command`",
+        "its program is given {}, which holds other callers' `roots`, and a server can ignore \
+         its roots; give it the caller's own folder in `command`",
         folder.display()
     ))
 }

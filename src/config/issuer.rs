@@ -2,55 +2,86 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::{ClientAuth, Provider, Registration, Signals, provider::Claims, signals, value};
+use super::{ClientAuth, Provider, Registration, Signals, form, provider::Claims, signals, value};
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Issuer {
+    /// Exactly the `iss` of the provider's tokens. Plain http is allowed only on loopback.
     #[serde(deserialize_with = "value::secure_url")]
+    #[schemars(with = "form::Url")]
     pub(crate) url: String,
-    /// Empty: the URL that the client called.
+    /// The `aud` that a token must have. The default is the URL that the client called.
     #[serde(default, deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) audience: Vec<String>,
+    /// A known provider, which sets the defaults of `claims`.
     #[serde(default, deserialize_with = "value::optional_word")]
     pub(crate) provider: Option<Provider>,
+    /// For each part of a caller, the claim to read, or a list of claims to try in turn.
     #[serde(default)]
     pub(crate) claims: Claims,
-    /// The tenants that it may speak for. Empty: any.
+    /// The tenants whose callers it may vouch for. The default is any.
     #[serde(default, deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) tenants: Vec<String>,
     /// The tenant of all its callers, whatever their tokens say.
     pub(crate) tenant: Option<String>,
+    /// The scopes that the gateway advertises to clients.
     #[serde(default, deserialize_with = "value::scopes")]
+    #[schemars(with = "form::Strings")]
     pub(crate) scopes: Vec<String>,
-    /// For a broad scope, the narrower ones that it counts for.
+    /// For a broad scope, the narrower scopes that it includes.
     #[serde(default)]
     pub(crate) implied_scopes: BTreeMap<String, Vec<String>>,
-    /// What MCP clients log in with.
+    /// The OAuth client that MCP clients log in with, which `leasegate connect` prints.
     pub(crate) client_id: Option<String>,
-    /// The gateway's own client, which tells it whose browser opened a consent link.
+    /// The gateway's own OAuth client, with which it learns whose browser opened a consent link.
     #[serde(default, deserialize_with = "login")]
+    #[schemars(with = "Option<Login>")]
     pub(crate) login: Option<Registration>,
+    /// Ask the issuer whether tokens are still valid, and accept opaque tokens.
     pub(crate) introspection: Option<Introspection>,
+    /// Accept the issuer's CAEP and RISC events: true, or a table of settings.
     #[serde(default, deserialize_with = "signals::optional")]
+    #[schemars(with = "Option<form::FlagOr<Signals>>")]
     pub(crate) signals: Option<Signals>,
+    /// A PEM file of authorities for the issuer's TLS. The default is the system's.
     pub(crate) ca: Option<PathBuf>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Introspection {
+    /// The OAuth client with which the gateway asks.
     client_id: String,
+    /// That client's secret.
     client_secret: Option<String>,
+    /// How the secret is sent.
     #[serde(default, deserialize_with = "value::word")]
     client_auth: ClientAuth,
-    /// The endpoint's URL. By default it is the one that the issuer's metadata names.
+    /// The introspection endpoint. The default comes from the issuer's metadata.
     #[serde(default, deserialize_with = "value::optional_secure_url")]
+    #[schemars(with = "Option<form::Url>")]
     pub(crate) url: Option<String>,
-    /// Whether JWTs are introspected too. By default they are, unless the issuer says it cannot.
+    /// Whether JWTs are introspected too. By default they are, unless the issuer says that it
+    /// cannot.
     pub(crate) jwt: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Login {
+    /// The gateway's OAuth client at this issuer.
+    client_id: String,
+    /// That client's secret.
+    client_secret: Option<String>,
+    /// How the secret is sent.
+    #[serde(default, deserialize_with = "value::word")]
+    client_auth: ClientAuth,
 }
 
 impl Introspection {
@@ -139,10 +170,10 @@ pub(super) fn all<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Issuer>, D::
             }
             (Some(_), false) => "has both `tenant` and `tenants`; keep one",
             (_, true) if issuer.is_multi_tenant() => {
-                "signs for every Entra customer; list the ids of yours in `tenants`"
+                "signs for every Entra customer; list your own tenant ids in `tenants`"
             }
             (None, true) if issuers.len() > 1 => {
-                "needs `tenants` or `tenant`, since one of several issuers speaks only for its own"
+                "needs `tenants` or `tenant`, because with several issuers each may vouch only for its own tenants"
             }
             _ if issuer.provider == Some(Provider::Entra) && issuer.audience.is_empty() => {
                 "needs `audience`: Entra's is the client id of the gateway's app, not a URL"
@@ -150,7 +181,7 @@ pub(super) fn all<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Issuer>, D::
             _ if issuer.is_multi_tenant()
                 && (issuer.signals.is_some() || issuer.introspection.is_some()) =>
             {
-                "stands for several directories; `signals` and `introspection` need one's own URL"
+                "covers several directories; `signals` and `introspection` need the URL of a single directory"
             }
             _ if issuer.polled_stream().is_some()
                 && issuers
@@ -169,14 +200,6 @@ pub(super) fn all<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Issuer>, D::
 }
 
 fn login<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Registration>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Table {
-        client_id: String,
-        client_secret: Option<String>,
-        #[serde(default, deserialize_with = "value::word")]
-        client_auth: ClientAuth,
-    }
-    let Table { client_id, client_secret, client_auth } = Table::deserialize(from)?;
+    let Login { client_id, client_secret, client_auth } = Login::deserialize(from)?;
     Ok(Some(Registration { id: client_id, secret: client_secret, auth: client_auth }))
 }

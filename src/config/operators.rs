@@ -1,11 +1,13 @@
 //! `[[operators]]`: who may use the admin port besides the admin token, and for what.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::value;
+use super::{form, value};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "Table")]
+#[schemars(with = "Table")]
 pub(crate) struct Operator {
     pub(crate) login: Login,
     pub(crate) roles: Vec<Role>,
@@ -21,7 +23,7 @@ pub(crate) enum Login {
     Token { issuer: String, audience: String, principal: Option<String>, group: Option<String> },
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Role {
     Viewer,
@@ -30,22 +32,36 @@ pub(crate) enum Role {
     Admin,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Table {
+    /// The name of an operator who signs in with `key`. Receipts record it.
     name: Option<String>,
+    /// That operator's key, of at least 32 characters.
     #[serde(default, deserialize_with = "value::secret::<_, 32>")]
+    #[schemars(with = "Option<form::Secret>")]
     key: Option<String>,
+    /// For operators who sign in with a token: the `url` of one of the `issuers`.
     issuer: Option<String>,
+    /// The `aud` of their tokens. It must differ from the one that agents use.
     audience: Option<String>,
+    /// The user whose tokens count.
     principal: Option<String>,
+    /// The group whose members' tokens count.
     group: Option<String>,
+    /// What the operator may do: one role, or a list.
     #[serde(deserialize_with = "value::strings")]
+    #[schemars(with = "form::OneOrMany<Role>")]
     role: Vec<String>,
+    /// The only tenant that the operator may see and manage.
     tenant: Option<String>,
+    /// Let an operator whose token names a tenant work across all tenants.
     #[serde(default)]
     all_tenants: bool,
+    /// Other names under which this person calls tools, so that they cannot approve their own
+    /// requests.
     #[serde(default, deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     calls_as: Vec<String>,
 }
 

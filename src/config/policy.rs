@@ -7,17 +7,20 @@ use std::{
 };
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
 
 use super::{
     ClientTls,
     destination::header_name,
+    form,
     value::{self, Short},
 };
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(try_from = "Table")]
+#[schemars(with = "Table")]
 pub(crate) struct Policy {
     pub(crate) files: Option<PolicyFiles>,
     pub(crate) authzen: Option<Authzen>,
@@ -30,48 +33,68 @@ pub(crate) struct PolicyFiles {
     pub(crate) entities: Option<PathBuf>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Authzen {
-    /// The URL at which discovery starts.
+    /// The engine's base URL, from which its endpoints are discovered.
     #[serde(deserialize_with = "value::optional_url")]
+    #[schemars(with = "Option<form::Url>")]
     pub(crate) url: Option<Url>,
+    /// The endpoint for one evaluation, in place of `url`.
     #[serde(deserialize_with = "value::optional_url")]
+    #[schemars(with = "Option<form::Url>")]
     pub(crate) evaluation_url: Option<Url>,
+    /// The endpoint for a batch of evaluations, beside `evaluation_url`.
     #[serde(deserialize_with = "value::optional_url")]
+    #[schemars(with = "Option<form::Url>")]
     pub(crate) evaluations_url: Option<Url>,
+    /// Headers to send with each request.
     #[serde(deserialize_with = "headers")]
+    #[schemars(with = "BTreeMap<String, String>")]
     pub(crate) headers: HeaderMap,
+    /// The certificates for the connection.
     pub(crate) tls: ClientTls,
-    /// How long the engine may take. By default it has the retry budget.
+    /// How long one request may take. The default is `retry_budget`.
     #[serde(deserialize_with = "value::optional_duration")]
+    #[schemars(with = "Option<form::Time>")]
     pub(crate) timeout: Option<Duration>,
+    /// The most evaluations in one request.
     #[serde(deserialize_with = "value::count::<_, 10_000>")]
+    #[schemars(with = "form::Count<10_000>")]
     pub(crate) batch: usize,
+    /// The most requests at once. More wait their turn.
     #[serde(deserialize_with = "value::count::<_, 10_000>")]
+    #[schemars(with = "form::Count<10_000>")]
     pub(crate) max_requests: usize,
-    /// Whether connecting, listing and standing streams are its business too.
+    /// Whether the engine is also asked about connecting, listing and opening a stream.
     pub(crate) ask_upstream: bool,
-    /// A second property of the subject that holds the groups.
+    /// A second property of the subject that holds the caller's groups.
     pub(crate) groups_as: Option<String>,
+    /// Where an answer has its model id: a JSON pointer, or "header:NAME".
     pub(crate) model_id: Option<Spot>,
+    /// Where an answer has its data revision: a JSON pointer, or "header:NAME".
     pub(crate) revision: Option<Spot>,
 }
 
 /// Where in an engine's answer something stands.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", example = &"/context/revision")]
 pub(crate) enum Spot {
     Pointer(String),
     Header(HeaderName),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Table {
+    /// The folder of Cedar files.
     dir: Option<PathBuf>,
+    /// The Cedar entities file. The default is entities.json in `dir`, if that exists.
     entities: Option<PathBuf>,
+    /// An outside AuthZEN engine that must also allow: its URL, or a table of settings.
     #[serde(default, deserialize_with = "authzen")]
+    #[schemars(with = "Option<form::UrlOr<Authzen>>")]
     authzen: Option<Authzen>,
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Egress;
@@ -29,11 +30,13 @@ pub(crate) struct Processes {
 }
 
 /// What has a process of its own.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Isolation {
+    /// Each session, or each owner where the protocol has no sessions.
     #[default]
     Session,
+    /// Each tool call, so that a cancel can kill its process.
     Call,
 }
 

@@ -1,10 +1,11 @@
 //! Which claims name a caller, by default and at each known provider.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::value;
+use super::{form, value};
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Provider {
     Entra,
@@ -14,22 +15,36 @@ pub(crate) enum Provider {
 }
 
 /// For each part of a caller, the claims to try in turn.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Claims {
+    /// The claim that names the user.
     #[serde(deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) principal: Vec<String>,
+    /// The claim that names the tenant.
     #[serde(deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) tenant: Vec<String>,
+    /// The claim that names the agent or client that acts for the user.
     #[serde(deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) agent: Vec<String>,
+    /// The claim that names the purpose.
     #[serde(deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) purpose: Vec<String>,
+    /// The claim that names the login session.
     #[serde(deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) session: Vec<String>,
+    /// The claim that lists the user's groups.
     #[serde(deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) groups: Vec<String>,
+    /// The claim that lists the token's scopes.
     #[serde(deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) scopes: Vec<String>,
 }
 

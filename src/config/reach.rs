@@ -179,7 +179,9 @@ impl Exposure {
     /// For the log, since the folder may have a caller's name.
     pub(crate) fn without_names(&self) -> String {
         let (whose, own) = (self.whose(), self.own.display());
-        format!("a caller's name or a link leads it to {whose} {own}; give it another folder")
+        format!(
+            "a caller's name or a link leads the server to {whose} {own}; give it another folder"
+        )
     }
 
     fn whose(&self) -> &'static str {
@@ -191,11 +193,11 @@ impl Exposure {
         let (folder, own) = (self.folder.display(), self.own.display());
         let whose = self.whose();
         let other = name.iter().map(|name| {
-            format!("; if that is no folder that it serves, set `not_folders = [{name:?}]` in its table of a config")
+            format!("; if that value is not a folder that it serves, set `not_folders = [{name:?}]` in the upstream's table")
         });
         let other: String = other.collect();
         format!(
-            "{by} gives it the folder {folder}, so it would serve {whose} {own}; {remedy}{other}"
+            "{by} gives the server the folder {folder}, so it would serve {whose} {own}; {remedy}{other}"
         )
     }
 }

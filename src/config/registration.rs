@@ -1,5 +1,6 @@
 //! The gateway as a client of an authorization server, by config or by its own registration.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The gateway's identity at an authorization server. Part of a stored consent.
@@ -11,7 +12,7 @@ pub(crate) struct Registration {
 }
 
 /// Where the secret travels.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum ClientAuth {
     #[default]

@@ -90,7 +90,7 @@ impl PolicyLinks {
             let holds_one = |folder: &Served| new.iter().any(|file| folder.holds(file));
             if let Some(folder) = served_by(upstream).into_iter().find(holds_one) {
                 let problem = format!(
-                    "a link leads from it into {folder}, and upstream {name} serves that, so a \
+                    "a link in this folder leads into {folder}, which upstream {name} serves, so a \
                      caller could edit the policy; put a copy in place of the link"
                 );
                 return Err(FileError::new(&files.dir, problem));

@@ -7,68 +7,97 @@ use std::{
     time::Duration,
 };
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
 
 use super::{
     Approvals, AuthKind, Content, Destination, FactType, FileError, Issuer, Operator, Policy,
-    Quarantine, Share, Store, Telemetry, Upstream, cut::Outline, issuer, load, read_config, store,
-    upstream, value,
+    Quarantine, Share, Store, Telemetry, Upstream, cut::Outline, form, issuer, load, read_config,
+    store, upstream, value,
 };
 use crate::{lease::Bind, state};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const MILLION: usize = 1_000_000;
 
-#[derive(Deserialize)]
+/// The config of leasegate. Paths are relative to the file, and a string may hold ${VARIABLE} or
+/// ${file:PATH}.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "leasegate.toml")]
 pub(crate) struct Settings {
+    /// The address on which MCP clients connect. Upstream NAME is served at /NAME/mcp.
     #[serde(default = "default_listen", deserialize_with = "value::address")]
+    #[schemars(with = "form::Address")]
     pub(crate) listen: SocketAddr,
+    /// The URL that clients call, if a proxy or a host name stands in front. It may have a path.
     #[serde(default, deserialize_with = "value::optional_url")]
+    #[schemars(with = "Option<form::Url>")]
     pub(crate) public_url: Option<Url>,
+    /// The folder for the embedded store, the generated secrets and the receipts.
     #[serde(default = "default_state_dir")]
     pub(crate) state_dir: PathBuf,
+    /// At least 32 characters, from which every key is derived. By default one is generated.
     #[serde(default, deserialize_with = "secret")]
+    #[schemars(with = "Option<form::Secret>")]
     pub(crate) secret: Option<String>,
-    /// Earlier secrets, the oldest first.
+    /// Earlier values of `secret`, the oldest first.
     #[serde(default, deserialize_with = "old_secrets")]
+    #[schemars(with = "Vec<form::Secret>")]
     pub(crate) old_secrets: Vec<String>,
-    /// Opens what a replica that already has it as its `secret` encrypts.
+    /// The next `secret`, so that this replica can decrypt what others already encrypt with it.
     #[serde(default, deserialize_with = "secret")]
+    #[schemars(with = "Option<form::Secret>")]
     pub(crate) next_secret: Option<String>,
-    /// Whether `old_secrets` are trusted, which is the default. If not, they open only what is
-    /// stored.
+    /// Whether keys and handles made under `old_secrets` still work, which is the default. If
+    /// false, old secrets only decrypt stored data.
     pub(crate) trust_old_secrets: Option<bool>,
+    /// More host names to answer to, besides that of `public_url`, `localhost` and IP addresses.
     #[serde(default)]
     pub(crate) allowed_hosts: Vec<String>,
+    /// Origins of web pages that may call the gateway, besides that of `public_url`.
     #[serde(default, deserialize_with = "value::origins")]
+    #[schemars(with = "Vec<form::Url>")]
     pub(crate) allowed_origins: Vec<url::Origin>,
+    /// The certificate with which the gateway serves HTTPS.
     pub(crate) tls: Option<Tls>,
+    /// The admin port, which serves the admin API, the console and the metrics.
     #[serde(default)]
     pub(crate) admin: Admin,
+    /// People who may use the admin port besides the holder of the admin token.
     #[serde(default)]
     pub(crate) operators: Vec<Operator>,
+    /// Where traces are sent. By default none are.
     pub(crate) telemetry: Option<Telemetry>,
-    /// The shared store. Without one, the gateway uses its embedded store.
+    /// The Redis that replicas share. Without it, the gateway uses its embedded store.
     #[serde(default, deserialize_with = "store::optional")]
     pub(crate) store: Option<Store>,
+    /// How long a permission may be reused, and how running work is checked again.
     #[serde(default)]
     pub(crate) lease: Lease,
+    /// Identity providers whose access tokens are accepted, besides the gateway's own keys.
     #[serde(default, deserialize_with = "issuer::all")]
     pub(crate) issuers: Vec<Issuer>,
+    /// Who may do what. Without a policy, every authenticated caller is allowed.
     #[serde(default)]
     pub(crate) policy: Policy,
+    /// What counts as a secret, and an optional outside classifier.
     #[serde(default)]
     pub(crate) content: Content,
+    /// How calls wait for a person to approve them.
     #[serde(default)]
     pub(crate) approvals: Approvals,
+    /// What happens to a finished result that may not be shown.
     #[serde(default)]
     pub(crate) quarantine: Quarantine,
+    /// How the record of decisions is written and how long it is kept.
     #[serde(default)]
     pub(crate) receipts: Receipts,
+    /// Limits on sizes, times and counts.
     #[serde(default)]
     pub(crate) limits: Limits,
+    /// The MCP servers behind the gateway, by name. At least one is required.
     #[serde(default, deserialize_with = "upstream::all")]
     pub(crate) upstreams: BTreeMap<String, Upstream>,
     /// The file's values, by which a reload tells what has changed.
@@ -84,100 +113,169 @@ pub(crate) struct Settings {
     pub(crate) others: Vec<PathBuf>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Tls {
+    /// A PEM file with the certificate and its chain.
     pub(crate) cert: PathBuf,
+    /// A PEM file with the private key.
     pub(crate) key: PathBuf,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Admin {
+    /// The address of the admin port. The default is 127.0.0.1:8701, or a free port if that is
+    /// taken.
     #[serde(deserialize_with = "value::optional_address")]
+    #[schemars(with = "Option<form::Address>")]
     pub(crate) listen: Option<SocketAddr>,
+    /// The admin token, of at least 32 characters. By default one is generated.
     #[serde(deserialize_with = "secret")]
+    #[schemars(with = "Option<form::Secret>")]
     pub(crate) token: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Lease {
+    /// How long a read may reuse one policy answer. Side effects and task results never do.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) duration: Duration,
+    /// How long a decision waits for the store, an issuer or the policy engine.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) retry_budget: Duration,
+    /// How long live work may go on after its owner's last request.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) max_unattended: Duration,
-    /// How long running work outlasts rechecks that fail.
+    /// How long live work may go on while its rechecks get no answer.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) grace: Duration,
+    /// How fast running work is rechecked. The default is 5000, or 1000 with an outside engine or
+    /// introspection.
     #[serde(deserialize_with = "value::optional_count::<_, MILLION>")]
+    #[schemars(with = "Option<form::Count<1_000_000>>")]
     rechecks_per_second: Option<usize>,
+    /// The parts of a caller that must match to use a session or task. The default is all but
+    /// "connection". Only "session" and "connection" may be left out.
     #[serde(deserialize_with = "bind")]
+    #[schemars(with = "Vec<Part>")]
     pub(crate) bind: Bind,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+/// A part of a caller.
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Part {
+    Principal,
+    Tenant,
+    Agent,
+    Purpose,
+    Session,
+    Connection,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Receipts {
+    /// When receipts are synced to disk.
     #[serde(deserialize_with = "value::word")]
     pub(crate) sync: Sync,
+    /// How long receipts are kept.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) retention: Duration,
-    /// After this, a segment's key goes, and with it every name. By default the key lasts as long as
-    /// the segment.
+    /// How long the encrypted names and facts in receipts stay readable. The default is
+    /// `retention`.
     #[serde(deserialize_with = "value::optional_duration")]
+    #[schemars(with = "Option<form::Time>")]
     pub(crate) question_retention: Option<Duration>,
+    /// The most disk space that receipts may take.
     #[serde(deserialize_with = "value::size")]
+    #[schemars(with = "form::Size")]
     pub(crate) max_size: u64,
+    /// What happens at `max_size`.
     #[serde(deserialize_with = "value::word")]
     pub(crate) when_full: WhenFull,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Sync {
+    /// Once a second. A power failure can lose the last second.
     Second,
+    /// Before each side effect or disclosure goes ahead.
     Always,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum WhenFull {
+    /// Refuse calls until there is room.
     Refuse,
+    /// Delete the oldest receipts.
     DropOldest,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Limits {
+    /// The largest request from a client. A larger one gets HTTP 413.
     #[serde(deserialize_with = "value::message_size")]
+    #[schemars(with = "form::Size")]
     pub(crate) request_size: usize,
+    /// The largest message from a server. A larger one fails its call.
     #[serde(deserialize_with = "value::message_size")]
+    #[schemars(with = "form::Size")]
     pub(crate) message_size: usize,
-    /// Parsing recurses, so this has a ceiling that fits the stack.
+    /// The deepest nesting of JSON. It has a ceiling because the parser recurses.
     #[serde(deserialize_with = "value::count::<_, 512>")]
+    #[schemars(with = "form::Count<512>")]
     pub(crate) nesting: usize,
+    /// How long a client may take to send its headers, and how long an idle connection is kept.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) header_time: Duration,
+    /// How long a client may take to send a body. A slower one gets HTTP 408.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) body_time: Duration,
+    /// The most open connections. One more is closed at once.
     #[serde(deserialize_with = "value::count::<_, MILLION>")]
+    #[schemars(with = "form::Count<MILLION>")]
     pub(crate) connections: usize,
+    /// The most connections of one caller. One more gets HTTP 429.
     #[serde(deserialize_with = "value::count::<_, MILLION>")]
+    #[schemars(with = "form::Count<MILLION>")]
     pub(crate) connections_per_caller: usize,
+    /// The most open streams of one caller. One more gets HTTP 429.
     #[serde(deserialize_with = "value::count::<_, MILLION>")]
+    #[schemars(with = "form::Count<MILLION>")]
     pub(crate) streams_per_caller: usize,
+    /// The most tasks of one caller at one upstream. One more gets HTTP 429.
     #[serde(deserialize_with = "value::count::<_, MILLION>")]
+    #[schemars(with = "form::Count<MILLION>")]
     pub(crate) tasks_per_caller: usize,
+    /// The longest that a task is kept, whatever TTL its server gives. An unfinished task is then
+    /// cancelled.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) task_ttl: Duration,
+    /// How long a session, a cursor or a `requestState` stays valid.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) session_time: Duration,
+    /// How long running calls may take to finish at shutdown.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) drain_time: Duration,
+    /// How much of one replica each tenant may use. By default there is no limit.
     pub(crate) tenant: Share,
+    /// How much of one replica each principal may use. By default there is no limit.
     pub(crate) principal: Share,
 }
 
@@ -454,16 +552,6 @@ fn old_secrets<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Err
 }
 
 fn bind<'de, D: Deserializer<'de>>(from: D) -> Result<Bind, D::Error> {
-    #[derive(PartialEq, Deserialize)]
-    #[serde(rename_all = "lowercase")]
-    enum Part {
-        Principal,
-        Tenant,
-        Agent,
-        Purpose,
-        Session,
-        Connection,
-    }
     let parts = Vec::<value::Word<Part>>::deserialize(from)?;
     let has = |wanted: Part| parts.iter().any(|part| part.0 == wanted);
     if ![Part::Principal, Part::Tenant, Part::Agent, Part::Purpose].into_iter().all(has) {

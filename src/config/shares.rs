@@ -2,20 +2,26 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::value;
+use super::{form, value};
 
 const MOST: usize = 1_000_000;
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Share {
+    /// The most requests per second, minute, hour or day. That many may arrive at once.
+    #[schemars(with = "Option<form::Rate>")]
     pub(crate) rate: Option<Rate>,
+    /// The most calls at once.
     #[serde(deserialize_with = "count")]
+    #[schemars(with = "Option<form::Count<1_000_000>>")]
     pub(crate) concurrency: Option<usize>,
-    /// Live tasks that this replica watches.
+    /// The most live tasks that this replica watches.
     #[serde(deserialize_with = "count")]
+    #[schemars(with = "Option<form::Count<1_000_000>>")]
     pub(crate) tasks: Option<usize>,
 }
 

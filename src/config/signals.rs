@@ -2,55 +2,77 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{
-    ClientAuth, Registration,
+    ClientAuth, Registration, form,
     value::{self, Short},
 };
 use crate::lease::Member;
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Signals {
-    /// The `iss` of the transmitter's events. By default it is the issuer.
+    /// The `iss` of the events. The default is the issuer.
     #[serde(deserialize_with = "value::optional_secure_url")]
+    #[schemars(with = "Option<form::Url>")]
     pub(crate) transmitter: Option<String>,
+    /// The URL of the transmitter's signing keys. The default comes from its metadata.
     #[serde(deserialize_with = "value::optional_secure_url")]
+    #[schemars(with = "Option<form::Url>")]
     pub(crate) jwks_url: Option<String>,
+    /// The `aud` that an event must have. The default is the issuer's `audience`, or the gateway's
+    /// URLs.
     #[serde(deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) audience: Vec<String>,
-    /// More names by which a subject may call the issuer.
+    /// Other names by which an event's subject may refer to the issuer.
     #[serde(deserialize_with = "value::strings")]
+    #[schemars(with = "form::Strings")]
     pub(crate) subject_issuers: Vec<String>,
+    /// For each kind of subject in an event, the token claims that it is matched against.
+    #[schemars(with = "BTreeMap<Member, form::Strings>")]
     claims: BTreeMap<Member, Claims>,
-    /// What a push must have as its bearer token.
+    /// A bearer token that each pushed event must carry, of at least 8 characters.
     #[serde(deserialize_with = "value::secret::<_, 8>")]
+    #[schemars(with = "Option<form::Secret>")]
     pub(crate) push_token: Option<String>,
-    /// How long the end of a login is kept, and so the oldest token that is accepted.
+    /// How long an event stays on record. A token that is older than this is refused.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) remember: Duration,
-    /// The stream that the gateway sets up. Without this key, someone else sets one up.
+    /// Have the gateway set up a stream of this kind. Without this key, you set one up.
     #[serde(deserialize_with = "value::optional_word")]
     pub(crate) stream: Option<Delivery>,
-    /// The URL at which to poll a stream that someone else set up.
+    /// The URL at which to poll a stream that you set up.
     #[serde(deserialize_with = "value::optional_secure_url")]
+    #[schemars(with = "Option<form::Url>")]
     pub(crate) poll_url: Option<String>,
+    /// How often the gateway asks for a verification event.
     #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
     pub(crate) verify_every: Duration,
-    /// The credential for the transmitter: this, or a client's.
+    /// A bearer token for the transmitter. Give either this or `client_id`.
     pub(crate) token: Option<String>,
+    /// The OAuth client with which the gateway gets a token for the transmitter.
     client_id: Option<String>,
+    /// That client's secret.
     client_secret: Option<String>,
+    /// How the secret is sent.
     #[serde(deserialize_with = "value::word")]
     client_auth: ClientAuth,
+    /// Where that client gets its token. The default is the issuer's token endpoint.
     #[serde(deserialize_with = "value::optional_secure_url")]
+    #[schemars(with = "Option<form::Url>")]
     pub(crate) token_url: Option<String>,
+    /// The scopes that the client asks for.
     #[serde(deserialize_with = "value::scopes")]
+    #[schemars(with = "form::Strings")]
     pub(crate) scopes: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Delivery {
     Push,
@@ -127,13 +149,13 @@ pub(super) fn optional<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Sign
     let calls = signals.stream.is_some() || signals.poll_url.is_some();
     let problem = match (&signals.token, &signals.client_id, &signals.client_secret) {
         _ if signals.stream.is_some() && signals.poll_url.is_some() => {
-            "a stream that the gateway sets up names its own `poll_url`; keep that or `stream`"
+            "with `stream`, the gateway gets the URL from the transmitter; remove `poll_url` or `stream`"
         }
         (Some(_), Some(_), _) => "give `signals` a `token` or a `client_id`, not both",
         (_, Some(_), None) | (_, None, Some(_)) => "give both `client_id` and `client_secret`",
         (Some(_), ..) | (_, Some(_), _) if !calls => {
-            "a credential for the transmitter goes with `stream` or `poll_url`; what a push must \
-             carry is `push_token`"
+            "a credential for the transmitter goes with `stream` or `poll_url`; to check pushed \
+             events, use `push_token`"
         }
         _ => return Ok(Some(signals)),
     };

@@ -1,31 +1,39 @@
 //! `[store]`: the Redis that replicas share.
 
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{ClientTls, value};
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Store {
-    /// With `sentinels`, its host is the name of their master.
+    /// The URL of Redis; use rediss:// for TLS. With `sentinels`, its host is the master's name.
     pub(crate) redis: RedisUrl,
+    /// Redis's password.
     pub(crate) password: Option<String>,
+    /// The URLs of Redis Sentinels.
     #[serde(default)]
     pub(crate) sentinels: Vec<RedisUrl>,
+    /// The sentinels' password.
     pub(crate) sentinel_password: Option<String>,
+    /// The certificates for the connection.
     #[serde(default)]
     pub(crate) tls: ClientTls,
-    /// Every key begins with this, so that several gateways can share one Redis.
+    /// What every key begins with, so that several gateways can share one Redis.
     #[serde(default = "default_prefix", deserialize_with = "prefix")]
     pub(crate) prefix: String,
-    /// How many of Redis's replicas must have a revocation or a cancel. By default all that it has.
+    /// How many of Redis's replicas must confirm a revocation or a cancel. The default is all that
+    /// are online.
     #[serde(default, deserialize_with = "replicas")]
+    #[schemars(with = "Option<u8>")]
     pub(crate) wait_for: Option<usize>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", example = &"redis://127.0.0.1:6379")]
 pub(crate) struct RedisUrl(pub(crate) ConnectionInfo);
 
 impl RedisUrl {

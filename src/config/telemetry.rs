@@ -1,21 +1,28 @@
 //! `[telemetry]`: where traces go.
 
 use http::HeaderMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::{ClientTls, policy, value};
+use super::{ClientTls, form, policy, value};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Telemetry {
+    /// The OTLP/HTTP endpoint of a trace collector.
     #[serde(deserialize_with = "value::endpoint")]
+    #[schemars(with = "form::Url")]
     pub(crate) otlp: http::Uri,
+    /// Headers to send with each request.
     #[serde(default, deserialize_with = "policy::headers")]
+    #[schemars(with = "std::collections::BTreeMap<String, String>")]
     pub(crate) headers: HeaderMap,
+    /// The certificates for the connection.
     #[serde(default)]
     pub(crate) tls: ClientTls,
-    /// The share of the calls without a trace of their own that begin one. By default all do.
+    /// The share of calls, from 0 to 1, that start a trace if they bring none. The default is 1.
     #[serde(default, deserialize_with = "share")]
+    #[schemars(range(min = 0, max = 1))]
     pub(crate) sample: Option<f64>,
 }
 

@@ -4,6 +4,7 @@
 use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::value;
@@ -14,8 +15,9 @@ const ESCAPED_IN_TEXT: &AsciiSet = &ESCAPED_IN_URL.remove(b'@').remove(b'+');
 /// Top-level domains under which nobody outside can register a name.
 const PRIVATE_DOMAINS: [&str; 4] = ["internal", "local", "localhost", "svc"];
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub(crate) struct Template {
     head: String,
     /// Each slot comes with the text that follows it.
@@ -161,7 +163,7 @@ impl TryFrom<String> for Template {
         // Passed on as it stands, it would put every tenant in one place.
         if slots.iter().map(|slot| slot.2.as_str()).chain([rest]).any(has_misspelt_slot) {
             return Err(
-                "only `{tenant}` and `{principal}` are filled in; spell them so, in lower case",
+                "only `{tenant}` and `{principal}` are filled in; write them exactly so, in lower case",
             );
         }
         Ok(Self { head: rest.to_owned(), slots })

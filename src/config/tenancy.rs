@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{lease::Identity, target::tidy};
 
-const ROOTS_ALONE: &str = "only `roots` tells callers apart, and a server need not keep to them; put \
+const ROOTS_ALONE: &str = "only `roots` tells callers apart, and a server can ignore its roots; put \
     the same `{tenant}` or `{principal}` in `command` or `env`, or in `url` or `headers`";
 
 /// A flag, variable or header with one of these in its name tells the server whose user calls.
@@ -42,11 +42,12 @@ pub(super) fn namesakes(settings: &Settings) -> Option<(&str, String)> {
         let mut tenants = issuers.iter().flat_map(|own| own.tenants.iter().chain(&own.tenant));
         let has_several = tenants.next().is_some_and(|first| tenants.any(|next| next != first));
         let problem = if issuers.is_empty() && wanted.is_some_and(|w| w != Identity::KEY_ISSUER) {
-            r#"write as its `issuer` the `url` of one of the [[issuers]], or "leasegate" for keys"#
+            r#"set `issuer` to the `url` of one of the [[issuers]], or to "leasegate" for keys"#
         } else if has_several && mixes_tenants(upstream) {
-            "`{principal}` alone would give namesakes in two tenants one place; add `{tenant}` \
-             to each value that has it, or list the one tenant that it serves under `tenants`, \
-             or set `keeps_tenants_apart = true` if the server does so by another value"
+            "with `{principal}` alone, users of the same name in two tenants would share their \
+             data; add `{tenant}` to each value that has `{principal}`, or list this upstream's \
+             one tenant under `tenants`, or set `keeps_tenants_apart = true` if the server \
+             separates tenants by another value"
         } else {
             return None;
         };
@@ -94,9 +95,9 @@ pub(super) fn check_tenants(upstream: &Upstream) -> Result<(), String> {
         for place in places(upstream, destination, &caller) {
             if let Some(other) = users.insert(place, tenant).filter(|other| *other != tenant) {
                 return Err(format!(
-                    "namesakes in `{other}` and `{tenant}` would share one place; add \
-                     `{{tenant}}` to each value that has `{{principal}}`, or set \
-                     `keeps_tenants_apart = true` if the server does so by another value"
+                    "users of the same name in `{other}` and `{tenant}` would share their data; \
+                     add `{{tenant}}` to each value that has `{{principal}}`, or set \
+                     `keeps_tenants_apart = true` if the server separates tenants by another value"
                 ));
             }
         }
@@ -107,8 +108,8 @@ pub(super) fn check_tenants(upstream: &Upstream) -> Result<(), String> {
         };
         if theirs != roots {
             return Err(format!(
-                "only `roots` tells `{other}` from `{tenant}`, and a server need not keep to \
-                 them; give each its own `command` or `env`, or `url` or `headers`"
+                "only `roots` tells `{other}` from `{tenant}`, and a server can ignore its \
+                 roots; give each its own `command` or `env`, or `url` or `headers`"
             ));
         }
     }

@@ -217,7 +217,7 @@ fn an_error_names_file_line_and_remedy() {
             "remove `public`",
         ),
         ("public = false", "methods.'Tasks/Get' = {}", 32, "MCP's own methods"),
-        ("work =", "takes = [{ kind = 'cart', at = '/a' }]\nwork =", 32, "no table `issues`"),
+        ("work =", "takes = [{ kind = 'cart', at = '/a' }]\nwork =", 32, "under `issues`"),
         ("scopes =", "provider = 'google'\nscopes =", 20, "`entra`, `okta`"),
     ] {
         let error = refusal(&EXAMPLE.replacen(good, bad, 1));

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer,
     de::{Error, MapAccess, Visitor, value::MapAccessDeserializer},
@@ -9,13 +10,15 @@ use serde::{
 use wildmatch::WildMatch;
 
 use super::{
-    Bounds, Optional, Projection, Rate, Redact, Secrets, Template, destination::Root, shares, value,
+    Bounds, Optional, Projection, Rate, Redact, Secrets, Template, content::RedactKind,
+    destination::Root, form, shares, value,
 };
 use crate::lease::{Effect, Identity, Work};
 
 /// The tool tables of one upstream.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(from = "BTreeMap<String, ToolRule>")]
+#[schemars(with = "BTreeMap<String, ToolRule>")]
 pub(crate) struct Tools {
     rules: BTreeMap<String, ToolRule>,
     /// The most specific first.
@@ -30,60 +33,86 @@ struct Glob {
     any_case: WildMatch,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ToolRule {
-    /// The default is `write`, unless the server's annotations are trusted.
+    /// What the tool does. A read may reuse a lease; the others are decided on every call. The
+    /// default is "write", unless `trust_annotations` is set.
     #[serde(deserialize_with = "value::optional_word")]
     pub(crate) effect: Option<Effect>,
+    /// Whether the tool's task is cancelled when its permission ends.
     #[serde(deserialize_with = "value::word")]
     pub(crate) work: Work,
+    /// The arguments that name what the tool touches. Policy is asked about each resource.
+    #[schemars(with = "Vec<ResourceTable>")]
     pub(crate) resources: Vec<ResourceRule>,
+    /// Other arguments that policy sees, by the name under which it sees them.
     pub(crate) facts: BTreeMap<Identifier, FactRule>,
-    /// A write may move the folder that it is given, and so all that is in it.
+    /// Whether a write may move the folder that it is given, so that everything in the folder is
+    /// checked.
     pub(crate) moves: bool,
+    /// Whether the tool may run as a task.
     pub(crate) background: bool,
+    /// Decide every call without a lease, even a read.
     pub(crate) fresh: bool,
-    /// A caller needs all of them.
+    /// OAuth scopes that a caller needs, all of them.
     #[serde(deserialize_with = "value::scopes")]
+    #[schemars(with = "form::Strings")]
     pub(crate) scopes: Vec<String>,
+    /// Ids in the tool's result that only the same caller may use later.
     pub(crate) issues: Vec<Issues>,
+    /// Arguments that take back an id which a tool `issues`.
     pub(crate) takes: Vec<Takes>,
-    /// The rate is counted for each tenant, as `concurrency` is.
+    /// The most calls by each tenant per second, minute, hour or day.
+    #[schemars(with = "Option<form::Rate>")]
     pub(crate) rate: Option<Rate>,
+    /// The most calls at once by each tenant.
     #[serde(deserialize_with = "shares::count")]
+    #[schemars(with = "Option<form::Count<1_000_000>>")]
     pub(crate) concurrency: Option<usize>,
+    /// Make each call wait until a person approves it.
     pub(crate) approval: bool,
-    /// Losing a resource later does not withhold its task's result.
+    /// Keep showing a sealed task's result after the caller has lost access to its resources.
     pub(crate) sealed_copy: bool,
-    /// The default is the upstream's setting, as it is for `redact` and `classify`.
+    /// What happens to a secret in a call or a result. The default is the upstream's setting.
     #[serde(deserialize_with = "value::optional_word")]
     pub(crate) secrets: Option<Secrets>,
+    /// What to remove from results besides secrets. The default is the upstream's setting.
+    #[schemars(with = "Option<Vec<RedactKind>>")]
     pub(crate) redact: Option<Redact>,
+    /// Ask the classifier, if there is one. The default is the upstream's setting.
     pub(crate) classify: Option<bool>,
+    /// Limits on the arguments of a call.
     #[serde(rename = "arguments")]
     pub(crate) bounds: Option<Bounds>,
+    /// The parts of a result that the caller sees.
     #[serde(rename = "result")]
     pub(crate) projection: Option<Projection>,
+    /// Return an empty result when this read is slow or something is down.
     pub(crate) optional: Option<Optional>,
 }
 
 /// Where a result holds a handle of the tool's own.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Issues {
+    /// A name for this kind of id, which `takes` refers to.
     pub(crate) kind: Identifier,
+    /// A JSON pointer to the id in the result.
     pub(crate) at: Pointer,
-    /// A string in the result that holds the JSON to which `at` applies.
+    /// A JSON pointer to a string in the result that holds JSON. `at` then applies to that JSON.
     pub(crate) inside: Option<Pointer>,
 }
 
 /// An argument that takes such a handle back.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Takes {
+    /// The kind of id, as named under `issues`.
     pub(crate) kind: Identifier,
+    /// A JSON pointer to the id in the arguments.
     pub(crate) at: Pointer,
+    /// Allow a call that leaves the argument out.
     #[serde(default)]
     pub(crate) optional: bool,
 }
@@ -125,21 +154,25 @@ pub(crate) enum Piece {
 }
 
 /// A JSON pointer into a call's arguments, in which `*` stands for every item or member.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", example = &"/id")]
 pub(crate) struct Pointer(pub(crate) Vec<String>);
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FactRule {
+    /// A JSON pointer to the argument.
     pub(crate) at: Pointer,
+    /// The type that policy sees.
     #[serde(rename = "type", deserialize_with = "value::word")]
     pub(crate) kind: FactType,
+    /// Allow a call that leaves the argument out.
     #[serde(default)]
     pub(crate) optional: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum FactType {
     Long,
@@ -150,36 +183,48 @@ pub(crate) enum FactType {
 }
 
 /// The name of a fact, a class or a kind of handle.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub(crate) struct Identifier(pub(crate) String);
 
-#[derive(Deserialize)]
+/// A resource that a call names.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ResourceTable {
+    /// The kind of resource, such as "document".
     class: Identifier,
+    /// A JSON pointer to the id, or ids, in the arguments. `*` stands for every item or member.
     at: Option<Pointer>,
+    /// An id made from several arguments, such as "{/owner}/{/repo}". Give either this or `at`.
     id: Option<String>,
+    /// Convert the id to lower case before policy sees it.
     #[serde(default, deserialize_with = "value::optional_word")]
     case: Option<Case>,
+    /// Allow a call that leaves the argument out. It then counts as a call on the whole class.
     #[serde(default)]
     optional: bool,
+    /// Resolve the argument as a path or a URL before policy sees it.
     #[serde(default, rename = "type", deserialize_with = "value::optional_word")]
     form: Option<Form>,
+    /// The folder from which a relative path starts.
     base: Option<Root>,
+    /// Whether the server sees the gateway's files, so that links can be resolved. By default only
+    /// a stdio server does.
     local: Option<bool>,
+    /// Whether the call also reaches everything below the path.
     #[serde(default)]
     deep: bool,
 }
 
-#[derive(PartialEq, Deserialize)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Form {
     Path,
     Url,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Case {
     Lower,

@@ -6,14 +6,16 @@ use std::{
     time::Duration,
 };
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{
     Auth, ClientTls, Destination, Egress, HostRule, Isolation, Processes, Redact, Screening,
     Secrets, Template, ToolRule, Transport,
+    content::RedactKind,
     destination::{Headers, Keys, Root, UrlTemplate},
     egress::Network,
-    tenancy,
+    form, tenancy,
     tool::Tools,
     value,
 };
@@ -25,8 +27,10 @@ pub(crate) const MEMORY_FILE: &str = "MEMORY_FILE_PATH";
 pub(super) const NO_UPSTREAM: &str =
     "add a table such as `[upstreams.docs]`, with `url` or `command`";
 
-#[derive(Clone, Deserialize)]
+/// One MCP server.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "Table")]
+#[schemars(with = "Table")]
 pub(crate) struct Upstream {
     /// One for each listed tenant, or one under `None` for every caller.
     pub(crate) destinations: BTreeMap<Option<String>, Destination>,
@@ -68,58 +72,112 @@ pub(crate) struct Upstream {
     pub(crate) takes_permits: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mode {
+    /// Refuse what policy does not allow.
     #[default]
     Enforce,
-    /// What policy would refuse is put on record, and passes.
+    /// Record what policy would refuse, and let it pass.
     Observe,
 }
 
-/// It repeats the fields of [`Keys`], since flattening would cost every error its line.
-#[derive(Default, Deserialize)]
+// It repeats the fields of `Keys`, since flattening would cost every error its line.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Table {
+    /// The URL of a Streamable HTTP server. Give either this or `command`. It may hold {tenant} and
+    /// {principal}.
     url: Option<UrlTemplate>,
+    /// Headers to send to the server with every request.
+    #[schemars(with = "BTreeMap<String, String>")]
     headers: Headers,
+    /// A credential that the gateway obtains for the server.
     auth: Option<Auth>,
+    /// The certificates for the connection to the server. By default the system's authorities are
+    /// trusted.
     tls: Option<ClientTls>,
+    /// The program and arguments of a stdio server. Give either this or `url`. They may hold
+    /// {tenant} and {principal}.
     command: Vec<Template>,
+    /// Environment variables for a stdio server. Of the gateway's own, it gets only PATH, HOME and
+    /// a few like them.
     env: BTreeMap<String, Template>,
+    /// The folder in which a stdio server runs. The default is the config file's folder.
     cwd: Option<String>,
+    /// The folders with which the gateway answers `roots/list`.
     roots: Option<Vec<Root>>,
+    /// Serve only the callers of this issuer: its `url`, or "leasegate" for the gateway's keys.
     issuer: Option<String>,
+    /// Set this if the server separates tenants by another value than the one that holds
+    /// {principal}.
     keeps_tenants_apart: bool,
+    /// Variables, flags and arguments whose values look like folders but are not.
     not_folders: Option<Vec<String>>,
+    /// Settings for each tenant, by name. Only the listed tenants are served.
     tenants: Option<BTreeMap<String, Keys>>,
+    /// The most processes of a stdio server, for all tenants together. The default is 64.
+    #[schemars(with = "Option<form::Count<100_000>>")]
     max_processes: Option<ProcessCount>,
+    /// The most processes of a stdio server for one tenant. By default there is no limit.
+    #[schemars(with = "Option<form::Count<100_000>>")]
     max_processes_per_tenant: Option<ProcessCount>,
+    /// How long an unused process is kept. The default is "1h".
+    #[schemars(with = "Option<form::Time>")]
     idle_time: Option<Time>,
+    /// Pass a stdio server's log on. It is off by default, because it may hold users' content.
     show_stderr: Option<bool>,
+    /// What a restart of the process does. By default the model is told; true ends the session, and
+    /// false says nothing.
     stateful: Option<bool>,
+    /// Send one side effect at a time to processes with the same `command` and `env`. It is on by
+    /// default for the reference memory server.
     serial_writes: Option<bool>,
+    /// What gets a process of its own. The default is "session".
     #[serde(deserialize_with = "value::optional_word")]
     isolation: Option<Isolation>,
+    /// How many unused processes wait for calls, with `isolation = "call"`. The default is 2, and
+    /// the most is 64.
+    #[schemars(with = "Option<u8>", range(max = 64))]
     warm_processes: Option<Warm>,
+    /// Hosts that a stdio server may connect to while a permitted call or task runs.
     egress: Option<Vec<HostRule>>,
+    /// Hosts that a stdio server may connect to at any time.
     egress_always: Option<Vec<HostRule>>,
+    /// Private addresses and networks that the listed hosts may resolve to.
     egress_private: Option<Vec<Network>>,
+    /// Run a stdio server in a bubblewrap sandbox. It is off by default.
     sandbox: Option<bool>,
+    /// Folders that the sandbox may read.
     readable: Option<Vec<Root>>,
+    /// Folders that the sandbox may write to.
     writable: Option<Vec<Root>>,
+    /// Send a permit with each tool call, with which the server can ask before it commits.
     permits: bool,
+    /// Upstreams that this server may call with its permit as the credential.
     nested: Vec<String>,
+    /// What happens to a secret in a call or a result. The default is "protect".
     #[serde(deserialize_with = "value::word")]
     secrets: Secrets,
+    /// What to remove from the server's messages besides secrets.
+    #[schemars(with = "Vec<RedactKind>")]
     redact: Redact,
+    /// Ask the classifier, if there is one. It is on by default.
     classify: Option<bool>,
+    /// Let anyone call this server, with no credential, policy or lease.
     public: bool,
+    /// Whether policy is enforced, which is the default, or only observed.
     #[serde(deserialize_with = "value::word")]
     mode: Mode,
+    /// Treat a tool that has no `effect` as a read if the server lists it as read-only.
     trust_annotations: bool,
+    /// How long a call may go without a message from the server. The default is "10m".
+    #[schemars(with = "Option<form::Time>")]
     timeout: Option<Time>,
+    /// Settings for each tool, by name or glob. With none, every tool is a write. With any, a tool
+    /// that matches none is hidden and refused.
     tools: Tools,
+    /// Settings for each plain JSON-RPC method that is not part of MCP.
     methods: Tools,
 }
 
@@ -240,7 +298,7 @@ impl Upstream {
         let issued: Vec<_> = self.rules().flat_map(|r| &r.1.issues).map(|i| &i.kind).collect();
         match self.rules().flat_map(|r| &r.1.takes).find(|taken| !issued.contains(&&taken.kind)) {
             Some(taken) => Err(format!(
-                "no table `issues` a handle of the kind `{}`; add one, or correct the kind",
+                "no tool has the kind `{}` under `issues`; add it to one, or correct the kind",
                 taken.kind.0
             )),
             None => Ok(()),
@@ -436,7 +494,7 @@ pub(super) fn all<'de, D: Deserializer<'de>>(
     {
         let target = upstreams.get_mut(&name).filter(|target| !target.public).ok_or_else(|| {
             D::Error::custom(format!(
-                "`nested` names `{name}`; name an upstream that is not public"
+                "`nested` names `{name}`; name an upstream that exists and is not public"
             ))
         });
         target?.takes_permits = true;

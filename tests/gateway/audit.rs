@@ -80,7 +80,7 @@ async fn who_read_payroll_that_day_and_who_approved_it() {
     assert!(table.lines().count() == 2 && !table.contains('\x1b'), "{table}");
 
     for (flag, value, problem) in
-        [("--event", "aproved", "approved"), ("--since", "2999-01-01", "before")]
+        [("--event", "aproved", "approved"), ("--since", "2999-01-01", "earlier")]
     {
         let refused =
             gateway.run(&["receipts", "search", "--until", "2998-01-01", flag, value]).await;
@@ -137,5 +137,7 @@ async fn several_replicas_chains_verify_with_the_public_key_alone() {
         auditor.run(&["receipts", "verify", "--dir", "c", "--public-key", &public_key]).await;
     assert!(renamed.err.contains("a different replica"), "{}", renamed.err);
     auditor.write(&file, &auditor.read(&file).replace("\"save\"", "\"echo\""));
-    assert!(verify(&public_key).await.err.contains("was edited"));
+    let edited = verify(&public_key).await;
+    assert!(edited.err.contains("was edited"), "{}", edited.err);
+    assert_eq!(edited.out.matches("is signed up to").count(), 1, "{}", edited.out);
 }

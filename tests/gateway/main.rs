@@ -52,6 +52,7 @@ mod revocation;
 mod rotation;
 mod rules;
 mod sandbox;
+mod schema;
 mod secrets;
 mod signals;
 mod stdio;

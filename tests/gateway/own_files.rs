@@ -217,7 +217,7 @@ async fn git_stages_neither_state_nor_secrets() {
         let staged = git.current_dir(&gateway.folder).output().await.unwrap().stdout;
         assert_eq!(
             String::from_utf8(staged).unwrap(),
-            "client.json\nleasegate.toml\npolicies/starter.cedar\n"
+            "client.json\nleasegate.schema.json\nleasegate.toml\npolicies/starter.cedar\n"
         );
     }
 }
@@ -401,7 +401,7 @@ async fn a_policy_that_is_linked_into_a_served_folder_does_not_load() {
         let link = gateway.path("policies/team.cedar");
         symlink(target, &link).unwrap();
         wait("it is looked at", async || gateway.read("log").contains("reloaded")).await;
-        assert!(!opens().await && gateway.read("log").contains("upstream docs serves that"));
+        assert!(!opens().await && gateway.read("log").contains("which upstream docs serves"));
 
         fs::remove_file(&link).unwrap();
         symlink("../rules/team.cedar", &link).unwrap();
