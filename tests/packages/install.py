@@ -50,7 +50,7 @@ def post(url: str, headers: dict[str, str], message: dict[str, Any]) -> tuple[in
 
 def printed_settings(gateway: subprocess.Popen[bytes], out: Path) -> Any:
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (said := out.read_text()).endswith("\n}\n"):
+    while "\n}\n" not in (said := out.read_text()):
         assert gateway.poll() is None and time.monotonic() < deadline, f"it did not start: {said}"
         time.sleep(0.05)
     return json.loads(said[said.index("{") :])["mcpServers"]["leasegate"]
