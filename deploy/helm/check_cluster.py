@@ -110,7 +110,7 @@ def check_one_replica(release: Release) -> None:
 def check_scaling_up(release: Release) -> None:
     release.apply("install", *ONE, replicas=1)
     claims = release.uids("persistentvolumeclaims")
-    more = ["--reuse-values", "-f", str(HERE / "replicas.yaml")]
+    more = ["--reset-then-reuse-values", "-f", str(HERE / "replicas.yaml")]
     release.refuse("first upgrade with --set replicas=1", "upgrade", *more)
     release.apply("upgrade", *more, "--set", "replicas=1", replicas=1)
     release.apply("upgrade", *more, replicas=3)

@@ -21,7 +21,8 @@ const INTRODUCTION: &str = "The API on a leasegate gateway's admin port. The `le
     Each operation names the role that it needs. Every operator has the role `viewer`, and an \
     `admin` has every role. An operator who is limited to one tenant sees only that tenant's data.\n\n\
     A change runs to its end even if you disconnect, and its receipt is on disk before the gateway \
-    answers.\n\n\
+    answers. Only revoking, cancelling, invalidating and reloading also succeed while receipts \
+    cannot be written.\n\n\
     To read a whole list, pass each page's `next` as `after` until `next` is null. A page can be \
     short or empty before the end.";
 
@@ -186,7 +187,8 @@ fn failures(route: &Route) -> BTreeMap<StatusCode, Vec<String>> {
         (
             true,
             S::SERVICE_UNAVAILABLE,
-            "The store, the receipts or your token's issuer is unavailable. Repeat the request.",
+            "The store, the receipts or your token's issuer is unavailable, or cancelled work has \
+             not stopped yet. Repeat the request.",
         ),
     ];
     let by_signature = by_signature

@@ -1,6 +1,6 @@
 //! `/v1/receipts`.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use axum::{Json, extract::State, http::StatusCode};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -39,7 +39,8 @@ pub(super) fn routes() -> Vec<Route> {
                 summary: "Search receipts",
                 description: "Lists this replica's receipts that match every filter. The \
                     parameters `principal`, `agent`, `session`, `operator`, `resource` and `reveal` \
-                    need the role `auditor`, and using any of them leaves a receipt.",
+                    need the role `auditor`, and using any of them leaves a receipt, at most \
+                    one a minute for the same search.",
             },
         )
         .fails(
@@ -97,8 +98,7 @@ struct Search {
     /// Only decisions with this verdict.
     verdict: Option<Verdict>,
     /// Only events of this kind.
-    #[serde(default)]
-    #[schemars(schema_with = "event_names", !default)]
+    #[schemars(with = "Option<EventName>")]
     event: Option<String>,
     /// Only decisions, or only events.
     #[serde(rename = "type")]
@@ -324,11 +324,20 @@ async fn heads(_: May<VIEW>, _: AllTenants, State(core): State<Arc<Core>>) -> An
 }
 
 /// The tags of [`Happening`].
-fn event_names(generator: &mut SchemaGenerator) -> Schema {
-    let happening = Happening::json_schema(generator);
-    let variants = happening.get("oneOf").and_then(Value::as_array).into_iter().flatten();
-    let names: Vec<_> = variants.filter_map(|own| own.pointer("/properties/event/const")).collect();
-    json_schema!({ "type": "string", "enum": names })
+struct EventName;
+
+impl JsonSchema for EventName {
+    fn schema_name() -> Cow<'static, str> {
+        "EventName".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let happening = Happening::json_schema(generator);
+        let variants = happening.get("oneOf").and_then(Value::as_array).into_iter().flatten();
+        let names: Vec<_> =
+            variants.filter_map(|own| own.pointer("/properties/event/const")).collect();
+        json_schema!({ "type": "string", "enum": names })
+    }
 }
 
 impl Search {

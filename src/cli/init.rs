@@ -84,7 +84,12 @@ pub(super) fn refuse_existing<'a>(
     mut files: impl Iterator<Item = &'a Path>,
 ) -> Result<(), FileError> {
     let remedy = "it exists already, so nothing was written; move it away first";
-    files.find(|file| file.exists()).map_or(Ok(()), |file| Err(FileError::new(file, remedy)))
+    files.find(|file| is_taken(file)).map_or(Ok(()), |file| Err(FileError::new(file, remedy)))
+}
+
+/// A link takes its name even if it leads nowhere.
+fn is_taken(file: &Path) -> bool {
+    file.symlink_metadata().is_ok()
 }
 
 /// Writes a config, its policy, and the schema that the config points editors at.
@@ -99,7 +104,7 @@ pub(super) fn write_new(
     write(policy, rules)?;
     // Another config in this folder may have brought the schema already.
     let file = config.with_file_name(SCHEMA);
-    if file.exists() { Ok(()) } else { write(&file, &format!("{}\n", schema())) }
+    if is_taken(&file) { Ok(()) } else { write(&file, &format!("{}\n", schema())) }
 }
 
 /// The config's JSON Schema.

@@ -116,12 +116,15 @@ mod tests {
         for page in walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")) {
             manual += &std::fs::read_to_string(page.unwrap().path()).unwrap_or_default();
         }
-        let mut count = 0;
+        // Many keys are ordinary words, so only the text between backticks counts.
+        let code = manual.split('`').skip(1).step_by(2);
+        let words = code.flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        let (words, mut count) = (std::collections::HashSet::<_>::from_iter(words), 0);
         walk(json_schema().as_value(), &[], &mut |path, schema| {
             for (key, inner) in schema["properties"].as_object().into_iter().flatten() {
                 let is_kind_of_subject = path.ends_with(&["signals", "claims"]);
                 assert!(inner["description"].is_string() || is_kind_of_subject, "{path:?} {key}");
-                assert!(manual.contains(key), "the manual lacks {path:?} {key}");
+                assert!(words.contains(key.as_str()), "the manual lacks {path:?} {key}");
                 count += 1;
             }
         });

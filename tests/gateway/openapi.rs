@@ -226,6 +226,7 @@ async fn the_description_is_whole_and_the_manual_lists_its_routes() {
             "{path}"
         );
         let queries = parameters.iter().filter(|own| own["in"] == "query");
+        assert!(queries.clone().all(|own| own["required"] == false), "{path} needs a query");
         for described in queries.chain([&operation["responses"]["200"]]) {
             assert_ne!(described["description"], "", "{path} lacks a doc comment: {described}");
         }

@@ -34,6 +34,18 @@ async fn init_points_editors_at_the_schema() {
 }
 
 #[tokio::test]
+async fn a_link_that_leads_nowhere_does_not_leave_init_half_done() {
+    for (link, is_done) in [("leasegate.schema.json", true), ("policies/starter.cedar", false)] {
+        let gateway = Gateway::empty();
+        fs::create_dir(gateway.path("policies")).unwrap();
+        std::os::unix::fs::symlink(gateway.path("gone"), gateway.path(link)).unwrap();
+        let ran = gateway.run(&["init"]).await;
+        assert_eq!((ran.ok, gateway.path("leasegate.toml").exists()), (is_done, is_done));
+        assert!(!gateway.path("gone").exists());
+    }
+}
+
+#[tokio::test]
 async fn each_config_that_is_shipped_or_in_the_manual_fits_the_schema() {
     let mut configs = Vec::new();
     for folder in ["deploy", "docs", "examples/permits", "policies", "src/cli"] {

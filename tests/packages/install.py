@@ -48,12 +48,12 @@ def post(url: str, headers: dict[str, str], message: dict[str, Any]) -> tuple[in
         return refusal.code, "", refusal.read().decode()
 
 
-def printed_settings(gateway: subprocess.Popen[bytes], out: Path) -> Any:
+def printed_settings(gateway: subprocess.Popen[bytes], out: Path) -> dict[str, Any]:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while "\n}\n" not in (said := out.read_text()):
         assert gateway.poll() is None and time.monotonic() < deadline, f"it did not start: {said}"
         time.sleep(0.05)
-    return json.loads(said[said.index("{") :])["mcpServers"]["leasegate"]
+    return dict(json.loads(said[said.index("{") :])["mcpServers"]["leasegate"])
 
 
 def serves_a_folder(name: str, binary: Path, work: Path) -> None:
