@@ -20,6 +20,7 @@ use crate::{
 /// The state folder's name, unless a config gives another.
 pub(crate) const BESIDE_CONFIG: &str = ".leasegate";
 const STORE: &str = "store.redb";
+const ADMIN_ADDRESS: &str = "admin-address";
 /// What is the gateway's in a state folder, which may hold other things too.
 const PRIVATE_NAMES: [&str; 5] = ["secret", "admin-token", "admin-address", STORE, "receipts"];
 
@@ -56,7 +57,7 @@ impl StateDir<'_> {
 
     /// Where a running gateway says which address its admin port got.
     pub(crate) fn admin_address(&self) -> PathBuf {
-        self.0.state_dir.join("admin-address")
+        self.0.state_dir.join(ADMIN_ADDRESS)
     }
 
     pub(crate) fn secret(&self) -> Result<String, FileError> {
@@ -90,6 +91,11 @@ impl StateDir<'_> {
 
 fn is_made(state: &Path) -> bool {
     PRIVATE_NAMES.iter().any(|name| *name != "receipts" && state.join(name).exists())
+}
+
+/// The address is looked for first, so that a stopped gateway's store is not opened.
+pub(crate) fn is_running(state: &Path) -> bool {
+    state.join(ADMIN_ADDRESS).exists() && is_open(state)
 }
 
 /// Whether a process has the store in `state` open.

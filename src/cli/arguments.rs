@@ -321,6 +321,7 @@ pub(super) enum Revocations {
     /// End a revocation. Work that it cancelled stays cancelled
     Lift {
         /// The revocation's id, from `leasegate revocations list`
+        #[arg(value_parser = |id: &str| id.parse::<Uuid>().or(Err("give an id from `leasegate revocations list`")))]
         id: Uuid,
     },
 }

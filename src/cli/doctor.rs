@@ -21,6 +21,7 @@ use crate::{
     identity,
     lease::{Access, Identity, Target},
     policy::{Authzen, Compiled},
+    state::is_running,
     store::Redis,
     traces::Tracer,
     upstream::{self, Failure, Upstream, Vault},
@@ -94,7 +95,12 @@ fn files(settings: &Settings) -> Vec<Finding> {
         free,
         "run as the gateway's user, or set `state_dir` to a folder that it can write",
     );
-    policy.into_iter().chain(tls).chain([state]).collect()
+    let gateway = if is_running(&settings.state_dir) {
+        finding("gateway", Ok::<_, &str>("running"), "")
+    } else {
+        warning("gateway", "not running with this config; `leasegate serve` starts it".into())
+    };
+    [gateway].into_iter().chain(policy).chain(tls).chain([state]).collect()
 }
 
 async fn issuer(settings: &Issuer) -> Finding {

@@ -9,7 +9,7 @@ use super::{
     operator::{self, Api, Whose},
     terminal::{cell, fields, items, say, show, table, tell},
 };
-use crate::app::open;
+use crate::{app::open, state::registry};
 
 pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
     match command {
@@ -93,12 +93,29 @@ pub(super) async fn revoke(api: &Api, Revoke { subject, preview }: Revoke) -> Ou
     }
     let revoked = api.call(Method::POST, "/v1/revocations", &subject).await?;
     let id = cell(&revoked, "/id");
+    let state = effect(api);
     report(
         &revoked,
         "/stopped",
-        &format!("Revocation {id} is in force. To undo it: leasegate revocations lift {id}"),
+        &format!("Revocation {id} {state}. To undo it: leasegate revocations lift {id}"),
     );
     Ok(())
+}
+
+/// In the wrong folder, a command succeeds at a stopped gateway and cuts nobody off. So this also
+/// names the gateways that do run.
+fn effect(api: &Api) -> &'static str {
+    if !api.is_stopped() {
+        return "is in force";
+    }
+    for config in registry::running_configs() {
+        let way = config.map_or_else(
+            || "has no config; to reach it, run this command in its folder".into(),
+            |file| format!("is reached with --config {}", file.display()),
+        );
+        tell(format_args!("warning: this does not affect the running gateway that {way}"));
+    }
+    "is stored, but this gateway is not running; it applies when the gateway starts"
 }
 
 pub(super) async fn revocations(api: &Api, command: Revocations) -> Outcome {
@@ -122,12 +139,8 @@ pub(super) async fn revocations(api: &Api, command: Revocations) -> Outcome {
 
 pub(super) async fn invalidate(api: &Api, what: Invalidate) -> Outcome {
     let done = api.call(Method::POST, "/v1/invalidations", &what).await?;
-    show(&done, || {
-        say(format_args!(
-            "Invalidation {} is in force. The matching leases have ended.",
-            cell(&done, "/id")
-        ))
-    });
+    let (id, state) = (cell(&done, "/id"), effect(api));
+    show(&done, || say(format_args!("Invalidation {id} {state}. The matching leases have ended.")));
     warn(&done);
     Ok(())
 }

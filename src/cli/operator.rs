@@ -35,7 +35,9 @@ pub(super) struct Api {
 const CREDENTIAL: &str = "LEASEGATE_OPERATOR_KEY";
 
 enum Way {
-    Here(axum::Router),
+    /// No gateway runs from this state folder, so the command serves the API itself. Replicas
+    /// elsewhere still see a change to a store that is shared.
+    Here { router: axum::Router, is_shared: bool },
     /// The API is called over HTTP, at this URL of the admin port.
     Port(String, Box<Client>),
 }
@@ -74,9 +76,9 @@ pub(super) async fn with(whose: Whose<'_>, command: impl AsyncFnOnce(&Api) -> Ou
             let token = StateDir(&settings).admin_token()?;
             let store = open::store(&settings, &secret, store, Role::Visitor).await?;
             let core = build::at_start(settings, secret, store, Arc::new(open::NoPolicy)).await?;
-            let own = core.clone();
+            let (own, is_shared) = (core.clone(), core.settings.store.is_some());
             let live = admin::Live { core: Arc::new(move || own.clone()), reload: None };
-            let way = Way::Here(admin::router(live, &token));
+            let way = Way::Here { router: admin::router(live, &token), is_shared };
             let outcome = command(&Api { way, token: credential(|| Ok(token))? }).await;
             core.journal.close().await;
             outcome
@@ -149,6 +151,11 @@ impl Api {
         })
     }
 
+    /// Whether a change reaches no gateway until one starts.
+    pub(super) fn is_stopped(&self) -> bool {
+        matches!(self.way, Way::Here { is_shared: false, .. })
+    }
+
     /// Hands each page to `more`, for as long as that wants another.
     pub(super) async fn pages(
         &self,
@@ -193,7 +200,7 @@ impl Api {
             .method(method)
             .header(AUTHORIZATION, format!("Bearer {}", self.token));
         let (status, answer) = match &self.way {
-            Way::Here(router) => {
+            Way::Here { router, .. } => {
                 let response = router
                     .clone()
                     .oneshot(request.uri(path).body(Full::<bytes::Bytes>::from(body))?)

@@ -87,8 +87,8 @@ fn without_config(url: Option<String>, command: Vec<String>) -> Result<Settings,
     let mut settings = Settings::ad_hoc(url, command)?;
     let served = Served::all(&settings).into_iter().map(Served::into_path).collect();
     settings.others = state::home::neighbours(served);
-    let remedy = "give the server another folder, such as a subfolder, or move those files out of \
-                  the served folder (XDG_STATE_HOME sets where state is kept)";
+    let remedy = "run this in a project's folder, or give the server a subfolder, or move those \
+                  files out of the served folder (XDG_STATE_HOME sets where state is kept)";
     match config::overreach(&settings, remedy) {
         Some((_, problem)) => Err(problem.into()),
         None => Ok(settings),
@@ -127,7 +127,7 @@ async fn greet(gateway: &Gateway, admin: &str, ad_hoc: bool, has_file: bool) -> 
             json!({ "mcpServers": { "leasegate": server } })
         );
     } else if !has_keys && core.settings.issuers.is_empty() {
-        text += &format!("\nNobody has a key yet. To make one: {another}\n");
+        text += &format!("\nNobody has a key yet. To make one: {another} [--group GROUP]\n");
     }
     say(text);
     Ok(())

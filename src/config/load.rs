@@ -101,9 +101,11 @@ pub(crate) fn read_text(file: &Path) -> io::Result<String> {
 
 pub(crate) fn read_config(file: &Path) -> Result<String, FileError> {
     read_text(file).map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => {
-            FileError::new(file, "no such file; `leasegate init` writes one")
-        }
+        io::ErrorKind::NotFound => FileError::new(
+            file,
+            "no such file; go to the gateway's folder, or name its config with --config; for a new \
+             gateway, `leasegate init` writes one",
+        ),
         _ => FileError::new(file, error),
     })
 }

@@ -193,7 +193,7 @@ impl Exposure {
         let (folder, own) = (self.folder.display(), self.own.display());
         let whose = self.whose();
         let other = name.iter().map(|name| {
-            format!("; if that value is not a folder that it serves, set `not_folders = [{name:?}]` in the upstream's table")
+            format!("; if that value is not a folder that it serves, set `not_folders = [{name:?}]` for the upstream in a config")
         });
         let other: String = other.collect();
         format!(

@@ -288,7 +288,8 @@ impl Identities {
             (Some(only), None) => only,
             (None, _) => {
                 return Err(Rejected::Invalid(
-                    "the credential is neither a key nor a JWT, and no issuer has introspection",
+                    "the credential is neither a key nor a JWT; a key begins with lg_, and an opaque \
+                     token needs an issuer with `introspection`",
                 ));
             }
             _ => {

@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::NamedTempFile;
 
-use super::{PRIVATE_NAMES, create_folder, home, is_made, is_open, write_private};
+use super::{PRIVATE_NAMES, create_folder, home, is_made, is_open, is_running, write_private};
 use crate::{
     config::{FileError, OwnFiles, Served, Settings, own_files, spellings},
     secret::sha256,
@@ -68,6 +68,11 @@ pub(crate) fn state_in_use_by(config: &Path) -> Option<PathBuf> {
         known().filter(|known| known.config.as_deref().is_some_and(|own| real(own) == config));
     let mut in_use = of_config.map(|known| known.state).filter(|state| is_open(state));
     in_use.next().filter(|_| in_use.next().is_none())
+}
+
+/// The config of each of the user's running gateways, or `None` for one that has no config.
+pub(crate) fn running_configs() -> impl Iterator<Item = Option<PathBuf>> {
+    known().filter(|known| is_running(&known.state)).map(|known| known.config)
 }
 
 /// A command reads only part of the config, so it leaves a record that is there alone.

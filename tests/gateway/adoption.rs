@@ -170,6 +170,7 @@ async fn the_doctor_finds_each_part_that_is_down_and_names_the_remedy() {
             .all(|part| well.contains(&format!("ok       {part}"))),
         "{well}"
     );
+    assert!(well.contains("warning  gateway: not running"), "{well}");
     assert!(redis.ask::<u64>("DBSIZE") == 0 && !gateway.path(".leasegate").exists());
     issuer.kill();
     server.kill();

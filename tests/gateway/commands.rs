@@ -70,6 +70,23 @@ async fn init_writes_files_that_check_accepts_and_never_overwrites() {
 }
 
 #[tokio::test]
+async fn a_revocation_in_another_gateways_folder_does_not_claim_to_be_in_force() {
+    let Rig { server: _server, gateway, alice } = Rig::new(Era::New).await;
+    let mut other = Gateway::empty();
+    other.env = vec![("XDG_STATE_HOME", gateway.state_home.path().display().to_string())];
+    other.ok(&["init"]).await;
+    let astray = other.run(&["revoke", "--principal", "alice"]).await;
+    assert!(astray.ok && astray.out.contains("is not running"), "{}", astray.out);
+    assert_eq!(alice.echo().await.text(), "hello");
+
+    let (_, named) = astray.err.lines().next().unwrap().split_once("--config ").unwrap();
+    let there = other.ok(&["revoke", "--principal", "alice", "--config", named]).await;
+    assert!(there.contains("is in force"), "{there}");
+    assert_eq!(alice.echo().await.status, 401);
+    assert!(gateway.ok(&["doctor"]).await.contains("ok       gateway: running"));
+}
+
+#[tokio::test]
 async fn a_second_gateway_on_the_same_state_is_refused() {
     let Rig { server: _server, gateway, alice } = Rig::new(Era::New).await;
     let second = gateway.run(&["serve", "--listen", "127.0.0.1:0"]).await;
