@@ -7,7 +7,7 @@ It prints each call's status. schemathesis cannot guess real ids, so the test su
 
 import json
 import sys
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 import schemathesis
 from schemathesis.checks import CHECKS, load_all_checks
@@ -40,7 +40,7 @@ def make(schema: OpenApiSchema, url: str, call: Call) -> int:
     response = case.call_and_validate(
         base_url=url,
         headers={"Authorization": f"Bearer {call['token']}"},
-        checks=CHECKS.get_by_names(WANTED),
+        checks=cast("list[Any]", CHECKS.get_by_names(WANTED)),
         timeout=60,
     )
     return response.status_code
