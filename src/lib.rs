@@ -21,6 +21,7 @@ mod lease;
 mod mcp;
 mod metrics;
 mod oauth;
+mod optional;
 mod pem;
 mod policy;
 mod receipts;

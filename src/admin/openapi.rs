@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::{Json, http::StatusCode};
-use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -14,6 +14,7 @@ use super::{
     problem::ErrorBody,
     route::{MakeSchema, Signature},
 };
+use crate::optional::remove_null;
 
 const SCHEMAS: &str = "/components/schemas";
 const INTRODUCTION: &str = "The API on a leasegate gateway's admin port. The `leasegate` commands \
@@ -128,13 +129,14 @@ impl Schemas {
         for (name, schema) in
             query.get("properties").and_then(Value::as_object).into_iter().flatten()
         {
-            let mut schema = schema.as_object().cloned().unwrap_or_default();
+            let mut schema = Schema::from(schema.as_object().cloned().unwrap_or_default());
+            remove_null(&mut schema);
             parameters.push(json!({
                 "name": name,
                 "in": "query",
-                "description": schema.shift_remove("description").unwrap_or_else(|| "".into()),
+                "description": schema.remove("description").unwrap_or_else(|| "".into()),
                 "required": required.is_some_and(|names| names.iter().any(|own| own == name)),
-                "schema": without_null(schema),
+                "schema": schema,
             }));
         }
         parameters
@@ -199,28 +201,4 @@ fn failures(route: &Route) -> BTreeMap<StatusCode, Vec<String>> {
         failures.entry(status).or_default().push(when.to_owned());
     }
     failures
-}
-
-/// An `Option` may be null in JSON, but a query string can only leave it out.
-fn without_null(mut schema: Map<String, Value>) -> Map<String, Value> {
-    let nulls =
-        [("type", json!("null")), ("enum", Value::Null), ("anyOf", json!({ "type": "null" }))];
-    for (keyword, null) in nulls {
-        if let Some(Value::Array(choices)) = schema.get_mut(keyword) {
-            choices.retain(|choice| *choice != null);
-        }
-    }
-    let only = |keyword| match schema.get(keyword)?.as_array()?.as_slice() {
-        [only] => Some(only.clone()),
-        _ => None,
-    };
-    match (only("type"), only("anyOf")) {
-        (Some(only), _) => _ = schema.insert("type".into(), only),
-        (_, Some(Value::Object(only))) => {
-            schema.shift_remove("anyOf");
-            schema.extend(only.into_iter().filter(|(keyword, _)| keyword != "description"));
-        }
-        _ => {}
-    }
-    schema
 }

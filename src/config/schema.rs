@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Settings;
+use crate::optional::remove_null;
 
 /// It is in draft 7 and has no references, which is what editors for TOML understand best.
 pub(crate) fn json_schema() -> Schema {
@@ -26,25 +27,6 @@ fn tidy(schema: &mut Schema) {
     schema.remove("format");
     if let Some(Value::String(description)) = schema.get_mut("description") {
         *description = description.replace('\n', " ");
-    }
-}
-
-/// TOML has no null: an optional key is left out.
-fn remove_null(schema: &mut Schema) {
-    for keyword in ["type", "enum", "anyOf"] {
-        let Some(Value::Array(choices)) = schema.get_mut(keyword) else { continue };
-        choices.retain(|one| !one.is_null() && one != "null" && one["type"] != "null");
-        match choices.clone().as_slice() {
-            [only] if keyword == "type" => _ = schema.insert(keyword.into(), only.clone()),
-            [Value::Object(only)] => {
-                schema.remove(keyword);
-                for (name, value) in only {
-                    schema.ensure_object().entry(name).or_insert_with(|| value.clone());
-                }
-                return remove_null(schema);
-            }
-            _ => {}
-        }
     }
 }
 
