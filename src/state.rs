@@ -22,7 +22,7 @@ pub(crate) const BESIDE_CONFIG: &str = ".leasegate";
 const STORE: &str = "store.redb";
 const ADMIN_ADDRESS: &str = "admin-address";
 /// What is the gateway's in a state folder, which may hold other things too.
-const PRIVATE_NAMES: [&str; 5] = ["secret", "admin-token", "admin-address", STORE, "receipts"];
+const PRIVATE_NAMES: [&str; 5] = ["secret", "admin-token", ADMIN_ADDRESS, STORE, "receipts"];
 
 pub(crate) struct StateDir<'a>(pub(crate) &'a Settings);
 

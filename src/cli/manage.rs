@@ -1,6 +1,7 @@
 //! The commands for keys, tasks, revocations, signals and upstreams.
 
 use http::Method;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -9,7 +10,7 @@ use super::{
     operator::{self, Api, Whose},
     terminal::{cell, fields, items, say, show, table, tell},
 };
-use crate::{app::open, state::registry};
+use crate::{app::open, lease::Status, state::registry};
 
 pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
     match command {
@@ -71,11 +72,9 @@ pub(super) async fn tasks(api: &Api, command: Tasks) -> Outcome {
 
 /// The API's `work`, "live" or "sealed", reads like a status. The table says what it means instead.
 fn with_on_revoke(task: &Value) -> Value {
-    let on_revoke = match (&*cell(task, "/status"), &*cell(task, "/work")) {
-        ("completed" | "failed" | "cancelled", _) => None,
-        (_, "sealed") => Some("let finish"),
-        _ => Some("stop"),
-    };
+    let is_over = Status::deserialize(&task["status"]).is_ok_and(Status::is_final);
+    let on_revoke =
+        (!is_over).then(|| if task["work"] == "sealed" { "let finish" } else { "stop" });
     let mut row = task.as_object().cloned().unwrap_or_default();
     row.insert("on_revoke".into(), json!(on_revoke));
     row.into()

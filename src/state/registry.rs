@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::NamedTempFile;
 
-use super::{PRIVATE_NAMES, create_folder, home, is_made, is_open, is_running, write_private};
+use super::{PRIVATE_NAMES, create_folder, home, is_made, is_running, write_private};
 use crate::{
     config::{FileError, OwnFiles, Served, Settings, own_files, spellings},
     secret::sha256,
@@ -66,7 +66,7 @@ pub(crate) fn state_in_use_by(config: &Path) -> Option<PathBuf> {
     let config = real(&std::path::absolute(config).ok()?);
     let of_config =
         known().filter(|known| known.config.as_deref().is_some_and(|own| real(own) == config));
-    let mut in_use = of_config.map(|known| known.state).filter(|state| is_open(state));
+    let mut in_use = of_config.map(|known| known.state).filter(|state| is_running(state));
     in_use.next().filter(|_| in_use.next().is_none())
 }
 
