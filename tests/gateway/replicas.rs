@@ -59,6 +59,19 @@ async fn what_one_replica_acknowledged_holds_at_the_other_though_its_news_is_los
 }
 
 #[tokio::test]
+async fn a_revocation_made_at_a_stopped_replica_is_said_to_be_in_force() {
+    let mut fleet = Fleet::new(Era::New).await;
+    let [_, there] = fleet.clients(Era::New, "alice").await;
+    fleet.one.stop(Signal::TERM).await;
+    assert_eq!(there.save("plan").await.text(), "saved");
+    let sent = fleet.server.log.count("tools/call");
+    let said = fleet.one.ok(&["revoke", "--principal", "alice"]).await;
+    assert!(said.contains("is in force"), "{said}");
+    assert!(there.save("plan").await.body.get("error").is_some());
+    assert_eq!(fleet.server.log.count("tools/call"), sent);
+}
+
+#[tokio::test]
 async fn a_call_is_cancelled_and_a_session_ended_through_another_replica() {
     let fleet = Fleet::new(Era::Old).await;
     let ([alice, there], gate) = (fleet.clients(Era::Old, "alice").await, fleet.one.gate("gate"));
