@@ -12,6 +12,7 @@ mod clock;
 mod config;
 mod content;
 mod enforce;
+mod fair;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gateway;

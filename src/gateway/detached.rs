@@ -9,16 +9,23 @@ use std::{
     task::Poll,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
 use tokio::{runtime::Handle, sync::oneshot};
 use tokio_util::task::TaskTracker;
 
 use super::fault::Fault;
 use crate::upstream::Forwarded;
 
+pub(crate) trait Request:
+    Future<Output = Result<(), Fault>> + Unpin + Send + 'static
+{
+}
+
+impl<R: Future<Output = Result<(), Fault>> + Unpin + Send + 'static> Request for R {}
+
 /// Dropping it hands what is left of the request to a task of its own.
-struct Detaching<'a> {
-    request: Option<BoxFuture<'static, Result<(), Fault>>>,
+struct Detaching<'a, R: Request> {
+    request: Option<R>,
     work: &'a TaskTracker,
 }
 
@@ -26,7 +33,7 @@ struct Detaching<'a> {
 /// itself or fails before that.
 pub(crate) async fn until_response<T>(
     work: &TaskTracker,
-    request: BoxFuture<'static, Result<(), Fault>>,
+    request: impl Request,
     mut response: oneshot::Receiver<T>,
 ) -> Result<T, Fault> {
     let mut detaching = Detaching { request: Some(request), work };
@@ -34,7 +41,7 @@ pub(crate) async fn until_response<T>(
         let mut fault = None;
         detaching.request.take_if(|request| {
             // A panic ends the request alone, so its client still hears that it may have been sent.
-            match catch_unwind(AssertUnwindSafe(|| request.as_mut().poll(context))) {
+            match catch_unwind(AssertUnwindSafe(|| request.poll_unpin(context))) {
                 Ok(Poll::Pending) => return false,
                 Ok(Poll::Ready(outcome)) => fault = outcome.err(),
                 Err(_) => {}
@@ -63,7 +70,7 @@ pub(crate) async fn to_the_end<T: Send + 'static>(
     until_response(work, request, response).await
 }
 
-impl Drop for Detaching<'_> {
+impl<R: Request> Drop for Detaching<'_, R> {
     fn drop(&mut self) {
         if let Some(request) = self.request.take()
             && let Ok(runtime) = Handle::try_current()

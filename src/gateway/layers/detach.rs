@@ -8,6 +8,7 @@ use super::{
     parse::Parsed,
 };
 use crate::{
+    fair::turns::Movable,
     gateway::{
         detached,
         release::{sink::Sink, writer::ResponseWriter},
@@ -26,7 +27,7 @@ pub(super) async fn detach(parsed: Box<Parsed>, next: Next<Detached, ()>) -> Rep
     // A GET asks for nothing but a stream, whatever its `Accept` says.
     let takes_events = parsed.message.is_none() || headers::accepts_events(&received.head.headers);
     let (writer, response) = ResponseWriter::new(parsed.admission.clone(), takes_events);
-    let work = received.gateway.work.clone();
+    let (work, holder) = (received.gateway.work.clone(), parsed.request.caller.holder);
     let rest = next.run(Detached { parsed, sink: Box::new(writer) });
-    detached::until_response(&work, rest, response).await
+    detached::until_response(&work, Movable::new(holder, rest), response).await
 }

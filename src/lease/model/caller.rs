@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     clock::UnixMs,
+    fair::Holder,
     lease::{Introspected, Member, Name},
     secret::{Digest, Secret},
 };
@@ -39,6 +40,8 @@ pub(crate) struct Caller {
     pub(crate) owner: Digest,
     /// Covers all that policy sees of the caller.
     pub(crate) fingerprint: Digest,
+    /// Its shares are counted for this.
+    pub(crate) holder: Holder,
     /// Its access token, if that is to be exchanged or introspected.
     pub(crate) token: Option<Arc<str>>,
     pub(crate) introspected: Option<Arc<Introspected>>,
@@ -183,7 +186,10 @@ impl Caller {
         if identity.groups_unknown {
             fingerprint.part("groups unknown");
         }
-        Self { owner, fingerprint: fingerprint.finish(), identity, token: None, introspected: None }
+        let tenant = identity.tenant.as_deref();
+        let holder = Holder::new(&identity.issuer, tenant, &identity.principal, secret);
+        let fingerprint = fingerprint.finish();
+        Self { owner, fingerprint, holder, identity, token: None, introspected: None }
     }
 
     /// Its leases are its token's alone, since the issuer may withdraw that one and no other.

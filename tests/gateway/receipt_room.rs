@@ -1,0 +1,1 @@
+//! What receipts take on disk, and who is refused when little is left.

@@ -1,0 +1,1 @@
+//! Each tenant's share of processes and of the store.

@@ -1,0 +1,1 @@
+//! A damaged store, and background jobs that die.
