@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 use tower::ServiceExt;
 
 use super::{build, jobs::Jobs, losses::Losses, open, reload::Current};
@@ -15,9 +15,10 @@ use crate::{
     client::BoxError,
     clock,
     config::{OwnFiles, Settings},
+    fair::{descriptors, memory},
     gateway::{
         self, Gateway,
-        listener::{self, Listener},
+        listener::{self, Connections, Listener},
     },
     lease::{Event, Happening},
     policy::{Archive, Engine},
@@ -26,7 +27,6 @@ use crate::{
 };
 
 const ADMIN_PORT: u16 = 8701;
-const BACKLOG: u32 = 4096;
 
 /// A gateway whose ports are bound, and which does not answer yet.
 pub(crate) struct Opened {
@@ -56,6 +56,7 @@ impl Opened {
         file: Option<PathBuf>,
         accepts_losses: bool,
     ) -> Result<Self, BoxError> {
+        memory::set_budget(settings.limits.memory());
         let tls = settings.tls.as_ref().map(listener::tls).transpose()?;
         registry::refuse_served(&OwnFiles::of(&settings), &settings.state_dir, false)?;
         let (secret, state) = (open::secret(&settings)?, StateDir(&settings));
@@ -96,6 +97,7 @@ impl Opened {
         let listener = Listener {
             tls: current.tls.clone(),
             limits: gateway.core.settings.limits,
+            connections: client_connections(&gateway.core.settings),
             draining: gateway.draining.clone(),
             work: gateway.work.clone(),
         };
@@ -158,24 +160,36 @@ impl AdminPorts {
         let tls = if self.local.is_some() { current.tls.clone() } else { Default::default() };
         let local = self.local.map(|socket| (socket, Default::default()));
         for (socket, tls) in local.into_iter().chain([(self.socket, tls)]) {
-            let listener =
-                Listener { tls, limits, draining: Default::default(), work: Default::default() };
+            let connections = Connections::new(usize::MAX, descriptors::for_operators());
+            let (draining, work) = Default::default();
+            let listener = Listener { tls, limits, connections, draining, work };
             let router = router.clone();
-            tokio::spawn(listener.serve(socket, move |request, _| {
+            tokio::spawn(listener.serve(socket, move |request, connection| {
                 let answer = router.clone().oneshot(request);
-                async { answer.await.unwrap_or_else(|never| match never {}) }
+                async move {
+                    // Holding it makes idle connections give way before this one.
+                    let _busy = connection;
+                    answer.await.unwrap_or_else(|never| match never {})
+                }
             }));
         }
     }
 }
 
+fn client_connections(settings: &Settings) -> Arc<Connections> {
+    let programs = settings.upstreams.values().filter_map(|upstream| upstream.processes.as_ref());
+    let (wanted, possible) =
+        (settings.limits.connections, descriptors::for_clients(programs.map(|own| own.max).sum()));
+    if possible < wanted {
+        tracing::info!(
+            "the limit on open files leaves room for {possible} connections; raise it (ulimit -Hn) \
+             to allow {wanted}"
+        );
+    }
+    Connections::new(wanted, possible)
+}
+
 fn bind(address: SocketAddr, setting: &str) -> Result<TcpListener, BoxError> {
-    let listen = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
-    };
-    listen()
+    listener::bind(address)
         .map_err(|error| format!("cannot listen on {address}: {error}; change {setting}").into())
 }

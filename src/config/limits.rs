@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{
-    Share, form,
+    Share, container, form,
     value::{self, DAY, MILLION},
 };
+use crate::fair::memory;
+
+const LEAST_MEMORY: usize = 8 << 20;
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -21,6 +24,11 @@ pub(crate) struct Limits {
     #[serde(deserialize_with = "value::message_size")]
     #[schemars(with = "form::Size")]
     pub(crate) message_size: usize,
+    /// The memory for all messages in flight. Callers wait their turn, and then get HTTP 429. By
+    /// default it is half of the container's limit, or 512 MiB without one.
+    #[serde(deserialize_with = "memory")]
+    #[schemars(with = "Option<form::Size>")]
+    memory: Option<usize>,
     /// The deepest nesting of JSON. It has a ceiling because the parser recurses.
     #[serde(deserialize_with = "value::count::<_, 512>")]
     #[schemars(with = "form::Count<512>")]
@@ -33,7 +41,11 @@ pub(crate) struct Limits {
     #[serde(deserialize_with = "value::duration")]
     #[schemars(with = "form::Time")]
     pub(crate) body_time: Duration,
-    /// The most open connections. One more is closed at once.
+    /// How long a client may read nothing of what it is sent. It is then cut off.
+    #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "form::Time")]
+    pub(crate) write_time: Duration,
+    /// The most open connections. One more takes the place of an idle one.
     #[serde(deserialize_with = "value::count::<_, MILLION>")]
     #[schemars(with = "form::Count<MILLION>")]
     pub(crate) connections: usize,
@@ -68,15 +80,34 @@ pub(crate) struct Limits {
     pub(crate) principal: Share,
 }
 
+impl Limits {
+    pub(crate) const CONNECTIONS: usize = 16_384;
+
+    /// Where nothing limits the process, the default has room for the largest messages.
+    pub(crate) fn memory(&self) -> usize {
+        let usual = memory::USUAL_BYTES.max(8 * self.message_size).max(16 * self.request_size);
+        let of_container = || container::memory_limit().map(|limit| (limit / 2).max(LEAST_MEMORY));
+        self.memory.or_else(of_container).unwrap_or(usual)
+    }
+}
+
+fn memory<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
+    let size = usize::try_from(value::size(from)?).ok();
+    let size = size.filter(|size| (LEAST_MEMORY..=1 << 40).contains(size));
+    size.map(Some).ok_or_else(|| D::Error::custom("write a size from 8 MiB to 1 TiB"))
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {
             request_size: 16 << 20,
             message_size: 64 << 20,
+            memory: None,
             nesting: 256,
             header_time: Duration::from_secs(30),
             body_time: Duration::from_secs(60),
-            connections: 16_384,
+            write_time: Duration::from_secs(60),
+            connections: Self::CONNECTIONS,
             connections_per_caller: 256,
             streams_per_caller: 256,
             tasks_per_caller: 10_000,

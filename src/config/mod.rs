@@ -2,6 +2,7 @@
 
 mod approvals;
 mod auth;
+mod container;
 mod content;
 mod cut;
 mod destination;

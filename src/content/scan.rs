@@ -34,6 +34,8 @@ const MAX_HITS: usize = 100_000;
 const MAX_PATTERN_HITS: usize = 1000;
 /// A string of nothing but base64 is binary from this length on.
 const BINARY_BYTES: usize = 1024;
+/// No header has a longer string.
+const MAX_MIRRORED_BYTES: usize = 256 << 10;
 
 type Spans<'i, 'a> = &'i mut dyn Iterator<Item = (Range<usize>, &'a str)>;
 /// A search, and the members that it spares.
@@ -83,7 +85,7 @@ pub(crate) struct Hit<'a> {
 #[derive(Default)]
 pub(crate) struct Findings {
     pub(crate) edits: Edits,
-    /// Each string as it was, and as it will be.
+    /// Each string that a header could mirror, as it was and as it will be.
     pub(crate) changes: Vec<(String, String)>,
     pub(crate) has_secret: bool,
     /// A member's name has a secret.
@@ -251,7 +253,7 @@ impl Scanner {
         } else if value.is_number() && search.redact.personal {
             let personal = Search { redact: search.redact, ..Search::default() };
             if let Some(clean) = self.clean(value.raw(), personal, findings) {
-                findings.change(value, value.raw(), clean);
+                findings.change(value, value.raw().into(), clean);
             }
         }
         value.items().for_each(|item| self.walk(item, name, depth + 1, how, findings));
@@ -277,7 +279,7 @@ impl Scanner {
                 findings.in_name |= hits.iter().any(|hit| hit.is_secret);
                 let taken =
                     taken.get_or_insert_with(|| object.members().map(|own| own.0.into()).collect());
-                findings.change(key, &name, unique(marks::replace(&name, &hits), taken));
+                findings.change(key, name.clone(), unique(marks::replace(&name, &hits), taken));
             }
             let is_blob = member.is_string()
                 && match &*name {
@@ -308,7 +310,7 @@ impl Scanner {
             && (!search.narrow || is_token(&key))
         {
             findings.note(&[Hit { span: 0..key.len(), rule: AWS_SECRET, is_secret: true }]);
-            return findings.change(value, &key, format!("[redacted:{AWS_SECRET}]"));
+            return findings.change(value, key, format!("[redacted:{AWS_SECRET}]"));
         }
         if !self.may_hold(raw, search)
             || (raw.starts_with("\"data:") && self.redact_blob(value, search, findings))
@@ -319,7 +321,7 @@ impl Scanner {
         // Half a surrogate pair must not hide the rest.
         let text = value.as_str().unwrap_or(raw.into());
         if let Some(clean) = self.clean(&text, search, findings) {
-            findings.change(value, &text, clean);
+            findings.change(value, text, clean);
         }
     }
 
@@ -342,7 +344,8 @@ impl Scanner {
         hits.sort_by_key(|hit| hit.span.start);
         findings.note(&hits);
         if !hits.is_empty() {
-            findings.change(value, &text, marks::replace(&text, &hits));
+            let clean = marks::replace(&text, &hits);
+            findings.change(value, text, clean);
         }
     }
 
@@ -351,7 +354,7 @@ impl Scanner {
         let Some(encoded) = value.as_str() else { return false };
         let clean = Blob::decode(&encoded)
             .and_then(|blob| Some(blob.encode(&self.clean(&blob.text, search, findings)?)));
-        clean.map(|clean| findings.change(value, &encoded, clean)).is_some()
+        clean.map(|clean| findings.change(value, encoded, clean)).is_some()
     }
 
     /// `None` if `text` has nothing to take out.
@@ -408,9 +411,11 @@ impl Findings {
         }
     }
 
-    fn change(&mut self, value: Value<'_>, old: &str, new: String) {
+    /// A long text is let go of before its next copy is made.
+    fn change(&mut self, value: Value<'_>, old: Cow<'_, str>, new: String) {
+        let old = Some(old).filter(|old| old.len() <= MAX_MIRRORED_BYTES).map(Cow::into_owned);
         self.edits.replace(value, quote(&new));
-        self.changes.push((old.into(), new));
+        self.changes.extend(old.map(|old| (old, new)));
     }
 }
 

@@ -18,11 +18,15 @@ impl<T> Rota<T> {
         self.0.entry(holder.tenant).entry(holder.principal).push_back(item);
     }
 
-    /// The oldest item of the next principal of the next tenant that `may_go`.
-    pub(super) fn pop(&mut self, may_go: impl Fn(&Digest) -> bool) -> Option<(Digest, T)> {
-        self.0.serve(may_go, |principals| {
-            let item = principals.serve(|_| true, |own| (own.pop_front(), own.is_empty()));
-            (item.map(|(_, item)| item), principals.order.is_empty())
+    /// Takes the first item that `may_go`, of those that are their principal's oldest.
+    pub(super) fn pop(&mut self, may_go: impl Fn(Holder, &T) -> bool) -> Option<(Holder, T)> {
+        self.0.serve(|tenant, principals| {
+            let served = principals.serve(|principal, own| {
+                let holder = Holder { tenant, principal };
+                let item = own.pop_front_if(|item| may_go(holder, item))?;
+                Some(((holder, item), own.is_empty()))
+            });
+            Some((served?, principals.order.is_empty()))
         })
     }
 }
@@ -35,20 +39,18 @@ impl<T: Default> Ring<T> {
         })
     }
 
-    /// `take` also says whether it has left nothing.
-    fn serve<I>(
-        &mut self,
-        may_go: impl Fn(&Digest) -> bool,
-        take: impl FnOnce(&mut T) -> (Option<I>, bool),
-    ) -> Option<(Digest, I)> {
-        let key = self.order.remove(self.order.iter().position(may_go)?)?;
-        let (item, is_empty) = take(self.waiting.get_mut(&key)?);
+    /// The first key from which `take` gets something goes last, or leaves if nothing is left.
+    fn serve<I>(&mut self, take: impl Fn(Digest, &mut T) -> Option<(I, bool)>) -> Option<I> {
+        let mut keys = self.order.iter().enumerate();
+        let (at, (item, is_empty)) =
+            keys.find_map(|(at, key)| Some((at, take(*key, self.waiting.get_mut(key)?)?)))?;
+        let key = self.order.remove(at)?;
         if is_empty {
             self.waiting.remove(&key);
         } else {
             self.order.push_back(key);
         }
-        Some((key, item?))
+        Some(item)
     }
 }
 
@@ -76,7 +78,7 @@ mod tests {
         {
             rota.push(Holder::numbered(tenant, principal), item);
         }
-        let served = String::from_iter(std::iter::from_fn(|| Some(rota.pop(|_| true)?.1)));
+        let served = String::from_iter(std::iter::from_fn(|| Some(rota.pop(|_, _| true)?.1)));
         assert_eq!(served, "axdybc");
         assert!(rota.0.waiting.is_empty());
     }
@@ -87,7 +89,7 @@ mod tests {
         rota.push(first, 'a');
         rota.push(Holder::numbered(2, 1), 'x');
         rota.push(Holder::numbered(2, 1), 'y');
-        assert_eq!(rota.pop(|tenant| *tenant != first.tenant).unwrap().1, 'x');
-        assert_eq!(rota.pop(|_| true).unwrap().1, 'a');
+        assert_eq!(rota.pop(|holder, _| holder != first).unwrap().1, 'x');
+        assert_eq!(rota.pop(|_, _| true).unwrap().1, 'a');
     }
 }

@@ -83,6 +83,12 @@ pub(crate) async fn step_aside() {
     .await;
 }
 
+pub(crate) async fn step_aside_if(is_long: bool) {
+    if is_long {
+        step_aside().await;
+    }
+}
+
 /// Whether work on a message of so many bytes is long.
 pub(crate) fn is_long(bytes: usize) -> bool {
     bytes >= LARGE_BYTES

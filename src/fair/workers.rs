@@ -53,8 +53,9 @@ fn work() {
     let mut jobs = JOBS.lock();
     loop {
         let Jobs { waiting, running } = &mut *jobs;
-        let has_room = |tenant: &Digest| running.get(tenant).is_none_or(|own| *own < cores());
-        let Some((tenant, job)) = waiting.pop(has_room) else {
+        let has_room =
+            |holder: Holder, _: &Job| running.get(&holder.tenant).is_none_or(|own| *own < cores());
+        let Some((Holder { tenant, .. }, job)) = waiting.pop(has_room) else {
             HAS_WORK.wait(&mut jobs);
             continue;
         };

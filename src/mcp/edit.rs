@@ -10,9 +10,12 @@ use super::{Message, Value};
 #[derive(Default)]
 pub(crate) struct Edits(Vec<(Range<usize>, String)>);
 
+/// Each edit in place moves all the text after it.
+const FEW_EDITS: usize = 8;
+
 /// `text` as a JSON string.
 pub(crate) fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+    serde_json::to_string(text).unwrap_or_default()
 }
 
 impl Edits {
@@ -50,19 +53,21 @@ impl Edits {
         }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The text of `value` with the edits made.
     pub(crate) fn render(mut self, value: Value<'_>) -> String {
-        self.0.sort_unstable_by_key(|(span, _)| (span.start, !span.is_empty(), !span.end));
         let whole = value.span();
+        self.put_in_order(whole.start);
         let added: usize = self.0.iter().map(|(_, with)| with.len()).sum();
         let mut text = String::with_capacity(whole.len() + added);
         let mut at = whole.start;
         for (span, with) in &self.0 {
-            if span.start >= at {
-                text.push_str(value.source(at..span.start));
-                text.push_str(with);
-                at = span.end;
-            }
+            text.push_str(value.source(at..span.start));
+            text.push_str(with);
+            at = span.end;
         }
         text.push_str(value.source(at..whole.end));
         text
@@ -72,18 +77,26 @@ impl Edits {
         self.render(value).into()
     }
 
-    /// Most messages need only another id, and a large one is then not held twice.
-    pub(crate) fn apply_to(self, message: Message) -> Bytes {
+    /// Most messages need only another id, and a long one is then not held twice.
+    pub(crate) fn apply_to(mut self, message: Message) -> Bytes {
         let whole = message.root().span();
-        match self.0.as_slice() {
-            [(span, with)] if whole.start == 0 && with.len() <= span.len() => {
-                let mut text = message.into_text();
-                text.truncate(whole.end);
-                text.replace_range(span.clone(), with);
-                text.into()
-            }
-            _ => self.apply(message.root()),
+        let shrinks = matches!(&*self.0, [(span, with)] if with.len() <= span.len());
+        if !(shrinks || (self.0.len() <= FEW_EDITS && message.long().is_some())) {
+            return self.apply(message.root());
         }
+        self.put_in_order(whole.start);
+        let mut text = message.into_text();
+        text.truncate(whole.end);
+        for (span, with) in self.0.into_iter().rev() {
+            text.replace_range(span, &with);
+        }
+        Bytes::from(text).split_off(whole.start)
+    }
+
+    /// Also drops those that lie within another.
+    fn put_in_order(&mut self, mut at: usize) {
+        self.0.sort_unstable_by_key(|(span, _)| (span.start, !span.is_empty(), !span.end));
+        self.0.retain(|(span, _)| (span.start >= at).then(|| at = span.end).is_some());
     }
 }
 
@@ -122,8 +135,9 @@ mod tests {
 
     #[test]
     fn an_edit_in_place_gives_what_a_copy_would() {
-        let answer = |id| format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"é"}}"#);
-        for (before, id) in [("", "7"), ("", "7777"), ("\u{feff} ", "7")] {
+        for (before, id, length) in [("", "7", 1), ("", "7777", 1), ("\u{feff} ", "7777", 40_000)] {
+            let text = "é".repeat(length);
+            let answer = |id| format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"{text}"}}"#);
             let message = Message::parse(format!("{before}{}\n", answer("123")).into(), 2).unwrap();
             let mut edits = Edits::default();
             edits.set(message.root(), "id", id);

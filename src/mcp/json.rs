@@ -2,8 +2,13 @@
 //!
 //! A tree of values would not do: it rounds numbers, keeps only the last of two equal keys, and
 //! forgets where things stood. Here the text stays as it came, and a repeated key is an error.
+//!
+//! A large text of tiny values would have an index several times its size. So most of its short
+//! values have no node, and are read again where they are needed.
 
-use std::{borrow::Cow, collections::HashSet, ops::Range};
+use std::{borrow::Cow, ops::Range};
+
+use super::{parser::Parser, span};
 
 /// A valid JSON text without repeated keys.
 pub(crate) struct Json {
@@ -11,13 +16,17 @@ pub(crate) struct Json {
     nodes: Vec<Node>,
     /// Every key is ASCII without an escape, and so is compared as it stands.
     plain_keys: bool,
+    /// Some values have no node.
+    is_sparse: bool,
 }
 
 /// One value inside a [`Json`].
 #[derive(Clone, Copy)]
 pub(crate) struct Value<'a> {
     json: &'a Json,
-    index: usize,
+    start: u32,
+    /// The first node that does not begin before it.
+    index: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -39,12 +48,14 @@ pub(crate) struct Ambiguous;
 
 /// Values in document order. An object is followed by its keys and values in turn.
 #[derive(Clone, Copy)]
-struct Node {
-    start: u32,
-    end: u32,
+pub(super) struct Node {
+    pub(super) start: u32,
+    pub(super) end: u32,
     /// The first node that is not inside this one.
-    next: u32,
+    pub(super) next: u32,
 }
+
+const NOWHERE: Node = Node { start: 0, end: 0, next: 0 };
 
 impl Json {
     pub(crate) fn parse(bytes: Vec<u8>, max_depth: usize) -> Result<Self, JsonError> {
@@ -60,25 +71,9 @@ impl Json {
         lenient: bool,
     ) -> Result<(Self, bool), JsonError> {
         u32::try_from(text.len()).map_err(|_| JsonError::Syntax(0))?;
-        let mut parser = Parser {
-            text: &text,
-            at: 0,
-            nodes: Vec::with_capacity(48),
-            max_depth,
-            plain_keys: true,
-            lenient,
-            needs_mending: false,
-        };
-        // RFC 8259 lets a parser ignore a byte-order mark. It is not passed on.
-        if text.starts_with('\u{feff}') {
-            parser.at = 3;
-        }
-        parser.value(0)?;
-        if parser.peek().is_some() {
-            return Err(JsonError::Syntax(parser.at));
-        }
-        let Parser { nodes, plain_keys, needs_mending, .. } = parser;
-        Ok((Self { text, nodes, plain_keys }, needs_mending))
+        let Parser { nodes, plain_keys, is_sparse, needs_mending, .. } =
+            Parser::run(&text, max_depth, lenient)?;
+        Ok((Self { text, nodes, plain_keys, is_sparse }, needs_mending))
     }
 
     pub(super) fn into_text(self) -> String {
@@ -86,7 +81,23 @@ impl Json {
     }
 
     pub(crate) fn root(&self) -> Value<'_> {
-        Value { json: self, index: 0 }
+        Value { json: self, start: self.nodes.first().map_or(0, |root| root.start), index: 0 }
+    }
+
+    /// The next value from the byte `at` on, where `index` is the next node. After the last one in
+    /// an array or an object, it begins at the closing bracket or later.
+    fn value_from(&self, at: u32, index: u32) -> Value<'_> {
+        let start = if self.is_sparse {
+            span::after_separators(self.text.as_bytes(), at as usize) as u32
+        } else {
+            self.nodes.get(index as usize).map_or(self.text.len() as u32, |node| node.start)
+        };
+        Value { json: self, start, index }
+    }
+
+    /// The memory that it takes.
+    pub(super) fn bytes(&self) -> usize {
+        self.text.len() + size_of_val(&*self.nodes)
     }
 }
 
@@ -205,13 +216,11 @@ impl<'a> Value<'a> {
     /// written, so that two different numbers never look alike.
     pub(crate) fn canonical(self, write: &mut impl FnMut(&[u8])) {
         if self.is_object() {
-            let mut members: Vec<_> = self.members().collect();
-            members.sort_unstable_by(|a, b| a.0.cmp(&b.0));
             write(b"{");
-            for (key, value) in members {
+            for key in self.sorted_keys(Self::as_str) {
                 write(b":");
-                write(key.as_bytes());
-                value.canonical(write);
+                write(key.as_str().unwrap_or_default().as_bytes());
+                key.following().canonical(write);
             }
             write(b"}");
         } else if self.is_array() {
@@ -224,6 +233,17 @@ impl<'a> Value<'a> {
         } else {
             write(self.raw().as_bytes());
         }
+    }
+
+    /// An object's keys in the order of their `name`, and else in their own.
+    pub(super) fn sorted_keys(
+        self,
+        name: fn(Self) -> Option<Cow<'a, str>>,
+    ) -> impl Iterator<Item = Self> {
+        let key = move |(start, index)| Self { json: self.json, start, index };
+        let mut keys = Vec::from_iter(self.pairs().map(|(key, _)| (key.start, key.index)));
+        keys.sort_unstable_by_key(|own| (name(key(*own)), own.0));
+        keys.into_iter().map(key)
     }
 
     pub(super) fn span(self) -> Range<usize> {
@@ -250,26 +270,40 @@ impl<'a> Value<'a> {
     }
 
     fn first(self) -> u8 {
-        self.json.text.as_bytes().get(self.span().start).copied().unwrap_or_default()
+        self.json.text.as_bytes().get(self.start as usize).copied().unwrap_or_default()
     }
 
     fn children(self, wanted: bool) -> impl Iterator<Item = Self> {
-        let end = if wanted { self.node().next as usize } else { 0 };
-        let mut index = self.index + 1;
+        let (json, own) = (self.json, if wanted { self.node() } else { NOWHERE });
+        // A value without a node has none inside it.
+        let (mut at, mut index) = (own.start + 1, own.next.min(self.index + 1));
         std::iter::from_fn(move || {
-            let child = (index < end).then_some(Self { json: self.json, index })?;
-            index = child.node().next as usize;
-            Some(child)
+            let child = json.value_from(at, index);
+            (child.start + 1 < own.end).then(|| {
+                Node { end: at, next: index, .. } = child.node();
+                child
+            })
         })
     }
 
+    /// The value of a key.
+    fn following(self) -> Self {
+        let key = self.node();
+        self.json.value_from(key.end, key.next)
+    }
+
     fn node(self) -> Node {
-        let none = Node { start: 0, end: 0, next: u32::MAX };
-        self.json.nodes.get(self.index).copied().unwrap_or(none)
+        match self.json.nodes.get(self.index as usize) {
+            Some(node) if node.start == self.start => *node,
+            _ => {
+                let end = span::end_of_value(self.json.text.as_bytes(), self.start as usize);
+                Node { start: self.start, end: end as u32, next: self.index }
+            }
+        }
     }
 }
 
-fn unquote(raw: &str) -> Option<Cow<'_, str>> {
+pub(super) fn unquote(raw: &str) -> Option<Cow<'_, str>> {
     let inner = raw.strip_prefix('"')?.strip_suffix('"')?;
     if inner.as_bytes().contains(&b'\\') {
         serde_json::from_str(raw).ok().map(Cow::Owned)
@@ -285,173 +319,6 @@ fn same_but_for_case(a: &str, b: &str) -> bool {
     }
     let fold = |c: char| c.to_uppercase().flat_map(char::to_lowercase);
     a.chars().flat_map(fold).eq(b.chars().flat_map(fold))
-}
-
-struct Parser<'a> {
-    text: &'a str,
-    at: usize,
-    nodes: Vec<Node>,
-    max_depth: usize,
-    plain_keys: bool,
-    lenient: bool,
-    needs_mending: bool,
-}
-
-/// Objects with more keys than this find repeats by hashing.
-const FEW_KEYS: usize = 8;
-
-impl Parser<'_> {
-    fn value(&mut self, depth: usize) -> Result<(), JsonError> {
-        let first = self.peek();
-        let (index, start) = (self.nodes.len(), self.at as u32);
-        self.nodes.push(Node { start, end: start, next: 0 });
-        match first {
-            Some(b'{' | b'[') if depth >= self.max_depth => {
-                return Err(JsonError::TooDeep(self.max_depth));
-            }
-            Some(b'{') => self.object(depth + 1)?,
-            Some(b'[') => self.sequence(b']', |parser| parser.value(depth + 1))?,
-            Some(b'"') => self.string()?,
-            Some(b't') => self.word("true")?,
-            Some(b'f') => self.word("false")?,
-            Some(b'n') => self.word("null")?,
-            Some(b'N' | b'I') if self.lenient => self.not_finite()?,
-            Some(b'-') if self.lenient && self.rest().starts_with(b"-I") => self.not_finite()?,
-            _ => self.number()?,
-        }
-        let (end, next) = (self.at as u32, self.nodes.len() as u32);
-        if let Some(node) = self.nodes.get_mut(index) {
-            *node = Node { start, end, next };
-        }
-        Ok(())
-    }
-
-    fn object(&mut self, depth: usize) -> Result<(), JsonError> {
-        let text = self.text;
-        let mut few = [const { None }; FEW_KEYS];
-        let mut many = None::<HashSet<_>>;
-        self.sequence(b'}', |parser| {
-            if parser.peek() != Some(b'"') {
-                return parser.syntax();
-            }
-            let start = parser.at;
-            parser.value(depth)?;
-            let key = text.get(start..parser.at).and_then(unquote);
-            parser.plain_keys &= matches!(&key, Some(Cow::Borrowed(key)) if key.is_ascii());
-            let fresh = key.is_some_and(|key| {
-                match few.iter_mut().find(|seen| seen.as_ref().is_none_or(|seen| *seen == key)) {
-                    Some(slot) => slot.replace(key).is_none(),
-                    None => many.get_or_insert_default().insert(key),
-                }
-            });
-            if !fresh {
-                if !parser.lenient || depth == 1 {
-                    return Err(JsonError::RepeatedKey(start));
-                }
-                parser.needs_mending = true;
-            }
-            if parser.peek() != Some(b':') {
-                return parser.syntax();
-            }
-            parser.at += 1;
-            parser.value(depth)
-        })
-    }
-
-    fn sequence(
-        &mut self,
-        close: u8,
-        mut element: impl FnMut(&mut Self) -> Result<(), JsonError>,
-    ) -> Result<(), JsonError> {
-        self.at += 1;
-        if self.peek() != Some(close) {
-            element(self)?;
-            while self.peek() == Some(b',') {
-                self.at += 1;
-                element(self)?;
-            }
-        }
-        if self.eat(&[close]) { Ok(()) } else { self.syntax() }
-    }
-
-    fn string(&mut self) -> Result<(), JsonError> {
-        self.at += 1;
-        loop {
-            let rest = self.rest();
-            let Some(length) = memchr::memchr2(b'"', b'\\', rest) else { return self.syntax() };
-            // A fold, unlike `any`, is vectorized.
-            if rest.iter().take(length).fold(false, |control, byte| control | (*byte < 0x20)) {
-                return self.syntax();
-            }
-            self.at += length;
-            self.at += match self.rest() {
-                [b'"', ..] => break,
-                [_, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                [_, b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(|x| x.is_ascii_hexdigit()) => {
-                    6
-                }
-                _ => return self.syntax(),
-            };
-        }
-        self.at += 1;
-        Ok(())
-    }
-
-    fn number(&mut self) -> Result<(), JsonError> {
-        self.eat(b"-");
-        if !self.eat(b"0") {
-            self.digits()?;
-        }
-        if self.eat(b".") {
-            self.digits()?;
-        }
-        if self.eat(b"eE") {
-            self.eat(b"+-");
-            self.digits()?;
-        }
-        Ok(())
-    }
-
-    /// Python writes these, which JSON does not have.
-    fn not_finite(&mut self) -> Result<(), JsonError> {
-        self.needs_mending = true;
-        self.eat(b"-");
-        self.word("NaN").or_else(|_| self.word("Infinity"))
-    }
-
-    fn digits(&mut self) -> Result<(), JsonError> {
-        let count = self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count();
-        self.at += count;
-        if count == 0 { self.syntax() } else { Ok(()) }
-    }
-
-    fn word(&mut self, word: &str) -> Result<(), JsonError> {
-        if !self.rest().starts_with(word.as_bytes()) {
-            return self.syntax();
-        }
-        self.at += word.len();
-        Ok(())
-    }
-
-    /// Skips white space and shows the next byte.
-    fn peek(&mut self) -> Option<u8> {
-        while self.eat(b" \t\r\n") {}
-        self.rest().first().copied()
-    }
-
-    fn eat(&mut self, any_of: &[u8]) -> bool {
-        let found = self.rest().first().is_some_and(|byte| any_of.iter().any(|one| one == byte));
-        self.at += usize::from(found);
-        found
-    }
-
-    fn rest(&self) -> &[u8] {
-        self.text.as_bytes().get(self.at..).unwrap_or_default()
-    }
-
-    fn syntax(&self) -> Result<(), JsonError> {
-        Err(JsonError::Syntax(self.at))
-    }
 }
 
 #[cfg(test)]
@@ -506,6 +373,19 @@ pub(crate) mod tests {
         fn reads_what_serde_writes(tree in trees(), pretty: bool) {
             let text = if pretty { format!("{tree:#}") } else { tree.to_string() };
             prop_assert_eq!(rebuild(parse(&text).unwrap().root()), tree);
+        }
+
+        #[test]
+        fn a_value_reads_the_same_without_its_nodes(tree in trees(), pretty: bool, long in 0..200usize) {
+            let tree = serde_json::json!([tree, { "long": "x".repeat(long), "tree": tree }]);
+            let text = if pretty { format!("{tree:#}") } else { tree.to_string() };
+            let json = parse(&format!("[[{}0],{text} ]", "0,".repeat(2100))).unwrap();
+            let value = json.root().items().nth(1).unwrap();
+            prop_assert!(json.is_sparse && json.root().items().count() == 2);
+            prop_assert_eq!((value.raw(), rebuild(value)), (&*text, tree));
+            let mut parts = Vec::new();
+            value.canonical(&mut |part| parts.push(part.to_vec()));
+            prop_assert_eq!(parts, canonical(&text));
         }
 
         #[test]
@@ -568,6 +448,17 @@ pub(crate) mod tests {
             ["30.5", "30.0000000000000001", "1e-400", "1e18", "\"30\""].map(whole),
             [None; 5]
         );
+    }
+
+    #[test]
+    fn the_index_of_tiny_values_is_a_small_part_of_their_text() {
+        let members: String = (0..50_000).map(|n| format!(r#""{n}":0,"#)).collect();
+        let lists = ["0,", "[],", "[[[[{}]]]],", r#"{"a":""},"#].map(|own| own.repeat(200_000));
+        for text in
+            lists.map(|own| format!("[{own}0]")).iter().chain([&format!("{{{members}\"\":0}}")])
+        {
+            assert!(parse(text).unwrap().bytes() < text.len() + text.len() / 8);
+        }
     }
 
     #[test]

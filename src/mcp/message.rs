@@ -1,8 +1,9 @@
 //! The JSON-RPC envelope.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
-use super::{Ambiguous, Json, JsonError, Value};
+use super::{Ambiguous, Edits, Json, JsonError, Value};
+use crate::fair::{Claim, Intake};
 
 /// The longest request id or progress token, as JSON text.
 pub(crate) const MAX_ID_BYTES: usize = 4096;
@@ -11,6 +12,8 @@ pub(crate) const MAX_ID_BYTES: usize = 4096;
 pub(crate) struct Message {
     json: Json,
     pub(crate) kind: Kind,
+    /// A long message counts against the memory budget by this.
+    pub(crate) claim: Option<Arc<Claim>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,14 +38,30 @@ impl Message {
     pub(crate) fn parse(bytes: Vec<u8>, max_depth: usize) -> Result<Self, Malformed> {
         let json = Json::parse(bytes, max_depth)?;
         let kind = kind_of(json.root())?;
-        Ok(Self { json, kind })
+        Ok(Self { json, kind, claim: None })
     }
 
     /// Reads a server's message, and mends what its clients would overlook.
     pub(crate) fn mend(bytes: Vec<u8>, max_depth: usize) -> Result<Self, Malformed> {
         let json = super::repair::parse(bytes, max_depth)?;
         let kind = kind_of(json.root())?;
-        Ok(Self { json, kind })
+        Ok(Self { json, kind, claim: None })
+    }
+
+    /// Takes over the memory that `intake` found for its text.
+    pub(crate) fn counted(self, intake: &mut Intake) -> Self {
+        Self { claim: intake.finish(self.json.bytes()), ..self }
+    }
+
+    /// The message that takes its place, and so shares its claim.
+    pub(crate) fn edited(&self, edits: Edits, max_depth: usize) -> Result<Self, Malformed> {
+        let edited = Self::parse(edits.render(self.root()).into(), max_depth)?;
+        Ok(Self { claim: self.claim.clone(), ..edited })
+    }
+
+    /// Its length, if work on it is long.
+    pub(crate) fn long(&self) -> Option<usize> {
+        Some(self.json.bytes()).filter(|bytes| crate::fair::turns::is_long(*bytes))
     }
 
     pub(crate) fn root(&self) -> Value<'_> {

@@ -7,8 +7,10 @@ pub(crate) mod headers;
 pub(crate) mod json;
 mod message;
 mod methods;
+mod parser;
 mod repair;
 mod request_id;
+mod span;
 mod task;
 
 pub(crate) use edit::{Edits, quote};

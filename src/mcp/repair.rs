@@ -1,7 +1,7 @@
 //! Mending a server's message in the ways that clients' own parsers do. Only the mended text goes
 //! on, so a client reads what the gate has read.
 
-use std::{borrow::Cow, collections::HashMap, ffi::CString};
+use std::{borrow::Cow, ffi::CString};
 
 use super::{Json, JsonError, Value, quote};
 
@@ -24,19 +24,27 @@ pub(super) fn parse(bytes: Vec<u8>, max_depth: usize) -> Result<Json, JsonError>
     }
     let mut mended = String::with_capacity(json.root().raw().len());
     write(root, &mut mended);
+    drop(json);
     Json::parse(mended.into(), max_depth)
 }
 
 fn write(value: Value<'_>, to: &mut String) {
     if value.is_object() {
-        let members =
-            Vec::from_iter(value.pairs().filter_map(|(key, own)| Some((name(key)?, own))));
-        let last: HashMap<_, _> = members.iter().map(|(key, own)| (key, own.span())).collect();
-        let kept = members.iter().filter(|(key, own)| last.get(key) == Some(&own.span()));
+        let mut keys = value.sorted_keys(name).peekable();
+        let mut overruled = Vec::new();
+        while let Some(key) = keys.next() {
+            if keys.peek().is_some_and(|later| name(*later) == name(key)) {
+                overruled.push(key.span().start as u32);
+            }
+        }
+        overruled.sort_unstable();
+        let is_kept =
+            |key: &Value<'_>| overruled.binary_search(&(key.span().start as u32)).is_err();
+        let kept = value.pairs().filter(|(key, _)| is_kept(key));
         to.push('{');
-        for (at, (key, own)) in kept.enumerate() {
-            to.extend([if at == 0 { "" } else { "," }, &quote(key), ":"]);
-            write(*own, to);
+        for (at, (key, own)) in kept.filter_map(|(key, own)| Some((name(key)?, own))).enumerate() {
+            to.extend([if at == 0 { "" } else { "," }, &quote(&key), ":"]);
+            write(own, to);
         }
         to.push('}');
     } else if value.is_array() {

@@ -14,17 +14,19 @@ pub(super) fn without(
 ) -> Result<Message, Failure> {
     let token = credential.and_then(|value| value.to_str().ok()?.rsplit(' ').next());
     let Some(token) = token.filter(|token| token.len() >= 8) else { return Ok(answer) };
-    let (mut edits, mut values, mut is_found) = (Edits::default(), vec![answer.root()], false);
-    while let Some(value) = values.pop() {
-        values.extend(value.items().chain(value.pairs().flat_map(<[Value<'_>; 2]>::from)));
-        if let Some(text) = value.as_str().filter(|text| text.contains(token)) {
-            edits.replace(value, quote(&text.replace(token, MARK)));
-            is_found = true;
-        }
-    }
-    if !is_found {
+    let mut edits = Edits::default();
+    take_out(token, answer.root(), &mut edits);
+    if edits.is_empty() {
         return Ok(answer);
     }
     // It is no deeper than it was.
-    Message::parse(edits.render(answer.root()).into(), usize::MAX).or(Err(Failure::UNREADABLE))
+    answer.edited(edits, usize::MAX).or(Err(Failure::UNREADABLE))
+}
+
+fn take_out(token: &str, value: Value<'_>, edits: &mut Edits) {
+    if let Some(text) = value.as_str().filter(|text| text.contains(token)) {
+        edits.replace(value, quote(&text.replace(token, MARK)));
+    }
+    let inside = value.items().chain(value.pairs().flat_map(<[Value<'_>; 2]>::from));
+    inside.for_each(|value| take_out(token, value, edits));
 }

@@ -7,7 +7,10 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 
 use super::{http as web, stdio};
-use crate::{lease::Permitted, mcp::Message};
+use crate::{
+    lease::Permitted,
+    mcp::{JsonError, Malformed, Message},
+};
 
 /// Dropping it closes the stream, and tells the server nothing else.
 pub(crate) enum Exchange {
@@ -88,6 +91,12 @@ pub(crate) enum Failure {
     Broken(&'static str),
     #[error("the server's message is larger than the gateway's `message_size`")]
     TooLarge,
+    #[error("the server's message is too large for the gateway's `memory` limit")]
+    OverBudget,
+    #[error(
+        "the gateway had no memory free for the server's message within the upstream's `timeout`"
+    )]
+    NoRoom,
     #[error("the server sent no message within the upstream's `timeout`")]
     Timeout,
     #[error(
@@ -138,6 +147,14 @@ impl Exchange {
         }
     }
 
+    /// Whether the server's message waits for memory, so that the silence is not the server's.
+    pub(crate) fn waits_for_room(&self) -> bool {
+        match self {
+            Self::Http(exchange) => exchange.waits_for_room(),
+            _ => false,
+        }
+    }
+
     /// A program's messages are written by a task of its own, which takes the last look itself.
     pub(crate) fn guard(&self, last_look: impl FnOnce() -> LastLook) {
         if let Self::Stdio(exchange) = self {
@@ -177,6 +194,15 @@ impl Failure {
         Self::Broken("the connection to the proxy before the server broke");
     pub(crate) const ENDED: Self = Self::Broken("the server's process ended");
 
+    pub(super) fn unreadable(problem: Malformed) -> Self {
+        match problem {
+            Malformed::Json(JsonError::TooDeep(_)) => {
+                Self::Broken("the server's answer is nested deeper than the gateway's `nesting`")
+            }
+            _ => Self::UNREADABLE,
+        }
+    }
+
     pub(super) fn of_status(status: StatusCode, retry_after: Option<u32>) -> Self {
         match retry_after {
             Some(seconds) => Self::Later(status, seconds),
@@ -209,7 +235,7 @@ impl Failure {
             | Self::NoCredential(_)
             | Self::NeedsConsent
             | Self::Unauthorized => Forwarded::No,
-            Self::TooLarge => Forwarded::Yes,
+            Self::TooLarge | Self::OverBudget | Self::NoRoom => Forwarded::Yes,
             Self::Status(_) | Self::Later(..) | Self::Broken(_) | Self::Timeout => {
                 Forwarded::Unknown
             }

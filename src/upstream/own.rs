@@ -6,8 +6,9 @@ use http::{HeaderValue, StatusCode};
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
-use super::{Failure, Incoming, MessageKind, Outgoing, Roots, To, Upstream, echo};
+use super::{Exchange, Failure, Incoming, MessageKind, Outgoing, Roots, To, Upstream, echo};
 use crate::{
+    fair::turns::Movable,
     lease::Observed,
     mcp::{Kind, Message, RequestId, Revision, TaskView, code, headers, key, quote},
 };
@@ -98,7 +99,10 @@ impl OwnMessages<'_> {
     }
 
     async fn ask(self, method: &'static str, params: Value) -> Result<Message, Failure> {
-        self.tell(follow_up(self.to, method, params)).await?.ok_or(Failure::NO_ANSWER)
+        let exchange = self.upstream.send(self.to, true, follow_up(self.to, method, params));
+        // A background job asks too, and the answer may be long.
+        let answer = Movable::new(self.to.caller.holder, Box::pin(answer(exchange, || true)));
+        answer.await?.ok_or(Failure::NO_ANSWER)
     }
 
     pub(super) async fn tell(self, message: Outgoing) -> Result<Option<Message>, Failure> {
@@ -110,26 +114,32 @@ impl OwnMessages<'_> {
         message: Outgoing,
         holds: impl Fn() -> bool,
     ) -> Result<Option<Message>, Failure> {
-        let mut exchange = self.upstream.send(self.to, true, message);
-        let answer = async {
-            let mut credential = None;
-            loop {
-                match exchange.next().await? {
-                    Incoming::Message(message, _) if message.kind == Kind::Answer => {
-                        return echo::without(credential.as_ref(), message).map(Some);
-                    }
-                    Incoming::Head(head) if head.status == StatusCode::TOO_MANY_REQUESTS => {
-                        return Err(Failure::of_status(head.status, head.retry_after));
-                    }
-                    Incoming::Head(head) => credential = head.credential,
-                    Incoming::Waited(_) if !holds() => return Ok(None),
-                    Incoming::End | Incoming::Turn(_) => return Ok(None),
-                    _ => {}
-                }
-            }
-        };
-        timeout(ANSWER_TIME, answer).await.unwrap_or(Err(Failure::Timeout))
+        answer(self.upstream.send(self.to, true, message), holds).await
     }
+}
+
+async fn answer(
+    mut exchange: Exchange,
+    holds: impl Fn() -> bool,
+) -> Result<Option<Message>, Failure> {
+    let answer = async move {
+        let mut credential = None;
+        loop {
+            match exchange.next().await? {
+                Incoming::Message(message, _) if message.kind == Kind::Answer => {
+                    return echo::without(credential.as_ref(), message).map(Some);
+                }
+                Incoming::Head(head) if head.status == StatusCode::TOO_MANY_REQUESTS => {
+                    return Err(Failure::of_status(head.status, head.retry_after));
+                }
+                Incoming::Head(head) => credential = head.credential,
+                Incoming::Waited(_) if !holds() => return Ok(None),
+                Incoming::End | Incoming::Turn(_) => return Ok(None),
+                _ => {}
+            }
+        }
+    };
+    timeout(ANSWER_TIME, answer).await.unwrap_or(Err(Failure::Timeout))
 }
 
 /// Some servers end a session whose client fails a ping.

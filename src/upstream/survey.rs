@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Catalog, Failure, Incoming, MessageKind, Outgoing, To, Upstream, own};
 use crate::{
+    fair::turns,
     lease::{Caller, Route},
     mcp::{self, Kind, Message, Revision, code},
 };
@@ -98,7 +99,12 @@ async fn each(
             return Ok(false);
         }
         let result = answer.result().ok_or(REFUSED)?;
-        result.get(key).into_iter().flat_map(mcp::Value::items).for_each(&mut take);
+        for item in result.get(key).into_iter().flat_map(mcp::Value::items) {
+            if answer.long().is_some() {
+                turns::step_aside().await;
+            }
+            take(item);
+        }
         match result.text("nextCursor").filter(|cursor| !cursor.is_empty()) {
             Some(cursor) => params = json!({ "cursor": cursor }),
             None => return Ok(true),

@@ -1,28 +1,10 @@
 //! What the gateway inherits from whatever starts it: a limit on open files, and orphans.
 
-use std::{fs, process::Stdio};
+use std::fs;
 
 use rustix::process::Signal;
 
 use crate::support::*;
-
-/// Starts the gateway as the last words of `launcher`.
-async fn serve_under(gateway: &mut Gateway, launcher: &[&str]) {
-    let [address, admin] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
-    gateway.edit_config("127.0.0.1:0", &admin);
-    let own = [&binary(), "serve", "--listen", &address];
-    let mut command = command(&Vec::from_iter(launcher.iter().chain(&own).map(|w| w.to_string())));
-    command.current_dir(&gateway.folder).envs(gateway.env.clone()).stdin(Stdio::null());
-    let [out, log] = ["out", "log"].map(|name| fs::File::create(gateway.path(name)).unwrap());
-    let mut child = command.stdout(out).stderr(log).spawn().unwrap();
-    wait("the gateway starts", async || {
-        assert!(child.try_wait().unwrap().is_none(), "{}", gateway.read("log"));
-        gateway.read("out").contains("  Admin  ")
-    })
-    .await;
-    (gateway.base, gateway.admin) = (format!("http://{address}"), format!("http://{admin}"));
-    gateway.child = Some(child);
-}
 
 /// Every process below `ancestor`, dead or alive, with parents before their children.
 fn descendants(ancestor: u64) -> Vec<u64> {
@@ -50,7 +32,7 @@ async fn a_program_gets_the_limit_on_open_files_that_the_gateway_was_given() {
         gateway.write("data/limit", "");
         let tools = tool("bwrap").replace("/bwrap", "");
         gateway.env = vec![("PATH", format!("{tools}:{}", std::env::var("PATH").unwrap()))];
-        serve_under(&mut gateway, &["sh", "-c", r#"ulimit -Sn 300; exec "$@""#, "sh"]).await;
+        gateway.serve_under(&["sh", "-c", r#"ulimit -Sn 300; exec "$@""#, "sh"]).await;
         assert_eq!(gateway.client(Era::New, "alice").await.echo().await.text(), "hello");
         assert_eq!(gateway.read("data/limit"), "-- 300\n");
 
@@ -70,8 +52,7 @@ async fn as_a_containers_first_process_it_leaves_no_zombies_and_obeys_signals() 
     let container = "--unshare-user --unshare-pid --as-pid-1 --die-with-parent --dev-bind / / \
                      --proc /proc";
     let bwrap = tool("bwrap");
-    serve_under(&mut gateway, &Vec::from_iter([&*bwrap].into_iter().chain(container.split(' '))))
-        .await;
+    gateway.serve_under(&Vec::from_iter([&*bwrap].into_iter().chain(container.split(' ')))).await;
     let bwrap = gateway.child.as_ref().unwrap().id().unwrap().into();
     let own = descendants(bwrap);
     let status = fs::read_to_string(format!("/proc/{}/status", own[0])).unwrap();

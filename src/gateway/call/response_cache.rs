@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::secret::Digest;
 
-const MAX_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 const MAX_DESTINATIONS: u64 = 100_000;
 
 pub(crate) struct ResponseCache {

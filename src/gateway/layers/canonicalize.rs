@@ -8,6 +8,7 @@ use super::{
     route::Routed,
 };
 use crate::{
+    fair::turns,
     gateway::{
         fault::Fault,
         request::{access, changes::Changes, envelope, mirrors::Mirrored, params::Params, roots},
@@ -59,6 +60,7 @@ pub(super) enum Catalog {
 
 pub(super) async fn canonicalize(rewritten: Rewritten, next: Next<Canonical, ()>) -> Outcome {
     let Rewritten { request, changes } = rewritten;
+    turns::step_aside_if(request.is_long()).await;
     let reading = read(&request, &changes, Catalog::MayBeStale)?;
     next.run(Canonical { request, changes, reading }).await
 }

@@ -16,6 +16,7 @@ use super::{
     route::Routed,
 };
 use crate::{
+    fair::turns,
     gateway::{
         context::RequestContext,
         fault::Fault,
@@ -83,6 +84,7 @@ async fn learn(Canonical { request, changes, reading }: &mut Canonical) -> Resul
         is_unlisted = !is_listed(context, tool);
     }
     rewrite::redo(request, changes).await?;
+    turns::step_aside_if(request.is_long()).await;
     *reading = canonicalize::read(request, changes, Catalog::JustListed)?;
     Ok(is_unlisted)
 }

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     content::{Classifier, Direction},
+    fair::turns,
     gateway::{
         auth::challenge,
         call::{claim, loan::Loan, restart, state::Call},
@@ -47,6 +48,7 @@ pub(super) async fn prepare(Timed(registered): Timed, next: Next<Prepared, ()>) 
                 .await?;
         }
     }
+    turns::step_aside_if(unsent.message.as_ref().is_some_and(|own| own.long().is_some())).await;
     let outgoing = render(call, *unsent);
     let request = &call.execution.request;
     if request.question.lacks_scope() {
@@ -85,9 +87,13 @@ fn runs_work(call: &Call) -> bool {
 }
 
 fn render(call: &Call, Unsent { message, edits, mut headers }: Unsent) -> Box<Outgoing> {
-    let mut body = message.map(|message| edits.apply(message.root())).unwrap_or_default();
+    let claim = message.as_ref().and_then(|message| message.claim.clone());
+    let mut body = message.map(|message| edits.apply_to(message)).unwrap_or_default();
     if let Some(span) = &call.span {
         span.pass_on(&call.context, call.method, &mut headers, &mut body);
+    }
+    if let Some(claim) = claim {
+        body = claim.attach(body);
     }
     let acts = call.kind != MessageKind::Listen
         && (call.checkpoint() == Checkpoint::SideEffect || call.execution.may_become_task);

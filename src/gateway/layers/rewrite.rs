@@ -13,10 +13,12 @@ use super::{
 use crate::{
     config::ToolRule,
     content::Search,
+    fair::{memory, turns},
     gateway::{
         consent::{self, LinkForm},
         context::RequestContext,
         fault::Fault,
+        limits::room,
         request::{
             access, bounds,
             changes::Changes,
@@ -39,6 +41,7 @@ pub(super) struct Rewritten {
 }
 
 pub(super) async fn rewrite(mut request: Box<Routed>, next: Next<Rewritten, ()>) -> Outcome {
+    turns::step_aside_if(request.is_long()).await;
     let mut changes = Changes::default();
     let Routed { context, headers, message, sink, .. } = &mut *request;
     if let Some(credential) = context.destination.credential().filter(|own| own.needs_consent())
@@ -50,8 +53,7 @@ pub(super) async fn rewrite(mut request: Box<Routed>, next: Next<Rewritten, ()>)
             () = sink.hung_up() => return Ok(()),
         };
         if let Some(edits) = edits {
-            *message =
-                Message::parse(edits.render(message.root()).into(), context.limits().nesting)?;
+            *message = message.edited(edits, context.limits().nesting)?;
         }
     }
     if let Some(message) = message
@@ -71,9 +73,8 @@ pub(super) async fn rewrite(mut request: Box<Routed>, next: Next<Rewritten, ()>)
 pub(super) async fn redo(request: &mut Routed, changes: &mut Changes) -> Outcome {
     let Some(original) = changes.original.take() else { return Ok(()) };
     let Routed { context, headers, message, .. } = request;
-    let message = message.insert(Message::parse(original.0, context.limits().nesting)?);
     (*headers, *changes) = (original.1, Changes::default());
-    change(context, message, headers, changes).await
+    change(context, message.insert(original.0), headers, changes).await
 }
 
 fn may_change(context: &RequestContext, message: &Message) -> bool {
@@ -90,18 +91,21 @@ async fn change(
 ) -> Outcome {
     let apply = |edits: Option<Edits>, message: &mut Message| {
         if let Some(edits) = edits {
-            *message =
-                Message::parse(edits.render(message.root()).into(), context.limits().nesting)?;
+            *message = message.edited(edits, context.limits().nesting)?;
         }
         Ok::<_, Fault>(())
     };
+    let _copies = room::for_copies(context.caller.holder, message).await?;
     let (rule, given) = rule_and_arguments(context, message)?.unzip();
     let (given, listed) = (given.flatten(), listed_tool(context, message));
     if rule
         .is_some_and(|rule| rule.rewrites() && access::needs_annotations(&context.upstream, rule))
         && !listed.as_ref().is_some_and(|listed| listed.is_fresh())
     {
-        changes.original = Some(Box::new((message.root().raw().into(), headers.clone())));
+        let mut original = message.edited(Edits::default(), context.limits().nesting)?;
+        let charge = |bytes| memory::budget().requests.whole.charge(context.caller.holder, bytes);
+        original.claim = original.long().map(charge).map(Arc::new);
+        changes.original = Some(Box::new((original, headers.clone())));
     }
     if let (Some(rule), Some(given)) = (rule, given)
         && (rule.effect.is_some() || message.method() != "prompts/get")
@@ -118,7 +122,7 @@ async fn change(
     if let (Some(limits), Some(given)) = (rule.and_then(|rule| rule.bounds.as_ref()), given)
         && let Some(edits) = bounds::enforce(given, limits, changes)?
     {
-        let kept = Message::parse(edits.render(message.root()).into(), context.limits().nesting)?;
+        let kept = message.edited(edits, context.limits().nesting)?;
         let left = rule_and_arguments(context, &kept)?.and_then(|(_, left)| left);
         mirrors::drop_orphans(headers, listed.as_deref(), Some(given), left);
         *message = kept;

@@ -52,6 +52,10 @@ pub(super) async fn route(detached: Detached, next: Next<Box<Routed>, ()>) -> Ou
 }
 
 impl Routed {
+    pub(super) fn is_long(&self) -> bool {
+        self.message.as_ref().is_some_and(|message| message.long().is_some())
+    }
+
     fn new(Detached { parsed, sink }: Detached, destination: Arc<Destination>) -> Box<Self> {
         let Parsed { request, admission, message } = *parsed;
         let Authenticated { received, endpoint, caller, nesting } = request;

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::timing;
 use crate::{
+    fair::turns,
     gateway::{
         call::{job::JobEnded, optional::CacheEntry, restart, state::Call},
         fault::Fault,
@@ -148,16 +149,21 @@ impl<'a> ClientSide<'a> {
         event: Option<Arc<str>>,
     ) -> Result<(), Fault> {
         for _ in 0..MAX_LAPSES {
-            let Passed { edits, screened, grounds } = match self.gate.answer(call, &answer).await {
-                Ok(passed) => passed,
-                Err(mut fault) => {
-                    let screen = self.gate.screen(call);
-                    Box::pin(quarantine::hold_answer(screen, answer.message(), &mut fault)).await;
-                    return Err(fault.after_answer());
-                }
-            };
+            let Passed { edits, screened, grounds, copies: _copies } =
+                match self.gate.answer(call, &answer).await {
+                    Ok(passed) => passed,
+                    Err(mut fault) => {
+                        let screen = self.gate.screen(call);
+                        Box::pin(quarantine::hold_answer(screen, answer.message(), &mut fault))
+                            .await;
+                        return Err(fault.after_answer());
+                    }
+                };
             let spends_parents = self.spends_parents(call, &answer, &grounds);
             call.conclude().await;
+            // The sink counts the answer anew, so it is counted throughout.
+            let _claim = answer.message().claim.clone();
+            turns::step_aside_if(answer.message().long().is_some()).await;
             let authority = call.context.authority();
             let Some(released) = Released::on(grounds, authority, &call.execution, edits) else {
                 continue;
@@ -214,6 +220,12 @@ impl<'a> ClientSide<'a> {
         let mut is_shown = false;
         if self.sink.takes_events() && !self.sink.is_done() {
             match self.gate.message(call, &message, may_wait).await? {
+                // Only a request is needed again, to decline it.
+                Gated::Shown(bytes, grounds) if message.kind != Kind::Request => {
+                    let _claim = message.claim.clone();
+                    drop(message);
+                    return self.write(call, bytes, grounds, event).await.map(drop);
+                }
                 Gated::Shown(bytes, grounds) => {
                     is_shown = self.write(call, bytes, grounds, event).await?
                 }
@@ -267,7 +279,7 @@ impl<'a> ClientSide<'a> {
         if !self.sink.is_streaming() {
             return Ok(());
         }
-        let patience = Instant::now() + call.context.upstream.settings.timeout;
+        let patience = Instant::now() + call.context.limits().write_time;
         let end = if call.execution.standing { timing::end_of_stream(call) } else { None };
         let gives_up = tokio::select! {
             biased;

@@ -19,6 +19,7 @@ use crate::{
         call::state::Call,
         fault::Fault,
         handles::session,
+        limits::room,
         release::settled::Settled,
         tasks::{kept, status},
     },
@@ -93,6 +94,8 @@ impl Pump<'_> {
             Ok(self.stop(Stop::Closed).await)
         } else if self.awaits_task() {
             status::refresh(self.call).await.map(|()| Flow::More)
+        } else if self.server.exchange.waits_for_room() {
+            self.fail(Failure::NoRoom).await
         } else {
             self.fail(Failure::Timeout).await
         }
@@ -251,8 +254,11 @@ impl Pump<'_> {
         let is_unsent = failure.forwarded() == Forwarded::No || server.exchange.recall();
         let failure =
             if is_unsent && failure == Failure::Timeout { Failure::Unreachable } else { failure };
-        let (context, timed_out) = (&call.context, failure == Failure::Timeout);
-        if context.upstream.traffic.failed(failure) {
+        let (context, had_no_room) = (&call.context, failure == Failure::NoRoom);
+        let timed_out = failure == Failure::Timeout || had_no_room;
+        if had_no_room {
+            server.exchange = Exchange::Spent;
+        } else if context.upstream.traffic.failed(failure) {
             let failures = &context.services.journal.metrics.upstream_failures;
             failures.get_or_create(&[metrics::upstream(&context.upstream.name)]).inc();
         }
@@ -263,7 +269,11 @@ impl Pump<'_> {
         };
         let stage = if timed_out { Stage::Cancelled(Cause::Expired) } else { Stage::Finished };
         let ended = call.job.end(stage).await;
-        let fault = context.fault(failure, receipt);
+        let fault = if had_no_room {
+            room::after_answer(call, receipt)
+        } else {
+            context.fault(failure, receipt)
+        };
         self.client.fail(call, ended, &fault);
         if matches!(call.kind, MessageKind::Initialize(_)) {
             call.context.upstream.own(call.to()).close().await;

@@ -6,6 +6,7 @@ use tokio::time::sleep;
 
 use super::{client_side::ClientSide, pump::Pump, server_side::ServerSide};
 use crate::{
+    fair::turns,
     gateway::{
         call::{loan::Loan, optional::CacheEntry, state::Call},
         fault::Fault,
@@ -23,6 +24,9 @@ const WATCH_AFTER: Duration = Duration::from_millis(100);
 pub(crate) async fn relay(mut request: Box<Authorized>) -> Result<(), Fault> {
     let call = &mut request.loan.call;
     let took_over = call.kind == MessageKind::Listen && Box::pin(resume(call)).await?;
+    let kept = request.claim.take();
+    turns::step_aside_if(request.kept.as_ref().is_some_and(|own| turns::is_long(own.bytes())))
+        .await;
     let (mut loan, server, cache) = send(*request)?;
     let (call, sink) = loan.parts();
     let (watch, execution) = (watch_kind(call), call.execution.shared.clone());
@@ -33,16 +37,18 @@ pub(crate) async fn relay(mut request: Box<Authorized>) -> Result<(), Fault> {
         std::future::pending().await
     };
     let mut pump = Pump { client: ClientSide::new(call, sink, cache), call, server, took_over };
-    tokio::select! {
+    let outcome = tokio::select! {
         biased;
         never = watched => never,
         outcome = pump.run() => outcome,
-    }
+    };
+    drop(kept);
+    outcome
 }
 
 /// Also returns the place in the cache that the answer should fill.
 fn send(request: Authorized) -> Result<(Loan, ServerSide, Option<CacheEntry>), Fault> {
-    let Authorized { loan, outgoing, permitted, kept } = request;
+    let Authorized { loan, outgoing, permitted, kept, .. } = request;
     let (call, lease) = (&loan.call, permitted.lease().cloned());
     let proof = outgoing.acts.then(|| permitted.proof.clone());
     call.forget_cached_answers();

@@ -10,6 +10,7 @@ use tokio::{
 };
 
 use crate::{
+    fair::{descriptors, turns::Movable},
     gateway::{
         call::state::Call,
         fault::Fault,
@@ -124,11 +125,13 @@ impl ServerSide {
         if !can_come || !call.execution.is_tool_call() || call.execution.public {
             return;
         }
-        let Ok(slot) = LATE_LISTENERS.try_acquire() else { return };
+        let Some(slot) = LATE_LISTENERS.try_acquire().ok().zip(descriptors::spare()) else {
+            return;
+        };
         let (authority, execution) =
             (call.context.authority().clone(), call.execution.shared.clone());
         exchange.mute();
-        tokio::spawn(timeout(LATE_WAIT, async move {
+        let listen = Box::pin(async move {
             let _slot = slot;
             loop {
                 match exchange.next().await {
@@ -139,7 +142,8 @@ impl ServerSide {
                     Ok(_) => {}
                 }
             }
-        }));
+        });
+        tokio::spawn(timeout(LATE_WAIT, Movable::new(call.context.caller.holder, listen)));
     }
 }
 

@@ -3,7 +3,7 @@
 //! hyper does not poll the body of a client that reads nothing, so the call itself holds the
 //! message, and can drop it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio::{
@@ -12,11 +12,13 @@ use tokio::{
 };
 
 use crate::{
+    fair::{Holder, memory},
     gateway::{
         context::RequestContext,
         response::{FRAMES, Piece},
     },
     lease::{Execution, Proof},
+    mcp::events,
 };
 
 /// A smaller message is handed over whole, as the connection's buffers would take it anyway.
@@ -27,13 +29,20 @@ const POLL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Delivery {
     message: Bytes,
+    /// It is present if the message goes out as an event, and is what comes before it there.
+    event: Option<Vec<u8>>,
     proof: Proof,
     pieces: mpsc::Sender<Piece>,
 }
 
 impl Delivery {
-    pub(super) fn new(message: Bytes, proof: Proof, pieces: mpsc::Sender<Piece>) -> Box<Self> {
-        Box::new(Self { message, proof, pieces })
+    pub(super) fn new(
+        message: Bytes,
+        event: Option<Vec<u8>>,
+        proof: Proof,
+        pieces: mpsc::Sender<Piece>,
+    ) -> Box<Self> {
+        Box::new(Self { message, event, proof, pieces })
     }
 
     /// Returns whether all of it went out. If not, the client's stream breaks off once it ends.
@@ -51,17 +60,27 @@ impl Delivery {
                 return false;
             }
             // A slice would keep the whole message alive in the connection's buffer.
-            let piece = Piece { bytes: Bytes::copy_from_slice(piece), is_last: left == 0 };
-            if self.pieces.try_send(piece).is_err() {
+            let bytes = match &mut self.event {
+                None => piece.to_vec(),
+                Some(start) => {
+                    let mut bytes = std::mem::take(start);
+                    bytes.reserve_exact(piece.len() + events::END.len());
+                    events::put_in_line(&mut bytes, piece);
+                    bytes.extend_from_slice(if left == 0 { events::END } else { b"" });
+                    bytes
+                }
+            };
+            let bytes = charged(context.caller.holder, bytes.into());
+            if self.pieces.try_send(Piece { bytes, is_last: left == 0 }).is_err() {
                 return false;
             }
         }
         true
     }
 
-    /// Waits until the client has taken the last piece, for at most the upstream's `timeout`.
+    /// Waits until the client has taken the last piece, for at most `write_time`.
     async fn has_room(&self, context: &RequestContext, execution: &Execution) -> bool {
-        let deadline = Instant::now() + context.upstream.settings.timeout;
+        let deadline = Instant::now() + context.limits().write_time;
         loop {
             tokio::select! {
                 biased;
@@ -73,4 +92,9 @@ impl Delivery {
             }
         }
     }
+}
+
+/// What a client has not read counts against the memory budget.
+pub(super) fn charged(holder: Holder, bytes: Bytes) -> Bytes {
+    Arc::new(memory::budget().answers.whole.charge(holder, bytes.len())).attach(bytes)
 }

@@ -8,16 +8,18 @@ use super::{
     answer, notice,
     released::Grounds,
     result::asks_for_input,
-    screen::{Screen, Screened},
+    screen::{Screen, Screened, Unscreened},
     settled::Settled,
     skills, task,
 };
 use crate::{
     enforce::Probe,
+    fair::{Claim, turns},
     gateway::{
         call::state::Call,
         fault::Fault,
         handles::encrypted::{Handle, MAX_HANDLE_BYTES, Position, Resumable},
+        limits::room,
         tasks::bound::{BoundTask, Named},
     },
     lease::{Ask, Flaw, Status, Task},
@@ -40,6 +42,8 @@ pub(crate) struct Passed {
     /// If the rules for content changed the answer, the edits apply to this instead.
     pub(crate) screened: Option<Message>,
     pub(crate) grounds: Grounds,
+    /// This covers `screened`, while the answer exists beside it.
+    pub(crate) copies: Option<Claim>,
 }
 
 /// What becomes of a notification, or of a request of the server's.
@@ -59,10 +63,11 @@ impl Gate {
     pub(crate) async fn answer(&self, call: &mut Call, settled: &Settled) -> Result<Passed, Fault> {
         let (answer, created) = (settled.message(), settled.created());
         let task = created.and_then(|task| task.record.as_deref()).or(call.record());
-        let Screened { message: screened, links } =
+        let Screened { message: screened, links, copies } =
             match self.screen(call).message(answer, task).await {
                 Ok(screened) => screened,
-                Err(flaw) => {
+                Err(Unscreened::NoRoom) => return Err(room::after_answer(call, None)),
+                Err(Unscreened::Flawed(flaw)) => {
                     let task = task.cloned();
                     return Err(Box::pin(refuse_content(call, answer, task, flaw)).await);
                 }
@@ -77,7 +82,7 @@ impl Gate {
             }
             None => Grounds::Decided(answer::decide(call, answer, &links, &mut edits).await?),
         };
-        Ok(Passed { edits, screened, grounds })
+        Ok(Passed { edits, screened, grounds, copies })
     }
 
     /// Takes a notification or a request of the server's. An error ends the stream. With
@@ -103,10 +108,11 @@ impl Gate {
             }
         }
         let record = task.as_ref().or(call.task.as_deref()).and_then(|task| task.record.as_deref());
-        let Screened { message: screened, links } =
+        let Screened { message: screened, links, copies: _copies } =
             match self.screen(call).message(message, record).await {
                 Ok(screened) => screened,
-                Err(flaw) => {
+                Err(Unscreened::NoRoom) => return Err(room::after_answer(call, None)),
+                Err(Unscreened::Flawed(flaw)) => {
                     let ask = Ask::message(&call.execution).on(record).flawed(Some(flaw));
                     call.context.authority().refuse(ask).await;
                     return Ok(Gated::Withheld);
@@ -125,10 +131,9 @@ impl Gate {
                 decided.map(|decided| Grounds::Decided(decided.proof))
             }
         };
-        Ok(match grounds {
-            Some(grounds) => Gated::Shown(edits.apply(message.root()), grounds),
-            None => Gated::Withheld,
-        })
+        let Some(grounds) = grounds else { return Ok(Gated::Withheld) };
+        turns::step_aside_if(message.long().is_some()).await;
+        Ok(Gated::Shown(edits.apply(message.root()), grounds))
     }
 
     /// The handle for the server's `event`. Returns `None` if the call cannot be resumed.

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::{own_answer, parents, result::links, screen::Screen, sink::Sink};
 use crate::{
-    gateway::{call::state::Call, fault::Fault},
+    fair::turns,
+    gateway::{call::state::Call, fault::Fault, limits::room},
     lease::{Ask, Checkpoint, Flaw, Refusal, Target, Verdict},
     mcp::Message,
     results::{Held, Kept},
@@ -50,6 +51,7 @@ pub(crate) fn is_asked_for(call: &Call) -> bool {
 /// This is a disclosure, and is decided on the call that made the result.
 pub(crate) async fn read(call: &Call, sink: &mut dyn Sink) -> Result<(), Fault> {
     let (context, authority) = (&call.context, call.context.authority());
+    let _room = room::for_kept(context.caller.holder).await?;
     let found = find(call).await?;
     let Some((held, kept @ Kept { access: Some(access), .. })) = &found else {
         authority.refuse(Ask::message(&call.execution).flawed(Some(Flaw::UnknownHandle))).await;
@@ -57,13 +59,14 @@ pub(crate) async fn read(call: &Call, sink: &mut dyn Sink) -> Result<(), Fault> 
     };
     let is_declassified = context.services.enforcer.quarantine.is_declassified(held).await?;
     call.execution.declassified.store(is_declassified, Relaxed);
+    turns::step_aside_if(turns::is_long(kept.bytes())).await;
     let answer = Kept::answer(kept.outcome(), held.execution, context.limits().nesting)?;
     let (question, flaw) =
         parents::with_links(context, access, answer.result().map(links).unwrap_or_default());
     let ask = Ask::message(&call.execution).about(&question).at(Checkpoint::Disclosure);
     let ask = ask.flawed(flaw).result(true);
     let screen = Screen { call, credential: None };
-    let shown = match screen.apply(&answer, access, kept.changed, Message::result).await {
+    let shown = match screen.apply(&answer, access, kept.changed, None, Message::result).await {
         Ok(screened) => screened.message.unwrap_or(answer),
         Err(flaw) => return Err(Fault::unsent(authority.refuse(ask.flawed(Some(flaw))).await)),
     };
@@ -77,6 +80,7 @@ pub(crate) async fn read(call: &Call, sink: &mut dyn Sink) -> Result<(), Fault> 
     let of_parents = parents::decide_each(context, &read, ask).await.map_err(Fault::unsent)?;
     let mut proof = authority.decide(ask).await.map_err(Fault::unsent)?.proof;
     proof.join(of_parents);
+    turns::step_aside_if(shown.long().is_some()).await;
     let text = shown.result().or(shown.root().get("error")).map(|value| value.raw());
     let contents = json!([{ "uri": uri(call), "mimeType": "application/json", "text": text }]);
     let result = if call.has_stateless_client() {

@@ -12,7 +12,8 @@ use super::{
 use crate::{
     config::{Screening, Secrets},
     content::{Direction, Search, project},
-    gateway::{call::state::Call, request::allowed_paths::AllowedPaths},
+    fair::{Claim, turns},
+    gateway::{call::state::Call, limits::room, request::allowed_paths::AllowedPaths},
     lease::{Access, Changed, Event, Flaw, Happening, Task},
     mcp::{Edits, Kind, Message, TaskView, Touches, Value, quote},
     results::Kept,
@@ -33,6 +34,14 @@ pub(super) struct Screened {
     pub(super) message: Option<Message>,
     /// The unchanged result linked these, and they stay its parents.
     pub(super) links: Vec<String>,
+    /// This covers the second copy of a long message, until the first is dropped.
+    pub(super) copies: Option<Claim>,
+}
+
+pub(super) enum Unscreened {
+    Flawed(Flaw),
+    /// The wait for memory ran out.
+    NoRoom,
 }
 
 impl<'a> Screen<'a> {
@@ -41,7 +50,8 @@ impl<'a> Screen<'a> {
         self,
         message: &Message,
         task: Option<&Task>,
-    ) -> Result<Screened, Flaw> {
+    ) -> Result<Screened, Unscreened> {
+        turns::step_aside_if(message.long().is_some()).await;
         let (call, settings) = (self.call, &self.call.context.upstream.settings);
         let screens = &call.context.services.screens;
         let changed = task.map_or(call.execution.request.terms.changed, |task| task.record.changed);
@@ -54,7 +64,10 @@ impl<'a> Screen<'a> {
         }
         let access = task.map_or(call.access(), |task| &task.record.access);
         let touches = call.method.touches;
-        Box::pin(self.apply(message, access, changed, |message| outcome(touches, message))).await
+        let copies = room::for_copies(call.context.caller.holder, message).await;
+        let copies = copies.or(Err(Unscreened::NoRoom))?;
+        let screened = self.apply(message, access, changed, copies, |own| outcome(touches, own));
+        Box::pin(screened).await.map_err(Unscreened::Flawed)
     }
 
     /// Applies the rules of the tool that `access` is for. `outcome` finds its result in a message.
@@ -63,6 +76,7 @@ impl<'a> Screen<'a> {
         message: &Message,
         access: &Access,
         changed: Changed,
+        mut copies: Option<Claim>,
         outcome: impl Fn(&Message) -> Option<Value<'_>>,
     ) -> Result<Screened, Flaw> {
         let (call, context) = (self.call, &self.call.context);
@@ -78,9 +92,7 @@ impl<'a> Screen<'a> {
         // An operator has looked at such a result. Keys still do not pass, under any approval.
         let is_released = call.execution.declassified.load(Relaxed);
         let (nesting, mut edited) = (context.limits().nesting, None::<Message>);
-        let apply = |edits: Edits, from: &Message| {
-            Message::parse(edits.render(from.root()).into(), nesting).or(Err(Flaw::Misshapen))
-        };
+        let apply = |edits, from: &Message| from.edited(edits, nesting).or(Err(Flaw::Misshapen));
 
         if screens.scanner.may_hold(message.root().raw(), self.search(screening)) {
             let covers =
@@ -101,11 +113,10 @@ impl<'a> Screen<'a> {
                     scan(fewer.root()).ok_or(Flaw::Secret)?
                 }
             };
-            if !found.changes.is_empty() && message.kind == Kind::Answer && skills::is_read_by(call)
-            {
+            if !found.edits.is_empty() && message.kind == Kind::Answer && skills::is_read_by(call) {
                 return Err(Flaw::Secret);
             }
-            if !found.changes.is_empty() {
+            if !found.edits.is_empty() {
                 context.authority().note(Event::of(&call.execution, Happening::Redacted));
                 edited = Some(apply(found.edits, edited.as_ref().unwrap_or(message))?);
             }
@@ -125,6 +136,10 @@ impl<'a> Screen<'a> {
             }
         }
         let now = edited.as_ref().unwrap_or(message);
+        if let Some(copies) = &mut copies {
+            let has_copy = edited.is_some() || !changed.is_none() || screening.classify;
+            copies.settle(now.long().filter(|_| has_copy).unwrap_or(0));
+        }
         if screening.classify
             && !is_released
             && let Some(classifier) = &screens.classifier
@@ -139,7 +154,7 @@ impl<'a> Screen<'a> {
             edited = Some(apply(say_changed(result, changed), now)?);
         }
         let unchanged = edited.as_ref().and(outcome(message).or(message.result()));
-        Ok(Screened { links: unchanged.map(links).unwrap_or_default(), message: edited })
+        Ok(Screened { links: unchanged.map(links).unwrap_or_default(), message: edited, copies })
     }
 
     /// `answer` as it may be stored. Nobody would know this call's token for a secret later.
@@ -149,7 +164,7 @@ impl<'a> Screen<'a> {
         let search = Search { redact: Default::default(), ..self.search(screening) };
         let clean = search.token.and_then(|_| {
             let found = context.services.screens.scanner.scan(answer.root(), search, is_handle);
-            Message::parse(found.edits.render(answer.root()).into(), context.limits().nesting).ok()
+            answer.edited(found.edits, context.limits().nesting).ok()
         });
         let changed = call.execution.request.terms.changed;
         Kept { changed, ..Kept::of_call(clean.as_ref().unwrap_or(answer)) }

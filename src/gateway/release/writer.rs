@@ -8,22 +8,19 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    delivery::{Delivery, LARGE_BYTES},
+    delivery::{self, Delivery, LARGE_BYTES},
     released::Released,
     sink::{Head, Sink},
 };
 use crate::{
+    fair::turns,
     gateway::{
         fault::Fault,
         limits::admission::Admission,
         response::{self, Body, FRAMES, Piece},
     },
-    lease::Proof,
     mcp::{events, headers},
 };
-
-/// An answer above this size counts against its caller's streams until it has been read.
-const SMALL_BYTES: usize = 64 << 10;
 
 pub(crate) struct ResponseWriter {
     state: State,
@@ -57,20 +54,18 @@ impl ResponseWriter {
         }
     }
 
-    fn put(&mut self, frame: Bytes, proof: Option<Proof>) {
-        let State::Streaming(frames) = &self.state else { return };
-        match proof {
-            Some(proof) if frame.len() > LARGE_BYTES => {
-                self.delivery = Some(Delivery::new(frame, proof, frames.clone()));
-            }
-            _ => _ = frames.try_send(Piece { bytes: self.counted(frame), is_last: true }),
+    fn put(&mut self, frame: Bytes) {
+        if let State::Streaming(frames) = &self.state {
+            _ = frames.try_send(Piece { bytes: self.counted(frame), is_last: true });
         }
     }
 
+    /// A long message counts against its caller's memory and streams until it has been read.
     fn counted(&self, bytes: Bytes) -> Bytes {
-        if bytes.len() < SMALL_BYTES {
+        if !turns::is_long(bytes.len()) {
             return bytes;
         }
+        let bytes = delivery::charged(self.admission.holder, bytes);
         Bytes::from_owner(Counted(bytes, self.admission.clone()))
     }
 }
@@ -128,13 +123,18 @@ impl Sink for ResponseWriter {
     }
 
     fn send_event(&mut self, event_id: Option<&str>, message: Released) {
-        let (message, proof) = message.into_parts();
-        self.put(events::event(event_id, &message), proof);
+        match (message.into_parts(), &self.state) {
+            ((message, Some(proof)), State::Streaming(frames)) if message.len() > LARGE_BYTES => {
+                let (mut start, message) = (Vec::new(), self.counted(message));
+                events::put_start(&mut start, event_id, true);
+                self.delivery = Some(Delivery::new(message, Some(start), proof, frames.clone()));
+            }
+            ((message, _), _) => self.put(events::event(event_id, &message)),
+        }
     }
 
     fn send_frame(&mut self, frame: Released) {
-        let (frame, proof) = frame.into_parts();
-        self.put(frame, proof);
+        self.put(frame.into_parts().0);
     }
 
     fn keep_alive(&mut self) {
@@ -158,7 +158,7 @@ impl Sink for ResponseWriter {
                 let (sender, pieces) = mpsc::channel(FRAMES);
                 let body = Body::Pieces { pieces, left: Some(message.len() as u64), is_torn: true };
                 self.begin(response::new(status, Some(headers::JSON), body), headers);
-                self.delivery = Some(Delivery::new(message, proof, sender));
+                self.delivery = Some(Delivery::new(self.counted(message), None, proof, sender));
             }
             (message, _) => self.begin(response::json(status, self.counted(message)), headers),
         }

@@ -5,9 +5,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited, combinators::BoxBody};
-use tokio::{runtime::Handle, time::timeout};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, timeout, timeout_at},
+};
 
-use crate::client::BoxError;
+use crate::{
+    client::BoxError,
+    fair::{Intake, memory, turns},
+};
 
 /// The rest of a refused body is read for this long. A client that is cut off sees no answer.
 const LINGER: Duration = Duration::from_secs(2);
@@ -20,6 +26,8 @@ pub(crate) enum Unread {
     TooLarge,
     TooSlow,
     BrokenOff,
+    OverBudget,
+    NoRoom,
 }
 
 impl RequestBody {
@@ -48,6 +56,49 @@ impl RequestBody {
             Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(Unread::TooLarge),
             Ok(Err(_)) => return Err(Unread::BrokenOff),
             Err(_) => return Err(Unread::TooSlow),
+        }
+        Ok(bytes)
+    }
+
+    /// Its length, if it states one.
+    pub(crate) fn declared(&self) -> Option<usize> {
+        let exact = self.0.as_ref().map_or(Some(0), |body| body.size_hint().exact());
+        exact.map(|length| length.try_into().unwrap_or(usize::MAX))
+    }
+
+    pub(crate) fn take(&mut self) -> Self {
+        Self(self.0.take())
+    }
+
+    /// Reads a body that may be long. The wait for memory is not the client's time.
+    pub(crate) async fn read_into(
+        mut self,
+        intake: &mut Intake,
+        most: usize,
+        time: Duration,
+    ) -> Result<Vec<u8>, Unread> {
+        if self.declared().is_some_and(|length| length > most) {
+            return Err(Unread::TooLarge);
+        }
+        let (mut bytes, mut deadline) = (Vec::new(), Instant::now() + time);
+        while let Some(body) = &mut self.0 {
+            if turns::is_long(bytes.len()) {
+                let began = Instant::now();
+                let room = timeout(memory::WAIT.min(time), intake.make_room(bytes.len())).await;
+                room.or(Err(Unread::NoRoom))?.or(Err(Unread::OverBudget))?;
+                turns::step_aside().await;
+                deadline += began.elapsed();
+            }
+            let Some(frame) = timeout_at(deadline, body.frame()).await.or(Err(Unread::TooSlow))?
+            else {
+                self.0 = None;
+                break;
+            };
+            let chunk = frame.or(Err(Unread::BrokenOff))?.into_data().unwrap_or_default();
+            if bytes.len() + chunk.len() > most {
+                return Err(Unread::TooLarge);
+            }
+            intake.append(&mut bytes, &chunk);
         }
         Ok(bytes)
     }

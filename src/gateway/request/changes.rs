@@ -2,7 +2,10 @@
 
 use http::HeaderMap;
 
-use crate::lease::{Changed, Flaw, PathFlaw, Resource};
+use crate::{
+    lease::{Changed, Flaw, PathFlaw, Resource},
+    mcp::Message,
+};
 
 #[derive(Default)]
 pub(crate) struct Changes {
@@ -13,7 +16,7 @@ pub(crate) struct Changes {
     pub(crate) changed: Changed,
     /// The message and its headers as they came, if they were rewritten before the tool's effect
     /// was known.
-    pub(crate) original: Option<Box<(Vec<u8>, HeaderMap)>>,
+    pub(crate) original: Option<Box<(Message, HeaderMap)>>,
     /// Each string that was replaced is here as it was and as it is.
     pub(crate) texts: Vec<(String, String)>,
 }

@@ -2,7 +2,6 @@
 
 use std::{
     future::poll_fn,
-    num::NonZeroUsize,
     sync::{Arc, LazyLock},
     task::Poll,
 };
@@ -12,12 +11,12 @@ use futures_util::future::BoxFuture;
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 use regex::bytes::Regex;
-use sse_core::{SseDecoder, SseEvent};
 
-use super::{Body, CUT, Server, cookies::Session, dispatch::Dispatch};
+use super::{Body, CUT, Server, cookies::Session, dispatch::Dispatch, events::Events};
 use crate::{
     client,
-    mcp::{Kind, Message, RequestId, code, headers},
+    fair::{Holder, Intake, memory::budget, turns},
+    mcp::{Kind, Malformed, Message, RequestId, code, headers},
     upstream::{Failure, Head, Incoming, MessageKind},
 };
 
@@ -28,6 +27,7 @@ pub(crate) struct Exchange {
     server: Arc<Server>,
     dispatch: Arc<Dispatch>,
     kind: MessageKind,
+    holder: Holder,
     in_session: bool,
     /// The response's `Retry-After`, in seconds.
     retry_after: Option<u32>,
@@ -35,20 +35,9 @@ pub(crate) struct Exchange {
 
 enum State {
     Sending(Delivery),
-    Json { body: Body, text: Vec<u8>, status: StatusCode },
+    Json { body: Body, text: Vec<u8>, intake: Intake, status: StatusCode },
     Events(Box<Events>),
     Done,
-}
-
-struct Events {
-    body: Body,
-    chunk: Bytes,
-    decoder: SseDecoder,
-    position: Option<Arc<str>>,
-    /// It has carried another request's answer, so only this one's may still pass.
-    is_astray: bool,
-    /// It has carried what was meant for a message, and perhaps for the answer.
-    was_unreadable: bool,
 }
 
 /// Which request a message answers.
@@ -65,6 +54,7 @@ impl Exchange {
         response: Delivery,
         dispatch: Arc<Dispatch>,
         kind: MessageKind,
+        holder: Holder,
         in_session: bool,
     ) -> Self {
         Self {
@@ -72,6 +62,7 @@ impl Exchange {
             server,
             dispatch,
             kind,
+            holder,
             in_session,
             retry_after: None,
         }
@@ -91,28 +82,43 @@ impl Exchange {
                     Err(wait) => Ok(Incoming::Waited(wait)),
                 }
             }
-            State::Json { body, text, status } => {
+            State::Json { body, text, intake, status } => {
                 // Some proxies reset the connection after a refusal, whose status says enough.
                 let is_refusal = matches!(status.as_u16(), 401 | 407);
                 let cut = |failure| if is_refusal { Ok(None) } else { Err(failure) };
-                while let Some(chunk) = read(body).await.or_else(cut)? {
+                loop {
+                    if turns::is_long(text.len()) {
+                        Box::pin(intake.make_room(text.len()))
+                            .await
+                            .or(Err(Failure::OverBudget))?;
+                        turns::step_aside().await;
+                    }
+                    let Some(chunk) = read(body).await.or_else(cut)? else { break };
                     if text.len() + chunk.len() > self.server.limits.message_size {
                         return Err(Failure::TooLarge);
                     }
-                    text.extend_from_slice(&chunk);
+                    intake.append(text, &chunk);
                 }
                 let (text, status) = (std::mem::take(text), *status);
-                let incoming = self.whole(text, status).and_then(|own| self.check(own, status));
+                let is_blank = text.trim_ascii().is_empty();
+                let no_session = matches!(status.as_u16(), 400 | 401) && says_no_session(&text);
+                let message = Message::mend(text, self.server.limits.nesting);
+                let message = message.map(|message| message.counted(intake));
+                let incoming = if is_blank && status.is_success() {
+                    Ok(Incoming::End)
+                } else {
+                    self.whole(message, status, no_session).and_then(|own| self.check(own, status))
+                };
                 self.state = State::Done;
                 incoming
             }
             State::Events(events) => {
                 // A resumed stream's answer has an earlier request's id, which the relay knows.
                 if self.kind == MessageKind::Listen {
-                    return events.next(self.server.limits.nesting).await;
+                    return events.next(None, &self.server.limits).await;
                 }
                 loop {
-                    let incoming = events.next(self.server.limits.nesting).await?;
+                    let incoming = events.next(self.kind.id(), &self.server.limits).await?;
                     match (Whose::of(&incoming, self.kind, StatusCode::OK), &incoming) {
                         (Whose::Own, _) if !events.is_astray => self.dispatch.was_answered(),
                         (Whose::Own, _) => {}
@@ -134,6 +140,14 @@ impl Exchange {
                 }
             }
             State::Done => Ok(Incoming::End),
+        }
+    }
+
+    pub(in crate::upstream) fn waits_for_room(&self) -> bool {
+        match &self.state {
+            State::Json { intake, .. } => intake.is_waiting(),
+            State::Events(events) => events.intake.is_waiting(),
+            State::Sending(_) | State::Done => false,
         }
     }
 
@@ -184,22 +198,20 @@ impl Exchange {
         {
             self.dispatch.was_answered();
         }
+        let (holder, limits) = (self.holder, &self.server.limits);
         self.state = if streams {
-            let limit =
-                NonZeroUsize::new(self.server.limits.message_size).unwrap_or(NonZeroUsize::MIN);
-            let decoder = SseDecoder::with_limit(limit);
-            State::Events(Box::new(Events {
-                body,
-                chunk: Bytes::new(),
-                decoder,
-                position: None,
-                is_astray: false,
-                was_unreadable: false,
-            }))
+            State::Events(Events::new(body, holder, limits))
         } else {
-            let length = usize::try_from(http_body::Body::size_hint(&body).lower()).ok();
-            let length = length.filter(|length| *length <= self.server.limits.message_size);
-            State::Json { text: Vec::with_capacity(length.ok_or(Failure::TooLarge)?), body, status }
+            let size = http_body::Body::size_hint(&body);
+            if size.lower() > limits.message_size as u64 {
+                return Err(Failure::TooLarge);
+            }
+            let declared = size.exact().map(|length| length as usize);
+            let intake = Intake::new(&budget().answers, holder, declared, limits.message_size);
+            // A long one gets its memory as its bytes come.
+            let text =
+                Vec::with_capacity(declared.filter(|own| !turns::is_long(*own)).unwrap_or(0));
+            State::Json { body, text, intake, status }
         };
         let mut server = None;
         if matches!(self.kind, MessageKind::Initialize(_)) {
@@ -219,17 +231,15 @@ impl Exchange {
         })
     }
 
-    fn whole(&self, text: Vec<u8>, status: StatusCode) -> Result<Incoming, Failure> {
-        if status.is_success() && text.trim_ascii().is_empty() {
-            return Ok(Incoming::End);
-        }
-        let may_be_gone = self.in_session
-            && match status.as_u16() {
-                400 | 401 => says_no_session(&text),
-                404 => self.kind != MessageKind::Listen,
-                _ => false,
-            };
-        match Message::mend(text, self.server.limits.nesting) {
+    fn whole(
+        &self,
+        message: Result<Message, Malformed>,
+        status: StatusCode,
+        says_no_session: bool,
+    ) -> Result<Incoming, Failure> {
+        let is_not_found = status == StatusCode::NOT_FOUND && self.kind != MessageKind::Listen;
+        let may_be_gone = self.in_session && (says_no_session || is_not_found);
+        match message {
             message
                 if may_be_gone && !message.as_ref().is_ok_and(|own| self.is_about_call(own)) =>
             {
@@ -247,7 +257,7 @@ impl Exchange {
             }
             // Some servers write a word such as "Accepted".
             Err(_) if status == StatusCode::ACCEPTED => Ok(Incoming::End),
-            Err(_) if status.is_success() => Err(Failure::UNREADABLE),
+            Err(problem) if status.is_success() => Err(Failure::unreadable(problem)),
             _ => Err(Failure::of_status(status, self.retry_after)),
         }
     }
@@ -282,38 +292,7 @@ impl Whose {
     }
 }
 
-impl Events {
-    async fn next(&mut self, nesting: usize) -> Result<Incoming, Failure> {
-        loop {
-            let event = match self.decoder.next(&mut self.chunk) {
-                Some(Ok(SseEvent::Message(event))) => event,
-                Some(Ok(SseEvent::Retry(milliseconds))) => {
-                    return Ok(Incoming::Retry(milliseconds));
-                }
-                Some(Err(_)) => return Err(Failure::TooLarge),
-                None => {
-                    let Some(chunk) = read(&mut self.body).await? else { return Ok(Incoming::End) };
-                    self.chunk = chunk;
-                    continue;
-                }
-            };
-            let position = event.last_event_id.filter(|id| self.position.as_ref() != Some(id));
-            self.position = position.clone().or(self.position.take());
-            // What is not a message cannot pass the gate, so it does not pass at all.
-            let data = (event.event == "message").then_some(event.data);
-            let is_rpc = data.as_ref().is_some_and(|data| data.starts_with('{'));
-            let message = data.and_then(|data| Message::mend(data.into_bytes(), nesting).ok());
-            self.was_unreadable |= is_rpc && message.is_none();
-            match (message, position) {
-                (Some(message), position) => return Ok(Incoming::Message(message, position)),
-                (None, Some(position)) => return Ok(Incoming::Position(position)),
-                (None, None) => {}
-            }
-        }
-    }
-}
-
-async fn read(body: &mut Body) -> Result<Option<Bytes>, Failure> {
+pub(super) async fn read(body: &mut Body) -> Result<Option<Bytes>, Failure> {
     let frame = body.frame().await.transpose().map_err(|_| CUT)?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }

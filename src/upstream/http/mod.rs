@@ -2,6 +2,7 @@
 
 mod cookies;
 mod dispatch;
+mod events;
 mod exchange;
 mod pool;
 
@@ -127,7 +128,7 @@ impl Server {
         let bearer = Bearer { caller: to.caller.clone(), own };
         let dispatch = Arc::new(Dispatch::new(to.caller.owner, acts));
         let response = Box::pin(self.clone().deliver(request, bearer, dispatch.clone()));
-        Exchange::new(self.clone(), response, dispatch, kind, in_session)
+        Exchange::new(self.clone(), response, dispatch, kind, to.caller.holder, in_session)
     }
 
     /// A message is sent again only after an answer which says that the server did not take it.

@@ -16,12 +16,13 @@ use http_body::{Frame, SizeHint};
 use http_body_util::Full;
 use hyper::{body::Incoming, client::conn::http1};
 use parking_lot::Mutex;
-use tokio::{task::coop::unconstrained, time::Instant};
+use tokio::{sync::SemaphorePermit, task::coop::unconstrained, time::Instant};
 use tower::ServiceExt;
 
 use super::{Request, dispatch::Dispatch};
 use crate::{
     client::{BoxError, Connector, IDLE_TIME, Stream, causes},
+    fair::descriptors,
     secret::Digest,
     upstream::exchange::Wait,
 };
@@ -48,6 +49,7 @@ struct Idle {
     /// When its last response began, which is before the server began to count.
     answered: Instant,
     since: Instant,
+    _descriptor: SemaphorePermit<'static>,
 }
 
 pub(super) enum Unanswered {
@@ -192,9 +194,11 @@ impl Drop for Lent {
             connection.drive(context);
             Poll::Ready(())
         });
-        if connection.sender.is_ready() {
-            let (owner, answered) = (self.dispatch.owner, self.answered);
-            self.pool.idle.lock().push(Idle { connection, owner, answered, since: Instant::now() });
+        if connection.sender.is_ready()
+            && let Some(_descriptor) = descriptors::spare()
+        {
+            let (owner, answered, since) = (self.dispatch.owner, self.answered, Instant::now());
+            self.pool.idle.lock().push(Idle { connection, owner, answered, since, _descriptor });
         }
     }
 }

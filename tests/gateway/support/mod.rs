@@ -6,6 +6,7 @@ mod direct;
 mod engine;
 mod fleet;
 mod gateway;
+mod launch;
 mod middlebox;
 mod mock;
 mod peer;

@@ -41,7 +41,7 @@ use crate::{
             route::{Routed, route},
             site::{Accepted, Received, site},
         },
-        listener::Connection,
+        listener::Connections,
         release::writer::ResponseWriter,
         request::body::RequestBody,
         response::Body,
@@ -259,7 +259,7 @@ impl Rig {
         ] {
             head.headers.entry(name).or_insert(value.try_into().unwrap());
         }
-        let connection = Connection::new([127, 0, 0, 1].into());
+        let connection = Connections::new(1000, 1000).add([127, 0, 0, 1].into());
         let body = RequestBody::new(Full::new(Bytes::from(sent.body)));
         Box::new(Received { gateway: self.gateway.clone(), connection, head, body })
     }

@@ -1,0 +1,231 @@
+//! Bytes that are handed out fairly, and waited for in turn.
+//!
+//! Memory cannot be taken back from a message. So the more someone holds, the more must stay free
+//! before they get more: a tenant can fill about three fifths of a pool, and a principal a third.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::{Holder, Ledger, rota::Rota};
+
+pub(crate) struct Pool {
+    capacity: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    held: Ledger,
+    /// Each belongs to a request or a process, so the limits on those bound this.
+    waiting: Rota<(usize, oneshot::Sender<Claim>)>,
+}
+
+/// Its bytes count against its holder until it is dropped.
+pub(crate) struct Claim {
+    pool: &'static Pool,
+    holder: Holder,
+    bytes: usize,
+}
+
+/// A place in the queue, which is given up when this is dropped.
+pub(crate) struct Waiting {
+    pool: &'static Pool,
+    granted: oneshot::Receiver<Claim>,
+}
+
+struct Claimed(Bytes, #[expect(dead_code, reason = "held for its drop")] Arc<Claim>);
+
+impl Pool {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self { capacity, state: Mutex::default() }
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub(super) fn held(&self) -> usize {
+        self.state.lock().held.total()
+    }
+
+    pub(super) fn has_room(&self, holder: Holder, bytes: usize) -> bool {
+        self.fits(&self.state.lock().held, holder, bytes)
+    }
+
+    /// Counts bytes that exist already, whether or not they fit.
+    pub(crate) fn charge(&'static self, holder: Holder, bytes: usize) -> Claim {
+        self.state.lock().held.add(holder, bytes);
+        Claim { pool: self, holder, bytes }
+    }
+
+    /// More than the pool has is cut down to all of it.
+    pub(crate) fn take(&'static self, holder: Holder, bytes: usize) -> Waiting {
+        let (grant, granted) = oneshot::channel();
+        self.change(|state| state.waiting.push(holder, (bytes.min(self.capacity), grant)));
+        Waiting { pool: self, granted }
+    }
+
+    fn fits(&self, held: &Ledger, holder: Holder, bytes: usize) -> bool {
+        let (tenant, principal) = held.of(holder);
+        bytes + (tenant / 3 * 2).max(principal * 2) + held.total() <= self.capacity
+    }
+
+    /// Makes a change, and serves those who then fit.
+    fn change(&'static self, change: impl FnOnce(&mut State)) {
+        let (mut state, mut served) = (self.state.lock(), Vec::new());
+        change(&mut state);
+        let State { held, waiting } = &mut *state;
+        // Those who wait are large, and leave this for the many messages that are not.
+        let spare = self.capacity / 32;
+        while let Some((holder, (bytes, grant))) = waiting.pop(|holder, (bytes, grant)| {
+            grant.is_closed() || held.total() == 0 || self.fits(held, holder, bytes + spare)
+        }) {
+            if !grant.is_closed() {
+                held.add(holder, bytes);
+                served.push((grant, Claim { pool: self, holder, bytes }));
+            }
+        }
+        // A claim that nobody takes is dropped, which takes the lock.
+        drop(state);
+        served.into_iter().for_each(|(grant, claim)| _ = grant.send(claim));
+    }
+}
+
+impl Claim {
+    /// Raises it to `bytes` if that takes no wait.
+    pub(super) fn try_grow(&mut self, bytes: usize) -> bool {
+        let (held, more) = (&mut self.pool.state.lock().held, bytes.saturating_sub(self.bytes));
+        let fits = more == 0 || self.pool.fits(held, self.holder, more);
+        if fits {
+            held.add(self.holder, more);
+            self.bytes += more;
+        }
+        fits
+    }
+
+    /// Sets it to what is really held, whether or not that fits.
+    pub(crate) fn settle(&mut self, bytes: usize) {
+        self.pool.change(|state| {
+            state.held.remove(self.holder, self.bytes);
+            state.held.add(self.holder, bytes);
+        });
+        self.bytes = bytes;
+    }
+
+    /// The claim then lasts as long as any part of `bytes` does.
+    pub(crate) fn attach(self: Arc<Self>, bytes: Bytes) -> Bytes {
+        Bytes::from_owner(Claimed(bytes, self))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.settle(0);
+    }
+}
+
+impl Future for Waiting {
+    type Output = Claim;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Claim> {
+        match Pin::new(&mut self.granted).poll(context) {
+            Poll::Ready(Ok(claim)) => Poll::Ready(claim),
+            // A pool is never dropped, and drops nobody who still waits.
+            _ => Poll::Pending,
+        }
+    }
+}
+
+impl Drop for Waiting {
+    /// Those behind it may fit.
+    fn drop(&mut self) {
+        self.granted.close();
+        self.pool.change(|_| {});
+    }
+}
+
+impl AsRef<[u8]> for Claimed {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn pool(capacity: usize) -> &'static Pool {
+        Box::leak(Box::new(Pool::new(capacity)))
+    }
+
+    /// Grants in `waiting` move to `held`. Returns whose they are.
+    fn collect(waiting: &mut Vec<Waiting>, held: &mut Vec<Claim>) -> Vec<Holder> {
+        let before = held.len();
+        waiting.retain_mut(|own| own.now_or_never().map(|claim| held.push(claim)).is_none());
+        held[before..].iter().map(|claim| claim.holder).collect()
+    }
+
+    #[test]
+    fn tenants_are_served_in_turn_and_a_place_that_is_given_up_holds_nobody_back() {
+        let (pool, [loud, quiet]) = (pool(100), [1, 2].map(|own| Holder::numbered(own, 1)));
+        let mut held = vec![pool.charge(loud, 100)];
+        let mut waiting = Vec::from_iter([loud, loud, loud, quiet].map(|own| pool.take(own, 60)));
+        let mut served = Vec::new();
+        while held.pop().is_some() {
+            served.extend(collect(&mut waiting, &mut held));
+        }
+        assert_eq!(served, [loud, quiet, loud, loud]);
+
+        let (_held, large) = (pool.charge(loud, 50), pool.take(quiet, 60));
+        let mut small = pool.take(quiet, 10);
+        assert!((&mut small).now_or_never().is_none());
+        drop(large);
+        assert!(small.now_or_never().is_some());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        /// These are the proportions of the default pool for answers, and its largest message.
+        #[test]
+        fn whatever_one_tenant_holds_another_gets_room(
+            asks in prop::collection::vec((0..20u8, 1..=72usize), 0..60),
+        ) {
+            let pool = pool(252);
+            let take = |(principal, bytes)| pool.take(Holder::numbered(1, principal), bytes);
+            let _waiting = Vec::from_iter(asks.into_iter().map(take));
+            prop_assert!(pool.take(Holder::numbered(2, 1), 64).now_or_never().is_some());
+        }
+
+        #[test]
+        fn no_more_is_held_than_there_is_and_everyone_is_served_in_the_end(
+            steps in prop::collection::vec((0..3u8, 0..3u8, 1..130usize, 0..4usize), 0..80),
+        ) {
+            let (pool, mut waiting, mut held) = (pool(100), Vec::new(), Vec::<Claim>::new());
+            for (tenant, principal, bytes, step) in steps {
+                match step {
+                    0 if !held.is_empty() => drop(held.remove(bytes % held.len())),
+                    1 if !waiting.is_empty() => drop(waiting.remove(bytes % waiting.len())),
+                    _ => waiting.push(pool.take(Holder::numbered(tenant + 10, principal), bytes)),
+                }
+                collect(&mut waiting, &mut held);
+                prop_assert_eq!(pool.held(), held.iter().map(|claim| claim.bytes).sum::<usize>());
+                prop_assert!(pool.held() <= 100);
+            }
+            while held.pop().is_some() {
+                collect(&mut waiting, &mut held);
+            }
+            prop_assert!(waiting.is_empty() && pool.held() == 0);
+        }
+    }
+}
