@@ -38,7 +38,8 @@ services:
     ports: ["127.0.0.1:8700:8700"]
     environment:
       LISTEN: "8700"
-      REPLICAS: server gateway-1:8700; server gateway-2:8700;
+      # By default nginx shuns a replica for 10 s after a restart, and has none left for the next.
+      REPLICAS: server gateway-1:8700 max_fails=0; server gateway-2:8700 max_fails=0;
     volumes: ["./deploy/nginx.conf:/etc/nginx/templates/default.conf.template:ro"]
 
   redis:

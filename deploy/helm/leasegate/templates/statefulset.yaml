@@ -20,6 +20,8 @@ spec:
   serviceName: {{ $name }}-replicas
   # A replica that is not ready must not keep the others from starting.
   podManagementPolicy: Parallel
+  # Balancers must learn of a new replica before the next one is taken away.
+  minReadySeconds: 10
   selector:
     matchLabels: {{ $labels }}
   template:
