@@ -118,7 +118,9 @@ pub(crate) fn all(
         let destinations = Destinations::new(&name, upstream, settings, &own_files, vault)?;
         let kept = earlier.get(&name).and_then(|earlier| earlier.pool.clone());
         let new = |processes| {
-            kept.unwrap_or_else(|| stdio::Pool::new(&name, processes, limits, settings.base_url()))
+            kept.unwrap_or_else(|| {
+                stdio::Pool::new(&name, processes, limits, upstream.timeout, settings.base_url())
+            })
         };
         let pool = upstream.processes.clone().map(new);
         let traffic = earlier.get(&name).map(|own| own.traffic.clone()).unwrap_or_default();

@@ -201,3 +201,34 @@ async fn a_write_that_waited_for_its_process_is_decided_again() {
         assert_eq!((reply.status, log.count("doc.put")), (status, sent));
     }
 }
+
+#[tokio::test]
+async fn crashes_with_good_calls_between_them_are_no_series() {
+    let (gateway, _log) = rig(Era::New, "stateful = false").await;
+    let alice = gateway.client(Era::New, "alice").await;
+    for crashes in 1..=7 {
+        signal(pid(&alice).await.as_u64().unwrap(), Signal::KILL);
+        let ends = || gateway.read("log").matches("its process ended").count();
+        wait("its end is seen", async || ends() == crashes).await;
+    }
+    assert_eq!(alice.echo().await.text(), "hello");
+}
+
+#[tokio::test]
+async fn a_process_that_hangs_is_replaced_and_one_that_is_slow_is_not() {
+    for era in ERAS {
+        let (gateway, _log) = rig(era, "stateful = false").await;
+        let alice = gateway.client(era, "alice").await;
+        let first = pid(&alice).await;
+        gateway.edit_config("stateful", "timeout = '4s'\nstateful");
+        gateway.ok(&["reload"]).await;
+        let slow = alice.call("hold", json!({ "gate": gateway.gate("never") })).await;
+        assert!(slow.mentions("`timeout`"), "{}", slow.body);
+        assert_eq!(pid(&alice).await, first);
+
+        signal(first.as_u64().unwrap(), Signal::STOP);
+        wait("a new process answers", async || alice.echo().await.mentions("hello")).await;
+        wait("the old one is gone", async || !is_running(&first)).await;
+        assert_eq!(gateway.read("log").matches("neither a call nor a ping").count(), 1);
+    }
+}

@@ -14,6 +14,8 @@ mod restarts;
 mod sandbox;
 mod serial;
 mod session;
+mod shares;
+mod silence;
 mod spares;
 mod switchboard;
 
@@ -50,21 +52,20 @@ pub(super) use probe::has_only_sessions;
 pub(super) use sandbox::Sandbox;
 pub(crate) use switchboard::Exchange;
 
-/// Past this many, the session that was used longest ago and has no process is forgotten.
+/// Past this many, a session that has no process is forgotten.
 const MAX_SESSIONS: usize = 20_000;
-/// At the cap, a process that has been idle this long makes room for a new one.
-const EVICT_AFTER: Duration = Duration::from_secs(30);
 const FIRST_REST: Duration = Duration::from_millis(100);
 const LONGEST_REST: Duration = Duration::from_secs(30);
 /// A call waits this long for a crashed program's rest to end, and is refused if it is longer.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
-/// Crashes further apart than this are not a series.
+/// Crashes further apart than this are not a series, nor are those with a good answer between them.
 const FORGET_CRASHES: Duration = Duration::from_secs(60);
 
 pub(super) struct Pool {
     name: Arc<str>,
     settings: Processes,
     limits: Limits,
+    first_timeout: Duration,
     sessions: DashMap<Uuid, Arc<Session>>,
     stateless: DashMap<Digest, Uuid>,
     /// By owner, so that one caller's crashes hold up nobody else: their count, and the last.
@@ -93,6 +94,7 @@ impl Pool {
         name: &Arc<str>,
         settings: Processes,
         limits: Limits,
+        timeout: Duration,
         gateway: String,
     ) -> Arc<Self> {
         let gateway = settings.permits.then_some(gateway);
@@ -107,6 +109,7 @@ impl Pool {
             marks: Marks::default(),
             latest: ArcSwap::default(),
             limits,
+            first_timeout: timeout,
             sessions: DashMap::new(),
             stateless: DashMap::new(),
             crashes: DashMap::new(),
@@ -226,10 +229,9 @@ impl Pool {
 
     fn open(&self, to: To<'_>, launch: &Arc<Launch>, stateless: bool) -> Arc<Session> {
         if self.sessions.len() >= MAX_SESSIONS
-            && let Some(oldest) = self.all().into_iter().max_by_key(|session| session.asleep_for())
-            && oldest.asleep_for().is_some()
+            && let Some(session) = shares::least_missed(&self.all(), to.caller.holder)
         {
-            self.forget(&oldest);
+            self.forget(session);
         }
         let session = Arc::new(Session::new(to.caller, launch.clone(), stateless));
         self.sessions.insert(session.id, session.clone());
@@ -274,10 +276,22 @@ impl Pool {
         self.sessions.iter().map(|session| session.clone()).collect()
     }
 
+    /// The sessions that have a process.
+    fn running(&self) -> Vec<Arc<Session>> {
+        let living = Vec::from_iter(self.living.iter().map(|own| (own.key().1, own.0.clone())));
+        let is_current = |(generation, own): &(u64, Arc<Session>)| own.has_process(*generation);
+        living.into_iter().filter(is_current).map(|(_, session)| session).collect()
+    }
+
+    /// The upstream's `timeout`, as the last reload left it.
+    fn timeout(&self) -> Duration {
+        self.latest.load().upgrade().map_or(self.first_timeout, |own| own.settings.timeout)
+    }
+
     fn make_room(self: &Arc<Self>, waking: &Session, launch: &Launch) -> Result<Room, Failure> {
         if let Some(most) = self.settings.max_per_tenant {
-            let mut own = self.all();
-            own.retain(|session| session.tenant == waking.tenant);
+            let mut own = self.running();
+            own.retain(|session| session.holder.tenant == waking.holder.tenant);
             self.evict_past(
                 most,
                 &own,
@@ -292,28 +306,24 @@ impl Pool {
             return Ok(room);
         }
         let full = "this upstream has reached its `max_processes` limit; try again later";
-        self.evict_past(self.settings.max, &self.all(), waking, full).map(|()| Room::Soon)
+        self.evict_past(self.settings.max, &self.running(), waking, full).map(|()| Room::Soon)
     }
 
     fn evict_past(
         &self,
         most: usize,
-        sessions: &[Arc<Session>],
+        running: &[Arc<Session>],
         waking: &Session,
         full: &'static str,
     ) -> Result<(), Failure> {
-        let running = sessions.iter().filter(|session| session.asleep_for().is_none()).count();
-        let idlest = sessions.iter().max_by_key(|session| session.idle_for());
-        let evict =
-            || !self.settings.stateful && idlest.is_some_and(|session| session.reap(EVICT_AFTER));
-        let own = || self.siblings(waking).iter().any(|session| session.give_way().is_some());
-        if running < most || evict() || own() { Ok(()) } else { Err(Failure::Busy(full)) }
+        let has_room = running.len() < most || shares::end_one(self, running, waking);
+        if has_room { Ok(()) } else { Err(Failure::Busy(full)) }
     }
 
     /// The owner's other sessions whose processes may give way, with the idlest first. Callers
     /// without a credential all have one owner, and are strangers to each other.
     fn siblings(&self, of: &Session) -> Vec<Arc<Session>> {
-        let mut all = if self.settings.stateful { Vec::new() } else { self.all() };
+        let mut all = if self.settings.stateful { Vec::new() } else { self.running() };
         all.retain(|session| {
             session.owner == of.owner
                 && session.id != of.id

@@ -1,9 +1,13 @@
 //! The life of one process: its start, the two pipes, and its end.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
+use serde_json::json;
 use tokio::{
     io::AsyncWriteExt,
     process::{ChildStdin, ChildStdout},
@@ -22,8 +26,9 @@ use super::{
     switchboard::Exchange,
 };
 use crate::{
+    lease::Route,
     mcp::{Kind, Message, RequestId, events},
-    upstream::{Failure, Incoming, MessageKind, Roots, own},
+    upstream::{Failure, Incoming, MessageKind, Roots, To, own},
 };
 
 /// Messages that wait for the process to read its input.
@@ -40,6 +45,7 @@ const INITIALIZED: &[u8] = br#"{"jsonrpc":"2.0","method":"notifications/initiali
 pub(super) struct Process {
     pub(super) queue: mpsc::Sender<Queued>,
     pub(super) handle: Arc<Handle>,
+    pub(super) started: Instant,
     _wanted: DropGuard,
 }
 
@@ -113,7 +119,7 @@ impl Process {
             life.handle.dead.cancel();
             life.pool.living.remove(&(life.session.id, generation));
         });
-        Self { queue, handle, _wanted: unwanted.drop_guard() }
+        Self { queue, handle, started: Instant::now(), _wanted: unwanted.drop_guard() }
     }
 
     pub(super) fn write(&self, message: Queued) -> Result<(), Failure> {
@@ -190,14 +196,29 @@ impl Life {
             self.feed(input, queued, replay).await;
             sleep(LAST_WORDS).await;
         };
+        let ping = || _ = ask_roots.try_send(self.ping());
         tokio::select! {
             biased;
             () = self.unwanted.cancelled() => {}
-            () = self.listen(output, ask_roots) => {}
+            () = self.listen(output, &ask_roots) => {}
             () = exited => {}
             () = fed => {}
+            () = self.handle.silence.lasts(|| self.pool.timeout(), ping) => tracing::warn!(
+                "upstream {}: its process answered neither a call nor a ping within `timeout`, so \
+                 it is replaced",
+                self.pool.name
+            ),
         }
         Some(group)
+    }
+
+    /// The stateless revision has no `ping`. Nobody waits for the answer.
+    fn ping(&self) -> String {
+        let (caller, stateless) = (self.session.caller(), self.session.stateless);
+        let to = To { caller: &caller, route: &Route { stateless, ..Route::default() } };
+        let method = if stateless { "server/discover" } else { "ping" };
+        let request = own::request(to, MessageKind::Call, method, json!({}));
+        String::from_utf8_lossy(&request.body).into_owned()
     }
 
     fn lost(&self) -> bool {
@@ -268,11 +289,16 @@ impl Life {
     }
 
     /// Ends with the output. What is not a message, such as a log line, is skipped.
-    async fn listen(&self, output: ChildStdout, ask_roots: mpsc::Sender<String>) {
+    async fn listen(&self, output: ChildStdout, ask_roots: &mpsc::Sender<String>) {
         let (limits, board) = (self.pool.limits, &self.session.board);
         let mut lines = Lines::new(output, limits.message_size);
+        let mut has_served = false;
         while let Some(Line { text, edges }) = lines.next().await {
-            match text.map(|text| Message::mend(text, limits.nesting)) {
+            let message = text.map(|text| Message::mend(text, limits.nesting));
+            if !matches!(message, Some(Err(_))) || is_rpc(&edges) {
+                self.handle.silence.heard();
+            }
+            match message {
                 Some(Ok(message)) if message.method() == Roots::METHOD => {
                     let answer = message.id().map(|id| self.launch.roots.answer(id.raw()));
                     _ = answer.map(|answer| ask_roots.try_send(answer));
@@ -289,7 +315,7 @@ impl Life {
                     let parent = self.session.parent.as_ref();
                     let names =
                         parent.map(|parent| (self.session.process_name(), parent.process_name()));
-                    board.route(message, !self.session.stateless, |message| {
+                    let is_answer = board.route(message, !self.session.stateless, |message| {
                         match parent.zip(names.clone()) {
                             Some((parent, (own, theirs))) => {
                                 parent.board.pass_for(own, message, theirs)
@@ -297,6 +323,9 @@ impl Life {
                             None => Some(message),
                         }
                     });
+                    if is_answer && !std::mem::replace(&mut has_served, true) {
+                        self.pool.crashes.remove(&self.session.owner);
+                    }
                 }
                 Some(Err(_)) if !is_rpc(&edges) => {}
                 Some(Err(_)) => board.fail_named(&edges, Failure::UNREADABLE),

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     clock::{self, UnixMs},
+    fair::Holder,
     lease::{Caller, Effect, Job, Route, Work},
     secret::Digest,
     upstream::{Failure, MessageKind, Outgoing},
@@ -31,7 +32,7 @@ const MAX_HANDSHAKE_BYTES: usize = 16 << 10;
 pub(super) struct Session {
     pub(super) id: Uuid,
     pub(super) owner: Digest,
-    pub(super) tenant: Option<String>,
+    pub(super) holder: Holder,
     /// Changes only while the state is locked and has no process.
     launch: ArcSwap<Launch>,
     pub(super) stateless: bool,
@@ -82,11 +83,10 @@ impl Session {
             restarts: Restarts::default(),
         };
         let (id, board) = (clock::new_id(), Switchboard::default());
-        let (owner, tenant) = (caller.owner, caller.identity.tenant.clone());
         Self {
             id,
-            owner,
-            tenant,
+            owner: caller.owner,
+            holder: caller.holder,
             launch: launch.into(),
             stateless,
             board,
@@ -158,6 +158,9 @@ impl Session {
             }
             (Some(process), _) => {
                 job.into_iter().for_each(|job| fence::attach(self, job, process.handle.clone()));
+                if matches!(kind, MessageKind::Call(_)) {
+                    process.handle.silence.called();
+                }
                 let queued = queued.acting(acts);
                 if writes && pool.settings.serial_writes && matches!(kind, MessageKind::Call(_)) {
                     pool.turns.write(&self.launch.load(), process, queued);
@@ -226,6 +229,14 @@ impl Session {
     pub(super) fn runs(&self, process: &str) -> bool {
         let state = self.state.lock();
         state.process.is_some() && self.name(state.generation) == process
+    }
+
+    pub(super) fn has_process(&self, generation: u64) -> bool {
+        self.state.lock().running() == Some(generation)
+    }
+
+    pub(super) fn started(&self) -> Option<Instant> {
+        self.state.lock().process.as_ref().map(|process| process.started)
     }
 
     pub(super) fn hold(&self, task: &str, until: UnixMs) {
@@ -297,6 +308,18 @@ impl Session {
         let mut state = self.state.lock();
         let is_left = self.idleness(&state).is_some() && !self.board.has_stream();
         state.process.take_if(|_| is_left).map(|process| process.handle.clone())
+    }
+
+    /// Ends the process though it has work. Returns whether there was one.
+    pub(super) fn preempt(&self) -> bool {
+        let mut state = self.state.lock();
+        let had_process = state.process.take().is_some();
+        state.held.clear();
+        self.board.fail_calls(Failure::Broken(
+            "the server's process was stopped, because this caller had more than its share of \
+             `max_processes`",
+        ));
+        had_process
     }
 
     /// The `initialize` that its first process has yet to answer.

@@ -20,6 +20,7 @@ use super::{
     Launch, Pool,
     child::{Group, Surroundings},
     process::Room,
+    silence::Silence,
 };
 use crate::upstream::egress::Pass;
 
@@ -31,6 +32,7 @@ pub(super) struct Handle {
     pub(super) dead: CancellationToken,
     /// How many of its calls and tasks run, or were cancelled and may go on.
     pub(super) unfinished: AtomicUsize,
+    pub(super) silence: Silence,
 }
 
 pub(super) struct Started {
@@ -59,6 +61,7 @@ impl Handle {
             kill: CancellationToken::new(),
             dead: CancellationToken::new(),
             unfinished: 0.into(),
+            silence: Silence::default(),
         })
     }
 

@@ -53,13 +53,14 @@ pub(crate) struct Exchange {
 }
 
 impl Switchboard {
-    /// `elsewhere` may take what no call of this process listens for.
+    /// `elsewhere` may take what no call of this process listens for. Returns whether the message
+    /// answers a call.
     pub(super) fn route(
         &self,
         message: Message,
         has_sessions: bool,
         elsewhere: impl Fn(Message) -> Option<Message>,
-    ) {
+    ) -> bool {
         let mut board = self.0.lock();
         let params = message.params();
         let named = match message.kind {
@@ -77,12 +78,10 @@ impl Switchboard {
             |call: &Listener| call.kind.id().zip(named).is_some_and(|(id, own)| id.is(own));
         let own = calls.iter().position(is_named);
         if message.kind == Kind::Answer {
-            if let Some(at) = own {
-                let call = calls.remove(at);
-                call.ticket.answered.cancel();
-                call.pass(message);
-            }
-            return;
+            let Some(call) = own.map(|at| calls.remove(at)) else { return false };
+            call.ticket.answered.cancel();
+            call.pass(message);
+            return matches!(call.kind, MessageKind::Call(_));
         }
         // A client may have no standing stream, and a call's log should come before its answer.
         let for_a_call = message.kind == Kind::Request
@@ -107,6 +106,7 @@ impl Switchboard {
                 backlog.drain(..backlog.len().saturating_sub(BACKLOG_LENGTH));
             }
         }
+        false
     }
 
     /// Puts a message of another `process` on the stream of this, the `own` one. Returns it if
