@@ -11,6 +11,7 @@ const PARTS = {
   contextforge: "the same read beside ContextForge",
   latency: "time added at one connection",
   large: "results of 1 MiB and 10 MiB",
+  neighbours: "a quiet tenant beside each kind of loud one (or those whose name holds $KIND)",
   scan: "secret scanning",
   policies: "a fresh decision among 10 and 1,000 policies",
   instructions: "the hot path's instruction count; fails above its bound",
@@ -28,14 +29,14 @@ const PARTS = {
   streams: "memory of idle streams",
   startup: "time until ready, and memory at rest",
   store: "operations on Redis, and what ten million tasks need",
-  soak: "ten minutes of mixed load",
+  soak: "ten minutes (or $MINUTES) of mixed load",
 };
 
 const USAGE = `Usage: scripts/bench [--quick] [--no-write] [--skip PART]... [PART]...
 
 Runs the parts, or all of them. Each prints its figures and rewrites them in docs/reference/performance.md.
 A part fails, and writes nothing, if the gateway allows or refuses what it must not.
-All parts take about 35 minutes, of which soak takes ten. The script first installs what
+All parts take about 40 minutes, of which soak takes ten. The script first installs what
 scripts/test needs, and the part contextforge installs that gateway with pip.
 
   --quick      a smoke run of seconds, whose figures mean little; implies --no-write
@@ -45,7 +46,7 @@ scripts/test needs, and the part contextforge installs that gateway with pip.
 
 ${Object.entries(PARTS).map(([name, about]) => `  ${name.padEnd(14)}${about}`).join("\n")}`;
 
-const DEADLINE_MINUTES = 15;
+const DEADLINE_MINUTES = 15 + Number(process.env.MINUTES ?? 0);
 
 async function runHere(name: string): Promise<void> {
   setTimeout(() => {

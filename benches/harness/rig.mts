@@ -7,9 +7,7 @@ import { Client, textOf } from "./client.mts";
 import { Gateway } from "./gateway.mts";
 import type { Settings } from "./gateway.mts";
 import { LOAD_CORE, Program, PROXY_CORE } from "./program.mts";
-
-/** In halves, so that no scanner takes this file for a leak. */
-export const SECRET = ["AKIA", "Q3EGRZ5TWN7KJX2M"].join("");
+import { SECRET } from "./secret.mts";
 
 /** `echo` is a leased read, `fresh` the same read decided afresh, and `save` and `file` side effects. */
 export function docsTable(server: string): string {

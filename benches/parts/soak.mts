@@ -14,7 +14,7 @@ import { oneNode } from "../harness/setups.mts";
 import { sum } from "../harness/statistics.mts";
 import { visit, visitTables } from "../harness/visit.mts";
 
-const SECONDS = sized(600, 9);
+const SECONDS = sized(60 * Number(process.env.MINUTES ?? 10), 9);
 const SAMPLES = sized(300, 18);
 /** A fixed pace, so that the levels do not depend on how busy the machine is. */
 const VISITS_A_SECOND = 4;

@@ -26,9 +26,9 @@ function signed(typ: string, claims: object): string {
   return `${input}.${sign("sha256", Buffer.from(input), { key: privateKey, dsaEncoding }).toString("base64url")}`;
 }
 
-export function token(user: string, login = `login of ${user}`): string {
+export function token(user: string, login = `login of ${user}`, claims: object = {}): string {
   const exp = Math.floor(Date.now() / 1000) + 3600;
-  return signed("at+jwt", { sub: user, sid: login, client_id: "agent", groups: ["writers"], scope: "mcp read write", exp });
+  return signed("at+jwt", { sub: user, sid: login, client_id: "agent", groups: ["writers"], scope: "mcp read write", exp, ...claims });
 }
 
 export function sessionRevoked(user: string, login = `login of ${user}`): string {

@@ -1,16 +1,25 @@
-//! The limit on memory that a container or a systemd unit sets for this process.
+//! The limit on memory that a container, a systemd unit or `ulimit` sets for this process.
 
 use std::{fs, path::Path};
+
+use rustix::process::{Resource, getrlimit};
 
 /// Version 1 writes a number near 2^63 for no limit.
 const NO_LIMIT: u64 = 1 << 60;
 
 pub(super) fn memory_limit() -> Option<usize> {
-    lowest(&fs::read_to_string("/proc/self/cgroup").ok()?, Path::new("/sys/fs/cgroup"))
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = [Resource::Data, Resource::As].map(|resource| getrlimit(resource).current);
+    own.into_iter()
+        .chain([lowest(&groups, Path::new("/sys/fs/cgroup"))])
+        .flatten()
+        .min()?
+        .try_into()
+        .ok()
 }
 
 /// The limit of any group above the process's own applies to it too.
-fn lowest(groups: &str, root: &Path) -> Option<usize> {
+fn lowest(groups: &str, root: &Path) -> Option<u64> {
     let files = groups.lines().filter_map(|line| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let (mount, file) = match controllers {
@@ -23,7 +32,7 @@ fn lowest(groups: &str, root: &Path) -> Option<usize> {
     });
     let limits =
         files.flatten().filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok());
-    limits.filter(|limit: &u64| *limit < NO_LIMIT).min()?.try_into().ok()
+    limits.filter(|limit: &u64| *limit < NO_LIMIT).min()
 }
 
 #[cfg(test)]

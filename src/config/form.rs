@@ -27,6 +27,7 @@ forms! {
     Rate { "type": "string", "examples": ["100/s", "60/min"] }
     Secret { "type": "string", "examples": ["${file:secret}"] }
     Size { "type": ["string", "integer"], "minimum": 1024, "examples": ["16 MiB"] }
+    Memory { "type": ["string", "integer"], "minimum": 8 << 20, "examples": ["512 MiB"] }
     Time { "type": "string", "examples": ["500ms", "30s", "90d"] }
     Url { "type": "string", "examples": ["https://example.com"] }
 }

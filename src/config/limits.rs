@@ -27,7 +27,7 @@ pub(crate) struct Limits {
     /// The memory for all messages in flight. Callers wait their turn, and then get HTTP 429. By
     /// default it is half of the container's limit, or 512 MiB without one.
     #[serde(deserialize_with = "memory")]
-    #[schemars(with = "Option<form::Size>")]
+    #[schemars(with = "Option<form::Memory>")]
     memory: Option<usize>,
     /// The deepest nesting of JSON. It has a ceiling because the parser recurses.
     #[serde(deserialize_with = "value::count::<_, 512>")]

@@ -33,11 +33,6 @@ pub(crate) fn retry(milliseconds: u32) -> Bytes {
     format!("retry: {milliseconds}\n\n").into()
 }
 
-pub(crate) fn put_line(to: &mut Vec<u8>, message: &[u8]) {
-    put_in_line(to, message);
-    to.put_u8(b'\n');
-}
-
 /// Appends all or part of `message`. In valid JSON a raw line break is only ever white space.
 pub(crate) fn put_in_line(to: &mut Vec<u8>, message: &[u8]) {
     let start = to.len();

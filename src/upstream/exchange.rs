@@ -151,6 +151,7 @@ impl Exchange {
     pub(crate) fn waits_for_room(&self) -> bool {
         match self {
             Self::Http(exchange) => exchange.waits_for_room(),
+            Self::Stdio(exchange) => exchange.waits_for_room(),
             _ => false,
         }
     }

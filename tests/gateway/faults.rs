@@ -228,3 +228,30 @@ async fn sigterm_lets_calls_finish_and_ends_streams() {
     assert!(gateway.ended().await);
     assert_eq!(gateway.receipts().last().unwrap()["closed"], true);
 }
+
+#[tokio::test]
+async fn an_event_that_is_nested_too_deep_fails_its_call_though_the_stream_stays_open() {
+    let (mut mock, _gateway, alice) = Mock::rig(Era::New, "timeout = '1h'").await;
+    for depth in [100, 300] {
+        let serve = async {
+            let asked = mock.next().await;
+            let answer = asked.answer(json!({ "content": [], "deep": "DEEP" })).to_string();
+            let (pipe, deep) = (asked.stream(), "[".repeat(depth) + &"]".repeat(depth));
+            pipe.write(format!("data: {}\n\n", answer.replace(r#""DEEP""#, &deep)));
+            pipe
+        };
+        let (reply, _open) = join!(alice.echo(), serve);
+        assert_eq!(reply.mentions("nested deeper than the gateway's `nesting`"), depth == 300);
+        assert_eq!(reply.body["result"].is_object(), depth == 100);
+    }
+}
+
+#[tokio::test]
+async fn a_handshake_that_stalls_fails_its_call_before_the_timeout() {
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}/mcp", socket.local_addr().unwrap());
+    let gateway = Gateway::before(&url, "timeout = '1h'").await;
+    let reply = gateway.client(Era::New, "alice").await.echo().await;
+    assert!(reply.mentions("cannot be reached") && reply.data()["forwarded"] == "no", "{reply:?}");
+    assert!(gateway.read("log").contains("TLS handshake took more than 10 s"));
+}

@@ -41,7 +41,12 @@ pub(super) struct Rewritten {
 }
 
 pub(super) async fn rewrite(mut request: Box<Routed>, next: Next<Rewritten, ()>) -> Outcome {
-    turns::step_aside_if(request.is_long()).await;
+    if request.is_long() {
+        turns::step_aside().await;
+        if request.sink.has_hung_up() {
+            return Ok(());
+        }
+    }
     let mut changes = Changes::default();
     let Routed { context, headers, message, sink, .. } = &mut *request;
     if let Some(credential) = context.destination.credential().filter(|own| own.needs_consent())

@@ -150,7 +150,7 @@ impl<'a> ClientSide<'a> {
     ) -> Result<(), Fault> {
         for _ in 0..MAX_LAPSES {
             let Passed { edits, screened, grounds, copies: _copies } =
-                match self.gate.answer(call, &answer).await {
+                match self.pass_gate(call, &answer).await {
                     Ok(passed) => passed,
                     Err(mut fault) => {
                         let screen = self.gate.screen(call);
@@ -183,6 +183,20 @@ impl<'a> ClientSide<'a> {
             return Ok(());
         }
         Err(Fault::retry(Forwarded::Yes))
+    }
+
+    /// A list may take long, and changes nothing, so it is given up with its client.
+    async fn pass_gate(&mut self, call: &mut Call, answer: &Settled) -> Result<Passed, Fault> {
+        let is_list = matches!(call.method.touches, Touches::List(_));
+        let passed = self.gate.answer(call, answer);
+        if !is_list {
+            return passed.await;
+        }
+        tokio::select! {
+            biased;
+            () = self.sink.hung_up() => Err(Fault::retry(Forwarded::Yes)),
+            passed = passed => passed,
+        }
     }
 
     /// Passes on the messages that came ahead of the answer, and waits until there is room for that.

@@ -257,6 +257,7 @@ impl Pump<'_> {
         let (context, had_no_room) = (&call.context, failure == Failure::NoRoom);
         let timed_out = failure == Failure::Timeout || had_no_room;
         if had_no_room {
+            // Its answer has come, so there is no late one to listen for.
             server.exchange = Exchange::Spent;
         } else if context.upstream.traffic.failed(failure) {
             let failures = &context.services.journal.metrics.upstream_failures;

@@ -6,6 +6,7 @@ mod child;
 mod fence;
 mod lines;
 mod marks;
+mod output;
 mod probe;
 mod process;
 mod processes;
@@ -54,6 +55,8 @@ pub(crate) use switchboard::Exchange;
 
 /// Past this many, a session that has no process is forgotten.
 const MAX_SESSIONS: usize = 20_000;
+/// What the sessions without a process may hold of handshakes and groups.
+const MAX_ASLEEP_BYTES: usize = 16 << 20;
 const FIRST_REST: Duration = Duration::from_millis(100);
 const LONGEST_REST: Duration = Duration::from_secs(30);
 /// A call waits this long for a crashed program's rest to end, and is refused if it is longer.
@@ -214,6 +217,7 @@ impl Pool {
         }
         self.stateless.retain(|_, id| self.sessions.contains_key(id));
         self.marks.tidy(|owner| self.stateless.contains_key(owner));
+        self.forget_excess();
         self.turns.forget_unused();
         self.crashes.retain(|_, (_, last)| last.elapsed() < FORGET_CRASHES);
     }
@@ -225,6 +229,20 @@ impl Pool {
         self.processes.close();
         self.processes.wait().await;
         self.proxy.iter().for_each(|proxy| proxy.shut_down());
+    }
+
+    fn forget_excess(&self) {
+        let mut asleep = self.all();
+        asleep.retain(|session| session.asleep_for().is_some());
+        let mut bytes: usize = asleep.iter().map(|session| session.bytes()).sum();
+        while bytes > MAX_ASLEEP_BYTES
+            && let Some(any) = asleep.first()
+            && let Some(session) = shares::least_missed(&asleep, any.holder).cloned()
+        {
+            bytes = bytes.saturating_sub(session.bytes());
+            self.forget(&session);
+            asleep.retain(|other| other.id != session.id);
+        }
     }
 
     fn open(&self, to: To<'_>, launch: &Arc<Launch>, stateless: bool) -> Arc<Session> {

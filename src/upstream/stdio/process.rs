@@ -19,7 +19,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     Launch, Pool,
     child::Group,
-    lines::{Line, Lines},
+    output::{Output, Read},
     queued::Queued,
     session::Session,
     spares::{Handle, Started},
@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     lease::Route,
-    mcp::{Kind, Message, RequestId, events},
+    mcp::{Kind, RequestId, events},
     upstream::{Failure, Incoming, MessageKind, Roots, To, own},
 };
 
@@ -38,6 +38,9 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 /// How long calls wait for a new process to ask for its roots, and then for it to apply them.
 const ROOTS_WAIT: Duration = Duration::from_millis(500);
 const ROOTS_SETTLE: Duration = Duration::from_millis(100);
+
+/// A long message is written in pieces, so that it is not held twice.
+const PIECE_BYTES: usize = 64 << 10;
 
 const INITIALIZED: &[u8] = br#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 
@@ -115,6 +118,9 @@ impl Process {
             match life.unwanted.run_until_cancelled(ready).await {
                 Some(Some(_slot)) => life.run(spare, queued, replay).await,
                 _ => _ = OptionFuture::from(spare.map(|spare| spare.end(&life.pool))).await,
+            }
+            if life.session.started().is_none() {
+                life.session.board.forget_backlog();
             }
             life.handle.dead.cancel();
             life.pool.living.remove(&(life.session.id, generation));
@@ -290,27 +296,27 @@ impl Life {
 
     /// Ends with the output. What is not a message, such as a log line, is skipped.
     async fn listen(&self, output: ChildStdout, ask_roots: &mpsc::Sender<String>) {
-        let (limits, board) = (self.pool.limits, &self.session.board);
-        let mut lines = Lines::new(output, limits.message_size);
-        let mut has_served = false;
-        while let Some(Line { text, edges }) = lines.next().await {
-            let message = text.map(|text| Message::mend(text, limits.nesting));
-            if !matches!(message, Some(Err(_))) || is_rpc(&edges) {
+        let (board, mut has_served) = (&self.session.board, false);
+        let mut output =
+            Output::new(output, self.pool.limits, self.session.clone(), self.handle.clone());
+        while let Some((read, rest)) = output.next().await {
+            output = rest;
+            if !matches!(read, Read::Noise) {
                 self.handle.silence.heard();
             }
-            match message {
-                Some(Ok(message)) if message.method() == Roots::METHOD => {
+            match read {
+                Read::Message(message) if message.method() == Roots::METHOD => {
                     let answer = message.id().map(|id| self.launch.roots.answer(id.raw()));
                     _ = answer.map(|answer| ask_roots.try_send(answer));
                 }
-                Some(Ok(ping))
+                Read::Message(ping)
                     if ping.kind == Kind::Request
                         && ping.method() == "ping"
                         && !board.can_ask_client() =>
                 {
                     _ = ask_roots.try_send(own::answer_for_client(&ping));
                 }
-                Some(Ok(message)) => {
+                Read::Message(message) => {
                     // Worked out first, since a session is locked before its board.
                     let parent = self.session.parent.as_ref();
                     let names =
@@ -327,9 +333,8 @@ impl Life {
                         self.pool.crashes.remove(&self.session.owner);
                     }
                 }
-                Some(Err(_)) if !is_rpc(&edges) => {}
-                Some(Err(_)) => board.fail_named(&edges, Failure::UNREADABLE),
-                None => board.fail_named(&edges, Failure::TooLarge),
+                Read::Failed(failure, edges) => board.fail_named(&edges, failure),
+                Read::Noise => {}
             }
         }
     }
@@ -337,9 +342,14 @@ impl Life {
 
 impl Input {
     async fn write(&mut self, message: &[u8]) -> Option<()> {
-        let mut line = Vec::with_capacity(message.len() + 1);
-        events::put_line(&mut line, message);
-        self.pipe.write_all(&line).await.ok()
+        let mut pieces = message.chunks(PIECE_BYTES).peekable();
+        while let Some(piece) = pieces.next() {
+            let mut line = Vec::with_capacity(piece.len() + 1);
+            events::put_in_line(&mut line, piece);
+            line.extend(pieces.peek().is_none().then_some(b'\n'));
+            self.pipe.write_all(&line).await.ok()?;
+        }
+        Some(())
     }
 
     /// A server asks for its roots once it is initialized, and serves calls without them meanwhile.
@@ -350,10 +360,4 @@ impl Input {
         }
         Some(())
     }
-}
-
-/// A log line may quote a request, id and all, and must not fail it.
-fn is_rpc(edges: &[u8]) -> bool {
-    let has = |text: &[u8]| memchr::memmem::find(edges, text).is_some();
-    edges.starts_with(b"{") && has(br#""jsonrpc""#) && !has(br#""method""#)
 }

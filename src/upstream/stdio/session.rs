@@ -222,6 +222,14 @@ impl Session {
         self.state.lock().caller.clone()
     }
 
+    /// The part of its size that its client chooses.
+    pub(super) fn bytes(&self) -> usize {
+        let state = self.state.lock();
+        let groups =
+            state.caller.identity.groups.iter().map(|group| size_of::<String>() + group.len());
+        groups.sum::<usize>() + state.handshake.as_ref().map_or(0, |own| own.request.len())
+    }
+
     pub(super) fn is_sealed(&self) -> bool {
         self.state.lock().job.iter().any(|job| job.execution.request.terms.work == Work::Sealed)
     }

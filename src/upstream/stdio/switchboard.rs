@@ -16,12 +16,15 @@ use super::{
     session::Session,
 };
 use crate::{
+    fair::turns,
     mcp::{Kind, Message, RequestId, key},
     upstream::{Failure, Head, Incoming, MessageKind, exchange::LastLook},
 };
 
-/// Messages that wait for a client to open a stream. Past either limit the oldest is dropped.
+/// Messages that wait for a client to open a stream. Past either limit the oldest is dropped, and
+/// so is a message that is too large.
 const BACKLOG_LENGTH: usize = 64;
+const BACKLOG_BYTES: usize = 256 << 10;
 const BACKLOG_MESSAGE_BYTES: usize = 64 << 10;
 /// What a queued message costs besides its text.
 const OVERHEAD_BYTES: usize = 512;
@@ -35,6 +38,8 @@ struct Board {
     calls: Vec<Listener>,
     stream: Option<Listener>,
     backlog: VecDeque<Message>,
+    /// The process's next message waits for memory.
+    is_held_back: bool,
 }
 
 struct Listener {
@@ -73,7 +78,7 @@ impl Switchboard {
             }
             _ => params.and_then(|params| params.at(&["_meta", key::SUBSCRIPTION_ID])),
         };
-        let Board { calls, stream, backlog } = &mut *board;
+        let Board { calls, stream, backlog, .. } = &mut *board;
         let is_named =
             |call: &Listener| call.kind.id().zip(named).is_some_and(|(id, own)| id.is(own));
         let own = calls.iter().position(is_named);
@@ -103,7 +108,11 @@ impl Switchboard {
             (None, None) => {
                 let fits = |message: &Message| message.root().raw().len() <= BACKLOG_MESSAGE_BYTES;
                 backlog.extend(elsewhere(message).filter(fits));
-                backlog.drain(..backlog.len().saturating_sub(BACKLOG_LENGTH));
+                while backlog.len() > BACKLOG_LENGTH
+                    || backlog.iter().map(cost).sum::<usize>() > BACKLOG_BYTES
+                {
+                    backlog.pop_front();
+                }
             }
         }
         false
@@ -149,7 +158,23 @@ impl Switchboard {
     pub(super) fn announce(&self, process: String) {
         let mut board = self.0.lock();
         board.backlog.clear();
+        board.is_held_back = false;
         board.stream.iter().for_each(|stream| stream.greet(process.clone()));
+    }
+
+    pub(super) fn forget_backlog(&self) {
+        self.0.lock().backlog = VecDeque::new();
+    }
+
+    /// Whether any client has much that it has not read.
+    pub(super) fn is_behind(&self) -> bool {
+        let board = self.0.lock();
+        let mut listeners = board.calls.iter().chain(&board.stream);
+        listeners.any(|own| turns::is_long(own.ticket.unread_bytes.load(SeqCst)))
+    }
+
+    pub(super) fn set_held_back(&self, is_held_back: bool) {
+        self.0.lock().is_held_back = is_held_back;
     }
 
     pub(super) fn end_stream(&self) {
@@ -262,6 +287,10 @@ impl Exchange {
         }
     }
 
+    pub(in crate::upstream) fn waits_for_room(&self) -> bool {
+        self.session.board.0.lock().is_held_back
+    }
+
     pub(in crate::upstream) fn guard(&self, last_look: LastLook) {
         _ = self.ticket.last_look.set(last_look);
     }
@@ -284,6 +313,6 @@ impl Drop for Exchange {
     }
 }
 
-fn cost(message: &Message) -> usize {
+pub(super) fn cost(message: &Message) -> usize {
     message.root().raw().len() + OVERHEAD_BYTES
 }

@@ -1,0 +1,67 @@
+//! A port that is full: who gives way, and what is kept for stopping work.
+
+use futures_util::future::join_all;
+use tokio::{io::AsyncReadExt, net::TcpStream, time::timeout};
+
+use crate::support::*;
+
+async fn idle_connections(url: &str, count: usize) -> Vec<TcpStream> {
+    let address = url.trim_start_matches("http://");
+    join_all((0..count).map(async |_| TcpStream::connect(address).await.unwrap())).await
+}
+
+#[tokio::test]
+async fn strangers_idle_connections_keep_no_revocation_from_its_server() {
+    let server = Peer::server(Era::Old).await;
+    let config =
+        format!("limits.header_time = '1h'\n[upstreams.docs]\nurl = '{}'\n{TOOLS}", server.url());
+    let mut gateway = Gateway::configured(&config);
+    gateway.serve_under(&["sh", "-c", r#"ulimit -n 256; exec "$@""#, "sh"]).await;
+    let (alice, bob) = (gateway.client(Era::Old, "alice").await, gateway.key("bob").await);
+    let held = alice.hold(&gateway.gate("never")).await;
+
+    let mut crowd = idle_connections(&gateway.base, 300).await;
+    let _at_admin_port = idle_connections(&gateway.admin, 100).await;
+    assert_eq!(timeout(PATIENCE, crowd[0].read(&mut [0])).await.unwrap().unwrap_or(0), 0);
+    let bob = Client::connect(Era::Old, &gateway.url("docs"), &bob).await;
+    assert_eq!(bob.echo().await.text(), "hello");
+    gateway.ok(&["revoke", "--principal", "alice"]).await;
+    assert_eq!(held.finish().await.data()["forwarded"], "yes");
+    wait("the server is told", async || server.log.count("notifications/cancelled") == 1).await;
+    assert!(!gateway.read("log").contains("Too many open files"), "{}", gateway.read("log"));
+}
+
+#[tokio::test]
+async fn a_tenant_may_use_idle_connections_and_gives_them_back_first() {
+    for (tenant, principal) in [("zeta", "cy"), ("acme", "bob")] {
+        let Rig { server, gateway, .. } = Rig::with(Era::New, "[limits]\nconnections = 32").await;
+        let loud = gateway.member(Era::New, "acme", "ann").await;
+        let quiet = gateway.member(Era::New, tenant, principal).await;
+        let (gate, mut streams) = (gateway.gate("gate"), Vec::new());
+        for _ in 0..28 {
+            streams.push(loud.listen().await);
+        }
+        let refused = loud.echo().await;
+        assert!(refused.status == 429 && refused.mentions("`connections`"), "{refused:?}");
+        assert_eq!(loud.about("tasks/cancel", "unknown").await.code(), INVALID_PARAMS);
+        assert_eq!(server.log.count("tools/call"), 0);
+
+        let (ended, mut count) = tokio::sync::watch::channel(0);
+        for stream in streams {
+            let ended = ended.clone();
+            tokio::spawn(async move {
+                stream.finish().await;
+                ended.send_modify(|count| *count += 1);
+            });
+        }
+        let mut calls = Vec::new();
+        for number in 1..=10 {
+            calls.push(quiet.hold(&gate).await);
+            timeout(PATIENCE, count.wait_for(|count| *count >= number)).await.unwrap().unwrap();
+        }
+        gateway.open("gate");
+        for call in calls {
+            call.finish().await.result();
+        }
+    }
+}
