@@ -327,3 +327,18 @@ async fn a_default_that_is_a_credential_stays_out_of_the_config() {
         assert!(report.contains(&format!("export {name}=")), "{report}");
     }
 }
+
+#[tokio::test]
+async fn a_credential_beside_a_variable_goes_to_a_file() {
+    let mut gateway = Gateway::empty();
+    let env =
+        json!({ "A": "postgres://me:s3cret@${DB}/a", "B": "https://${DB}/?api_key=s3cret&x=1" });
+    let args = ["-c", r#"echo "$A $B" > ../seen"#];
+    let servers = json!({ "own": { "command": "sh", "args": args, "env": env, "cwd": "work" } });
+    std::fs::create_dir(gateway.path("work")).unwrap();
+    draft(&gateway, "mcp.json", &json!({ "mcpServers": servers }).to_string()).await;
+    assert!(!gateway.read("leasegate.toml").contains("s3cret"));
+    gateway.env.push(("DB", "db".into()));
+    gateway.run(&["check"]).await;
+    assert_eq!(gateway.read("seen"), "postgres://me:s3cret@db/a https://db/?api_key=s3cret&x=1\n");
+}

@@ -1,6 +1,6 @@
 //! A client's variables, such as `${input:token}`, written as the config's.
 
-use std::{collections::BTreeMap, path::Path, sync::LazyLock};
+use std::{collections::BTreeMap, ops::Range, path::Path, sync::LazyLock};
 
 use regex::{Captures, Regex};
 
@@ -106,6 +106,13 @@ pub(super) fn without_secret_defaults(text: &str, is_credential: impl Fn(&str) -
     };
     let is_secret = is_credential(&replace(&|_, default| Some(default.into())));
     replace(&|name, _| (is_secret || names_credential(name)).then(|| format!("${{{name}}}"))).into()
+}
+
+/// `text` with a letter for each byte of a reference, and where those are.
+pub(super) fn masked(text: &str) -> (String, Vec<Range<usize>>) {
+    let Some(reference) = &*REFERENCE else { return (text.into(), Vec::new()) };
+    let masked = reference.replace_all(text, |found: &Captures<'_>| "x".repeat(found[0].len()));
+    (masked.into(), reference.find_iter(text).map(|found| found.range()).collect())
 }
 
 /// `ci-basic-auth` becomes `CI_BASIC_AUTH`, since no shell can export the former.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -11,7 +12,7 @@ use super::{
     client_settings::{self, Servers},
     entry::Server,
     presets::Known,
-    references::{References, filled, without_secret_defaults},
+    references::{References, filled, masked, without_secret_defaults},
 };
 use crate::{
     cli::init::Preset,
@@ -146,15 +147,50 @@ impl<'a> Values<'a> {
             names_credential(name) || has_secret || carries_credential(text)
         };
         if text.contains("${") {
-            return quoted(&without_secret_defaults(&text, is_credential));
+            let text = without_secret_defaults(&text, is_credential);
+            return quoted(&self.without_literal_secrets(file, &text));
         }
         if text.is_empty() || !is_credential(&text) {
             return quoted(&text);
         }
-        let path = format!("secrets/{}-{file}", self.secrets.len() + 1);
-        self.secrets.push((self.config.with_file_name(&path), text));
-        quoted(&format!("${{file:{path}}}"))
+        quoted(&self.put_away(file, text))
     }
+
+    /// A file cannot hold a reference, so only the credentials beside one go to files.
+    fn without_literal_secrets(&mut self, file: &str, text: &str) -> String {
+        let (masked, references) = masked(text);
+        let mut spans = credential_spans(&masked);
+        spans.extend(self.scanner.find(&masked, Search::SECRETS).into_iter().map(|hit| hit.span));
+        let within = |all: &[Range<usize>], at: &usize| all.iter().any(|span| span.contains(at));
+        let is_secret = |at| within(&spans, &at) && !within(&references, &at);
+        let letters = Vec::from_iter(text.char_indices().map(|(at, own)| (is_secret(at), own)));
+        let mut written = String::new();
+        for part in letters.chunk_by(|a, b| a.0 == b.0) {
+            let own = String::from_iter(part.iter().map(|letter| letter.1));
+            written +=
+                &if matches!(part, [(true, _), ..]) { self.put_away(file, own) } else { own };
+        }
+        written
+    }
+
+    /// Returns the reference to the file.
+    fn put_away(&mut self, file: &str, credential: String) -> String {
+        let path = format!("secrets/{}-{file}", self.secrets.len() + 1);
+        self.secrets.push((self.config.with_file_name(&path), credential));
+        format!("${{file:{path}}}")
+    }
+}
+
+/// Where `text` has a URL's password, or the value of a pair whose name is a credential's.
+fn credential_spans(text: &str) -> Vec<Range<usize>> {
+    let pairs = text.split(['?', '&', ';', ' ']).filter_map(|part| part.split_once('='));
+    let values = pairs.filter(|(name, _)| names_credential(name)).map(|(_, value)| value);
+    let passwords = text.split("://").skip(1).filter_map(|rest| {
+        let authority = rest.split(['/', '?', ' ']).next()?;
+        Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
+    });
+    let start = |part: &str| part.as_ptr().addr() - text.as_ptr().addr();
+    values.chain(passwords).map(|part| start(part)..start(part) + part.len()).collect()
 }
 
 /// Whether `text` holds a credential, as `--password=…`, `X-API-Key: …`, `https://host/?api_key=…`
