@@ -10,7 +10,8 @@ import { BINARY, Gateway } from "../harness/gateway.mts";
 import { sized } from "../harness/options.mts";
 import { paragraph, spread } from "../harness/page.mts";
 import { PROXY_CORE, run } from "../harness/program.mts";
-import { docsTable, SECRET } from "../harness/rig.mts";
+import { docsTable } from "../harness/rig.mts";
+import { SECRET } from "../harness/secret.mts";
 
 const MEBIBYTES = sized(16, 1);
 

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     config::{FileError, Settings, read_text},
+    fair::Holder,
     gateway::{
         arguments,
         targets::{Rules, Targets},
@@ -188,9 +189,15 @@ impl Case {
         let given = Some(json.root()).filter(|own| !own.is_null());
         let effect = rule.effect.unwrap_or(usual_effect);
         let rules = Rules { named: Vec::from_iter(policy.named_paths()), has_engine: false };
-        let targets = Targets::of(rule, effect, (upstream, &destination, caller), given, &rules)
-            .await
-            .or(Err(BAD))?;
+        let targets = Targets::of(
+            rule,
+            effect,
+            (upstream, &destination, caller, Holder::GATEWAY),
+            given,
+            &rules,
+        )
+        .await
+        .or(Err(BAD))?;
         let resolved = targets.edits.unwrap_or_default().render(json.root());
         let json = Json::parse(resolved.into(), 256).or(Err(BAD))?;
         let given = Some(json.root()).filter(|own| !own.is_null());

@@ -1,15 +1,16 @@
 //! An outside service that is shown content, and says whether it may pass.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{Request, header::CONTENT_TYPE};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 
 use crate::{
     client::{self, BoxError, Client},
     config::{self, FileError, Proxy},
+    fair::{Holder, Pool},
     health::Health,
     lease::{Access, Flaw},
     mcp::{Value, headers},
@@ -23,7 +24,7 @@ const MAX_ANSWER_BYTES: usize = 64 << 10;
 pub(crate) struct Classifier {
     settings: config::Classifier,
     client: Client,
-    turns: Semaphore,
+    turns: Arc<Pool>,
     health: Health,
 }
 
@@ -46,7 +47,7 @@ impl Classifier {
         Ok(Self {
             client: client::client_for(&settings.url, &settings.tls, proxy)?,
             settings: settings.clone(),
-            turns: Semaphore::new(AT_ONCE),
+            turns: Pool::of_slots(AT_ONCE),
             health: Health::new("the classifier".into()),
         })
     }
@@ -54,6 +55,7 @@ impl Classifier {
     /// Anything but a timely "allow" is a flaw.
     pub(crate) async fn flaw(
         &self,
+        holder: Holder,
         direction: Direction,
         access: &Access,
         content: Value<'_>,
@@ -64,7 +66,8 @@ impl Classifier {
             r#"{{"direction":{direction},"upstream":{upstream},"tool":{tool},"content":{}}}"#,
             content.raw()
         );
-        let answer = timeout(self.settings.timeout.unwrap_or(TIMEOUT), self.ask(body)).await;
+        let answer =
+            timeout(self.settings.timeout.unwrap_or(TIMEOUT), self.ask(holder, body)).await;
         match self.health.note(answer.unwrap_or_else(|_| Err("no answer within `timeout`".into())))
         {
             Some(Answer::Allow) => None,
@@ -75,11 +78,11 @@ impl Classifier {
 
     pub(crate) async fn try_out(&self) -> Result<(), BoxError> {
         let body = json!({ "direction": Direction::In, "upstream": "leasegate-doctor", "tool": null, "content": {} });
-        self.ask(body.to_string()).await.map(drop)
+        self.ask(Holder::GATEWAY, body.to_string()).await.map(drop)
     }
 
-    async fn ask(&self, body: String) -> Result<Answer, BoxError> {
-        let _turn = self.turns.acquire().await?;
+    async fn ask(&self, holder: Holder, body: String) -> Result<Answer, BoxError> {
+        let _turn = self.turns.take(holder, 1).await;
         let mut request = Request::post(&self.settings.url)
             .header(CONTENT_TYPE, headers::JSON)
             .body(body.into())?;

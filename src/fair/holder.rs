@@ -10,6 +10,9 @@ pub(crate) struct Holder {
 }
 
 impl Holder {
+    /// For work that is no caller's.
+    pub(crate) const GATEWAY: Self = Self { tenant: Digest([0; 16]), principal: Digest([0; 16]) };
+
     /// All callers without a tenant count as one, and those without an issuer as another.
     pub(crate) fn new(
         issuer: &str,

@@ -3,7 +3,10 @@
 //! Requests and answers have a part each, or requests would starve their own answers. A message
 //! that is not [long](super::turns::is_long) is not counted, so a cancel never waits.
 
-use std::{sync::OnceLock, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use tokio::time::timeout;
 
@@ -22,16 +25,16 @@ pub(crate) struct Budget {
     pub(crate) answers: Way,
     /// For the copies that are made while a message is changed. Nobody who holds some of it waits
     /// for other memory, or for a client.
-    copies: Pool,
+    copies: Arc<Pool>,
 }
 
 /// The memory for messages that travel one way.
 pub(crate) struct Way {
     /// It is for messages that are whole, or that have room for all they can become.
-    pub(crate) whole: Pool,
+    pub(crate) whole: Arc<Pool>,
     /// A message grows here while that takes no wait. If messages waited for one piece after
     /// another, each could hold what the others need to finish.
-    pub(super) growing: Pool,
+    pub(super) growing: Arc<Pool>,
 }
 
 /// The first call counts, since a change of `limits.memory` takes a restart.
@@ -46,11 +49,11 @@ pub(crate) fn budget() -> &'static Budget {
 impl Budget {
     pub(super) fn new(bytes: usize) -> Self {
         let (requests, answers) = (Way::new(bytes / 16 * 3), Way::new(bytes / 16 * 9));
-        Self { bytes, requests, answers, copies: Pool::new(bytes / 4) }
+        Self { bytes, requests, answers, copies: Pool::of_bytes(bytes / 4) }
     }
 
     /// Room to change a message of so many `bytes`. Returns `None` if the wait for it runs out.
-    pub(crate) async fn for_copies(&'static self, holder: Holder, bytes: usize) -> Option<Claim> {
+    pub(crate) async fn for_copies(&self, holder: Holder, bytes: usize) -> Option<Claim> {
         // The rest lets smaller messages go by.
         let most = self.copies.capacity() / 8 * 7;
         timeout(WAIT, self.copies.take(holder, (3 * bytes).min(most))).await.ok()
@@ -64,7 +67,7 @@ impl Budget {
 
 impl Way {
     fn new(bytes: usize) -> Self {
-        Self { whole: Pool::new(bytes / 8 * 7), growing: Pool::new(bytes / 8) }
+        Self { whole: Pool::of_bytes(bytes / 8 * 7), growing: Pool::of_bytes(bytes / 8) }
     }
 
     /// The largest message that fits with its index.

@@ -13,4 +13,4 @@ mod workers;
 pub(crate) use holder::Holder;
 pub(crate) use intake::Intake;
 pub(crate) use ledger::Ledger;
-pub(crate) use pool::Claim;
+pub(crate) use pool::{Claim, Pool};

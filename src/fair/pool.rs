@@ -1,7 +1,6 @@
-//! Bytes that are handed out fairly, and waited for in turn.
+//! Bytes or slots that are handed out fairly, and waited for in turn.
 //!
-//! Memory cannot be taken back from a message. So the more someone holds, the more must stay free
-//! before they get more: a tenant can fill about three fifths of a pool, and a principal a third.
+//! Neither can be taken back, so something must stay free for those who hold nothing.
 
 use std::{
     pin::Pin,
@@ -17,7 +16,17 @@ use super::{Holder, Ledger, rota::Rota};
 
 pub(crate) struct Pool {
     capacity: usize,
+    unit: Unit,
     state: Mutex<State>,
+}
+
+#[derive(PartialEq)]
+enum Unit {
+    /// They may be held for long, so the more someone holds, the more must stay free. A tenant can
+    /// fill about three fifths of the pool, and a principal a third.
+    Bytes,
+    /// They soon come back, so only the last eighth is kept.
+    Slots,
 }
 
 #[derive(Default)]
@@ -29,22 +38,27 @@ struct State {
 
 /// Its bytes count against its holder until it is dropped.
 pub(crate) struct Claim {
-    pool: &'static Pool,
+    pool: Arc<Pool>,
     holder: Holder,
     bytes: usize,
 }
 
 /// A place in the queue, which is given up when this is dropped.
 pub(crate) struct Waiting {
-    pool: &'static Pool,
+    pool: Arc<Pool>,
     granted: oneshot::Receiver<Claim>,
 }
 
 struct Claimed(Bytes, #[expect(dead_code, reason = "held for its drop")] Arc<Claim>);
 
 impl Pool {
-    pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity, state: Mutex::default() }
+    pub(super) fn of_bytes(capacity: usize) -> Arc<Self> {
+        Arc::new(Self { capacity, unit: Unit::Bytes, state: Mutex::default() })
+    }
+
+    /// For work of which only so much may run at once.
+    pub(crate) fn of_slots(capacity: usize) -> Arc<Self> {
+        Arc::new(Self { capacity, unit: Unit::Slots, state: Mutex::default() })
     }
 
     pub(super) fn capacity(&self) -> usize {
@@ -60,36 +74,41 @@ impl Pool {
     }
 
     /// Counts bytes that exist already, whether or not they fit.
-    pub(crate) fn charge(&'static self, holder: Holder, bytes: usize) -> Claim {
+    pub(crate) fn charge(self: &Arc<Self>, holder: Holder, bytes: usize) -> Claim {
         self.state.lock().held.add(holder, bytes);
-        Claim { pool: self, holder, bytes }
+        Claim { pool: self.clone(), holder, bytes }
     }
 
     /// More than the pool has is cut down to all of it.
-    pub(crate) fn take(&'static self, holder: Holder, bytes: usize) -> Waiting {
+    pub(crate) fn take(self: &Arc<Self>, holder: Holder, bytes: usize) -> Waiting {
         let (grant, granted) = oneshot::channel();
         self.change(|state| state.waiting.push(holder, (bytes.min(self.capacity), grant)));
-        Waiting { pool: self, granted }
+        Waiting { pool: self.clone(), granted }
     }
 
     fn fits(&self, held: &Ledger, holder: Holder, bytes: usize) -> bool {
-        let (tenant, principal) = held.of(holder);
-        bytes + (tenant / 3 * 2).max(principal * 2) + held.total() <= self.capacity
+        let kept = match (&self.unit, held.of(holder)) {
+            (Unit::Bytes, (tenant, principal)) => (tenant / 3 * 2).max(principal * 2),
+            (Unit::Slots, (0, _)) => 0,
+            (Unit::Slots, (_, 0)) => self.capacity / 16,
+            (Unit::Slots, _) => self.capacity / 8,
+        };
+        bytes + kept + held.total() <= self.capacity
     }
 
     /// Makes a change, and serves those who then fit.
-    fn change(&'static self, change: impl FnOnce(&mut State)) {
+    fn change(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
         let (mut state, mut served) = (self.state.lock(), Vec::new());
         change(&mut state);
         let State { held, waiting } = &mut *state;
         // Those who wait are large, and leave this for the many messages that are not.
-        let spare = self.capacity / 32;
+        let spare = if self.unit == Unit::Bytes { self.capacity / 32 } else { 0 };
         while let Some((holder, (bytes, grant))) = waiting.pop(|holder, (bytes, grant)| {
             grant.is_closed() || held.total() == 0 || self.fits(held, holder, bytes + spare)
         }) {
             if !grant.is_closed() {
                 held.add(holder, bytes);
-                served.push((grant, Claim { pool: self, holder, bytes }));
+                served.push((grant, Claim { pool: self.clone(), holder, bytes }));
             }
         }
         // A claim that nobody takes is dropped, which takes the lock.
@@ -137,7 +156,7 @@ impl Future for Waiting {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Claim> {
         match Pin::new(&mut self.granted).poll(context) {
             Poll::Ready(Ok(claim)) => Poll::Ready(claim),
-            // A pool is never dropped, and drops nobody who still waits.
+            // A pool drops nobody who still waits.
             _ => Poll::Pending,
         }
     }
@@ -164,8 +183,8 @@ mod tests {
 
     use super::*;
 
-    fn pool(capacity: usize) -> &'static Pool {
-        Box::leak(Box::new(Pool::new(capacity)))
+    fn pool(capacity: usize) -> Arc<Pool> {
+        Pool::of_bytes(capacity)
     }
 
     /// Grants in `waiting` move to `held`. Returns whose they are.
@@ -191,6 +210,17 @@ mod tests {
         assert!((&mut small).now_or_never().is_none());
         drop(large);
         assert!(small.now_or_never().is_some());
+    }
+
+    #[test]
+    fn a_flood_leaves_a_slot_for_a_colleague_and_one_for_another_tenant() {
+        let (pool, mut held) = (Pool::of_slots(16), Vec::new());
+        let holders = [(1, 1), (1, 2), (1, 3), (2, 1)].map(|(a, b)| Holder::numbered(a, b));
+        let served = holders.map(|holder| {
+            let mut waiting = Vec::from_iter((0..20).map(|_| pool.take(holder, 1)));
+            collect(&mut waiting, &mut held).len()
+        });
+        assert_eq!(served, [14, 1, 0, 1]);
     }
 
     proptest! {

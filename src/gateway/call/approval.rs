@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::{approval_request, state::Call};
 use crate::{
     clock::{self, UnixMs},
+    fair::turns,
     gateway::{fault::Fault, release::sink::Sink},
     lease::{
         Access, Approval, Ask, Asked, CanonicalRequest, Flaw, Refusal, RequestStatus, Stage, Stop,
@@ -34,6 +35,7 @@ pub(crate) async fn seek(
 ) -> Result<(), Fault> {
     let services = &call.context.services;
     let (authority, settings) = (&services.authority, &services.settings.approvals);
+    turns::step_aside_if(turns::is_long(body.len())).await;
     let mut request = approval_request::new(call, body)?.ok_or(Fault::unsent(refusal))?;
     let mut hold = settings.hold.map(|time| Instant::now() + time);
     let (id, until) = loop {

@@ -155,7 +155,8 @@ async fn classify(call: &Call, classifier: &Classifier, message: &Message) -> Ou
         && call.context.upstream.settings.screening(call.rule(call.access())).classify;
     if is_wanted
         && let Some(content) = message.payload()
-        && let Some(flaw) = classifier.flaw(Direction::In, call.access(), content).await
+        && let Some(flaw) =
+            classifier.flaw(call.context.caller.holder, Direction::In, call.access(), content).await
     {
         let ask = Ask::message(&call.execution).flawed(Some(flaw));
         return Err(Fault::unsent(call.context.authority().refuse(ask).await));

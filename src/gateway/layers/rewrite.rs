@@ -119,7 +119,12 @@ async fn change(
     }
     let is_allowed_file = match (rule, &context.services.screens.allowed_paths) {
         (Some(rule), Some(allowed)) => {
-            let site = (&*context.upstream, &*context.destination, &context.caller.identity);
+            let site = (
+                &*context.upstream,
+                &*context.destination,
+                &context.caller.identity,
+                context.caller.holder,
+            );
             allowed.cover_arguments(rule, given, site).await?
         }
         _ => false,
@@ -153,7 +158,12 @@ async fn resolve_targets(
         "prompts/get" => rule.effect.unwrap_or(Effect::Read),
         _ => access::effect(&context.upstream, rule, listed_tool(context, message).as_deref()),
     };
-    let site = (&*context.upstream, &*context.destination, &context.caller.identity);
+    let site = (
+        &*context.upstream,
+        &*context.destination,
+        &context.caller.identity,
+        context.caller.holder,
+    );
     let has_engine = context.services.settings.has_engine;
     let rules = Rules { named: context.authority().named_paths(), has_engine };
     match Targets::of(rule, effect, site, given, &rules).await {

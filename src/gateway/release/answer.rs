@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     clock,
+    fair::turns,
     gateway::{
         call::state::Call,
         fault::Fault,
@@ -63,6 +64,7 @@ pub(super) async fn decide(
     }
     let Some(result) = result else { return Ok(proof) };
     if let Some(rule) = tool::rule(context, call.method, call.access().tool_or_prompt()) {
+        turns::step_aside_if(answer.long().is_some()).await;
         Box::pin(tool::record(context, rule, call.execution.id, result)).await?;
     }
     if is_mcp {

@@ -30,6 +30,7 @@ pub(crate) async fn hold_task(call: &mut Call, fault: &Fault) {
 /// Holds a plain call's `answer` if `fault` withholds it, and makes the fault say where it is.
 pub(crate) async fn hold_answer(screen: Screen<'_>, answer: &Message, fault: &mut Fault) {
     let (call, enforcer) = (screen.call, &screen.call.context.services.enforcer);
+    turns::step_aside_if(answer.long().is_some()).await;
     if let Fault::Refused { refusal, task: data, .. } = fault
         && refusal.verdict == Verdict::Quarantine
         && call.record().is_none()

@@ -144,7 +144,8 @@ impl<'a> Screen<'a> {
             && !is_released
             && let Some(classifier) = &screens.classifier
             && let Some(content) = content(call.method.touches, now)
-            && let Some(flaw) = classifier.flaw(Direction::Out, access, content).await
+            && let Some(flaw) =
+                classifier.flaw(context.caller.holder, Direction::Out, access, content).await
         {
             return Err(flaw);
         }

@@ -53,7 +53,7 @@ impl AllowedPaths {
         &self,
         rule: &ToolRule,
         given: Option<Value<'_>>,
-        site @ (_, _, caller): Site<'_>,
+        site @ (_, _, caller, _): Site<'_>,
     ) -> Result<bool, Fault> {
         let (allowed, mut paths) = (self.of(caller), Vec::new());
         let (mut has_others, mut targets) = (false, Vec::new());

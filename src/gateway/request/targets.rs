@@ -3,10 +3,9 @@
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
-use tokio::sync::Semaphore;
 use unicode_normalization::UnicodeNormalization;
 
 use super::{
@@ -15,6 +14,7 @@ use super::{
 };
 use crate::{
     config::{ResourceRule, Source, ToolRule},
+    fair::{Holder, Pool},
     lease::{Effect, Identity, MAX_PARENTS, PathFlaw, Resource},
     mcp::{Edits, Value, quote},
     target::{Entry, NamedPaths, Resolved, Resolver, Search},
@@ -23,10 +23,10 @@ use crate::{
 
 /// So many requests look at the disk at once, since cancels need the same threads.
 pub(crate) const AT_ONCE: usize = 16;
-pub(crate) static TURNS: Semaphore = Semaphore::const_new(AT_ONCE);
+pub(crate) static TURNS: LazyLock<Arc<Pool>> = LazyLock::new(|| Pool::of_slots(AT_ONCE));
 
 /// For whom a path is resolved, and at which server.
-pub(crate) type Site<'a> = (&'a Upstream, &'a Destination, &'a Identity);
+pub(crate) type Site<'a> = (&'a Upstream, &'a Destination, &'a Identity, Holder);
 
 /// What is known of the rules that will decide.
 pub(crate) struct Rules {
@@ -116,7 +116,7 @@ impl Targets {
                 given.entry == Entry::Folder || (given.entry == Entry::Unseen && renames);
             if has_patterns && reach.deep && may_hold {
                 let others = if renames { &*paths } else { &[] };
-                searched.extend(targets.search(given, others, reach.moved, named).await?);
+                searched.extend(targets.search(given, others, reach.moved, named, site.3).await?);
             }
         }
         // Any other write may make files that are not there yet.
@@ -152,12 +152,13 @@ impl Targets {
         others: &[Given<'_>],
         moved: bool,
         named: &[Arc<NamedPaths>],
+        holder: Holder,
     ) -> Result<Vec<String>, Refused> {
         let others = others.iter().filter(|other| other.pairs_with(folder));
         let others = others.map(|other| (&*other.path, other.entry));
         let search = Search::new(&folder.path, folder.entry, others, folder.rule.lower);
         let sets = named.to_vec();
-        let found = on_disk(move || search.run(&sets))
+        let found = on_disk(holder, move || search.run(&sets))
             .await
             .flatten()
             .ok_or(Refused::Path(PathFlaw::Size))?;
@@ -235,8 +236,11 @@ fn alias(rule: &ResourceRule, (path, other): (String, String)) -> Resource {
     Resource { alias: resource(rule, other).id, ..resource(rule, path) }
 }
 
-async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    let turn = TURNS.acquire().await.ok()?;
+async fn on_disk<T: Send + 'static>(
+    holder: Holder,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let turn = TURNS.take(holder, 1).await;
     tokio::task::spawn_blocking(move || (work(), drop(turn)).0).await.ok()
 }
 
@@ -244,7 +248,7 @@ async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 pub(crate) async fn resolve(
     has_engine: bool,
     rule: &ResourceRule,
-    (upstream, destination, caller): Site<'_>,
+    (upstream, destination, caller, holder): Site<'_>,
     texts: Option<Vec<String>>,
 ) -> Result<Vec<Resolved>, Refused> {
     let texts = texts.filter(|all| all.len() <= MAX_PARENTS);
@@ -294,7 +298,7 @@ pub(crate) async fn resolve(
         };
         texts.iter().map(one).collect()
     };
-    if local { on_disk(all).await.ok_or(Unreadable::Bad)? } else { all() }
+    if local { on_disk(holder, all).await.ok_or(Unreadable::Bad)? } else { all() }
 }
 
 /// What a caller is told of a path that could not be checked.

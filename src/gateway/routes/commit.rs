@@ -127,7 +127,8 @@ async fn resolve(
         (_, id) => return Some((None, vec![Resource::new(&class, id)])),
     };
     let has_engine = core.settings.policy.authzen.is_some();
-    let site = (&**upstream, &*upstream.destination(caller)?, caller);
+    let site =
+        (&**upstream, &*upstream.destination(caller)?, caller, worker.question.caller.holder);
     let resolved = targets::resolve(has_engine, rule, site, Some(vec![id])).await.ok()?.pop()?;
     let aliases = targets::aliases(rule, &resolved, &core.authority.named_paths());
     let ids = resolved.also.into_iter().chain([resolved.form.clone()]);

@@ -57,6 +57,6 @@ async fn the_disk_is_not_waited_for_once_the_client_has_gone() {
     passes(rewrite, rig.routed(sent.clone()).await).await;
     let request = rig.routed(sent).await;
     rig.hang_up();
-    let _busy = targets::TURNS.acquire_many(targets::AT_ONCE as u32).await;
+    let _busy = targets::TURNS.take(crate::fair::Holder::GATEWAY, targets::AT_ONCE).await;
     answers(rewrite, request).await;
 }
