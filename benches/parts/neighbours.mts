@@ -23,6 +23,7 @@ const BUDGET_MIB = 512;
 const SECONDS = sized(12, 2);
 /** The loud tenant and its server stand for other machines, so they get only what CPU is left. */
 const ELSEWHERE = ["nice", "-n", "19"];
+const QUIET = { tenant: "quiet" };
 
 interface Kind extends Flood {
   callers?: number;
@@ -48,12 +49,18 @@ const KINDS: Record<string, (n: number) => Kind> = {
 /** The p99 of a small call and of a health check, and the slowest cancel or revocation, in milliseconds. */
 async function quietTimes(gateway: Gateway, client: Client): Promise<[number, number, number]> {
   const [calls, probes, stops] = [[], [], []] as [number[], number[], number[]];
-  const cancel = (): Promise<void> => client.notify("notifications/cancelled", { requestId: client.lastId });
-  const revoke = (): Promise<string> => gateway.admin("revocations", { principal: `gone ${performance.now()}` });
+  const stop = async (number: number): Promise<number> => {
+    const worker = await Client.open(gateway.url(), token(`worker ${number}`, undefined, QUIET));
+    const call = worker.call("echo", { hang: true });
+    await sleep(100);
+    const cancel = (): Promise<void> => worker.notify("notifications/cancelled", { requestId: worker.lastId });
+    const revoke = (): Promise<string> => gateway.admin("revocations", { principal: `worker ${number}` });
+    return timed(async () => assert.equal((await Promise.all([call, number % 2 ? cancel() : revoke()]))[0].result, undefined));
+  };
   const ends = [
     meanwhile(5, async () => calls.push(await timed(() => client.expect("echo", { text: TEXT }, TEXT)))),
     meanwhile(20, async () => probes.push(await timed(async () => assert.equal(await statusOf(`${gateway.base}/healthz`), 200)))),
-    meanwhile(250, async (number) => stops.push(await timed(number % 2 ? cancel : revoke))),
+    meanwhile(150, async (number) => stops.push(await stop(number))),
   ];
   await sleep(SECONDS * 1000);
   await Promise.all(ends.map((end) => end()));
@@ -69,7 +76,7 @@ async function beside(quietServer: string, kind?: Kind): Promise<{ times: number
     tools.many = { effect = "read", resources = [{ class = "document", at = "/docs/*" }] }`;
   // The budget is half of this cap, as in a container of 1 GiB.
   const gateway = await Gateway.start({ upstreams, issuer: 'claims.tenant = "tenant"', under: ["prlimit", `--data=${2 * BUDGET_MIB * MIB}`] });
-  const client = await Client.open(gateway.url(), token("alice", undefined, { tenant: "quiet" }));
+  const client = await Client.open(gateway.url(), token("alice", undefined, QUIET));
   await client.expect("echo", { text: TEXT }, TEXT);
   const groups = Array.from({ length: 200 }, (_, number) => `group ${number}`);
   const tokens = Array.from({ length: kind?.callers ?? 1 }, (_, number) => token(`loud ${number}`, undefined, { tenant: "loud", groups }));

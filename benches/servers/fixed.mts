@@ -1,5 +1,5 @@
 // The least that passes for an MCP server of revision 2025-11-25, so that the proxy is what gets measured.
-// Each tool answers with its `text`, after so many `bytes` of the corpus.
+// Each tool answers with its `text`, after so many `bytes` of the corpus, unless it is told to `hang`.
 
 import { randomUUID } from "node:crypto";
 
@@ -10,7 +10,7 @@ import { json, serve } from "../harness/http.mts";
 interface Message {
   id?: string | number;
   method: string;
-  params?: { arguments?: { text?: string; bytes?: number } };
+  params?: { arguments?: { text?: string; bytes?: number; hang?: boolean } };
 }
 
 const inputSchema = { type: "object", properties: { text: { type: "string" }, doc: { type: "string" } }, required: ["text"] };
@@ -40,8 +40,9 @@ function large(id: Message["id"], text: string, bytes: number): Buffer[] {
 const base = await serve((request, body, response) => {
   if (request.method !== "POST") return response.writeHead(405).end();
   const message = JSON.parse(body) as Message;
-  const { text = "", bytes } = message.params?.arguments ?? {};
+  const { text = "", bytes, hang } = message.params?.arguments ?? {};
   if (message.id === undefined) return response.writeHead(202, { "content-length": 0 }).end();
+  if (hang) return;
   if (message.method === "initialize") response.setHeader("mcp-session-id", randomUUID());
   if (!bytes) return json(response, { jsonrpc: "2.0", id: message.id, ...outcome(message) });
   response.setHeader("content-type", "application/json").end(Buffer.concat(large(message.id, text, bytes)));
