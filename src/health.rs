@@ -1,4 +1,5 @@
-//! Logging that an outside party fails once for each outage, and not for each request.
+//! What fails for now: an outside party, which is logged once for each outage and not for each
+//! request, or a background job.
 
 use std::{fmt::Display, time::Duration};
 
@@ -12,6 +13,21 @@ pub(crate) struct Health {
     name: String,
     /// When the last warning was, and whether it still stands.
     warned: Mutex<Option<(Instant, bool)>>,
+}
+
+/// Whether any background job keeps dying, which makes the gateway not ready.
+#[derive(Default)]
+pub(crate) struct Failures(Mutex<Option<Instant>>);
+
+impl Failures {
+    pub(crate) fn note_until(&self, until: Instant) {
+        let mut latest = self.0.lock();
+        *latest = latest.max(Some(until));
+    }
+
+    pub(crate) fn any(&self) -> bool {
+        self.0.lock().is_some_and(|until| Instant::now() < until)
+    }
 }
 
 impl Health {

@@ -176,10 +176,9 @@ async fn revoke(
     State(core): State<Arc<Core>>,
     Id(id): Id,
 ) -> Answer<Enforced> {
-    let keys = core.identities.keys.list().await?;
-    let key = keys
-        .iter()
-        .find(|key| key.id == id && operator.sees(key.identity.tenant.as_ref()))
+    let key = core.identities.keys.find(id).await?;
+    let key = key
+        .filter(|key| operator.sees(key.identity.tenant.as_ref()))
         .ok_or_else(|| Problem::not_found("no key has this id"))?;
     revocations::enforce(core, key.subject(), true, Vec::new()).await
 }

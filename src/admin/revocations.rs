@@ -240,8 +240,12 @@ async fn lift(
     Id(id): Id,
 ) -> Answer<RevocationEntry> {
     super::need_receipts(&core)?;
-    let in_force = core.authority.revocations.in_force();
-    let signals = core.authority.revocations.signals_in_force();
+    let revocation = core.authority.revocations.find(id);
+    let signals = if revocation.is_some() {
+        Vec::new()
+    } else {
+        core.authority.revocations.signals_in_force()
+    };
     if let Some(signal) = signals.into_iter().find(|signal| signal.id == id) {
         operator.need_all_tenants()?;
         core.authority
@@ -250,8 +254,7 @@ async fn lift(
         core.authority.revocations.lift(id).await?;
         return Ok(Json(describe_signal(&signal)));
     }
-    let revocation =
-        in_force.into_iter().find(|own| own.id == id && operator.sees(own.subject.tenant.as_ref()));
+    let revocation = revocation.filter(|own| operator.sees(own.subject.tenant.as_ref()));
     let revocation =
         revocation.ok_or_else(|| Problem::not_found("no revocation with this id is in force"))?;
     let Subject { principal, agent, session, .. } = &revocation.subject;

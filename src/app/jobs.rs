@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio_util::task::AbortOnDropHandle;
 
+use super::supervisor::supervise;
 use crate::{enforce::Watchdog, gateway::Core};
 
 /// These jobs run from the start until the gateway has drained.
@@ -15,13 +16,19 @@ pub(super) struct Jobs {
 impl Jobs {
     pub(super) fn start(core: &Core) -> Self {
         let watchdog = Watchdog::new(&core.settings, core.enforcer.clone());
-        let enforcer = core.enforcer.clone();
+        let (enforcer, failures) = (&core.enforcer, || core.enforcer.failures.clone());
+        let (watching, sweeping, following) =
+            (watchdog.clone(), enforcer.clone(), enforcer.clone());
         let mut running = vec![
-            spawn(watchdog.clone().run()),
-            spawn(async move { _ = tokio::join!(enforcer.sweep(), enforcer.follow_log()) }),
+            supervise("the watchdog", failures(), move || watching.clone().run()),
+            supervise("the sweeper", failures(), move || sweeping.clone().sweep()),
+            supervise("the log's follower", failures(), move || following.clone().follow_log()),
         ];
         if let Some(tracer) = core.tracer.clone() {
-            running.push(spawn(async move { tracer.run().await }));
+            running.push(supervise("the tracer", failures(), move || {
+                let tracer = tracer.clone();
+                async move { tracer.run().await }
+            }));
         }
         Self { watchdog, running }
     }
@@ -34,9 +41,8 @@ impl Jobs {
 
 /// Follows the issuers' keys and signals. Each reload starts this anew.
 pub(super) fn follow_issuers(core: Arc<Core>) -> AbortOnDropHandle<()> {
-    spawn(async move { _ = tokio::join!(core.identities.follow_issuers(), core.signals.follow()) })
-}
-
-fn spawn(job: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
-    AbortOnDropHandle::new(tokio::spawn(job))
+    supervise("the issuers' follower", core.enforcer.failures.clone(), move || {
+        let core = core.clone();
+        async move { _ = tokio::join!(core.identities.follow_issuers(), core.signals.follow()) }
+    })
 }

@@ -7,3 +7,4 @@ pub(crate) mod losses;
 pub(crate) mod open;
 mod reload;
 pub(crate) mod server;
+mod supervisor;

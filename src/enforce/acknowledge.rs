@@ -11,7 +11,7 @@ use tokio::{
 use super::servers::Servers;
 use crate::{
     clock,
-    lease::{Authority, Caller, SharedStore, StoreError, Table, Task, Unstopped},
+    lease::{Authority, Caller, SharedStore, StoreError, Table, Task, Together, Unstopped},
     secret::Digest,
 };
 
@@ -24,11 +24,16 @@ const REPORT_TIME: Duration = Duration::from_secs(24 * 3600);
 
 /// Closes the fences of revoked callers, and waits until stopped work is fenced.
 pub(super) struct Fences {
-    pub(super) authority: Arc<Authority>,
-    pub(super) servers: Arc<Servers>,
+    authority: Arc<Authority>,
+    servers: Arc<Servers>,
+    reading_reports: Together<Result<Vec<(String, String)>, StoreError>>,
 }
 
 impl Fences {
+    pub(super) fn new(authority: Arc<Authority>, servers: Arc<Servers>) -> Self {
+        Self { authority, servers, reading_reports: Together::default() }
+    }
+
     /// Waits for the work that has been stopped, of one owner or of all. With `elsewhere`, it may
     /// have run at another replica.
     pub(super) async fn fenced(
@@ -109,8 +114,8 @@ impl Fences {
     }
 
     async fn is_enforced(&self, shared: &dyn SharedStore, number: u64) -> Result<bool, StoreError> {
-        let reports: HashMap<_, _> =
-            self.authority.store.all(Table::Enforced).await?.into_iter().collect();
+        let read = async { self.authority.store.all(Table::Enforced).await };
+        let reports: HashMap<_, _> = self.reading_reports.run(read).await?.into_iter().collect();
         let has_acted = |name| reports.get(name).and_then(|own| own.parse().ok()) >= Some(number);
         let alive = shared.alive();
         Ok(!alive.is_empty()

@@ -59,7 +59,7 @@ impl Cancels {
             if let Some(cancel) = task.state.cancel {
                 stop_work(&self.authority, task.id, task.record.owner, cancel.cause);
             }
-            return self.authority.tasks.log_cancel(task).await.map(|()| true);
+            return self.store_patiently(task).await.map(|()| true);
         }
         let probe = self.servers.last_probe(task).await?;
         if probe == Probe::Reissued {
@@ -67,7 +67,20 @@ impl Cancels {
         }
         let saved = self.raise_epoch(task, cause).await;
         let delivered = self.deliver(task, probe).await;
-        saved.and(delivered).map(|()| true)
+        if saved.and(delivered).is_err() {
+            self.store_patiently(task).await?;
+        }
+        Ok(true)
+    }
+
+    /// Makes a cancel last that holds here already, within the retry budget.
+    async fn store_patiently(&self, task: &Task) -> Result<(), StoreError> {
+        let tasks = &self.authority.tasks;
+        let store = || async {
+            tasks.save_cancel(task.id).await?;
+            tasks.log_cancel(task).await
+        };
+        StoreError::retried(self.authority.retry_budget, store).await
     }
 
     /// Cancels a task whose id has not gone out yet, whatever its state on the server.

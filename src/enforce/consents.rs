@@ -3,17 +3,22 @@
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 
 use crate::{
-    lease::{Access, Among, Authority, Field, Identity, Task, Work},
+    lease::{Access, Among, Authority, Field, Identity, Task, Together, Work},
     upstream::{Consent, Failure, Vault},
 };
 
 /// Clears the consents that revocations have ended.
 pub(super) struct Consents {
-    pub(super) authority: Arc<Authority>,
+    authority: Arc<Authority>,
     pub(super) vault: Arc<Vault>,
+    clearing: Together<Result<bool, Failure>>,
 }
 
 impl Consents {
+    pub(super) fn new(authority: Arc<Authority>, vault: Arc<Vault>) -> Self {
+        Self { authority, vault, clearing: Together::default() }
+    }
+
     /// The sweeper comes back for whatever this has to leave.
     pub(super) async fn clear(&self) {
         let clear = async {
@@ -27,7 +32,7 @@ impl Consents {
             }
             Ok::<_, Failure>(all)
         };
-        self.vault.needs_clearing.fetch_or(clear.await != Ok(true), SeqCst);
+        self.vault.needs_clearing.fetch_or(self.clearing.run(clear).await != Ok(true), SeqCst);
     }
 
     /// Makes the next [`Self::clear_if_needed`] look through the consents.

@@ -36,6 +36,7 @@ pub(crate) use self::{
     watchdog::Watchdog,
 };
 use crate::{
+    health::Failures,
     lease::{Authority, Cause, Observed, StoreError, Task, Unstopped},
     results::{Kept, Quarantine, Results},
     secret::Digest,
@@ -51,6 +52,7 @@ pub(crate) struct Enforcer {
     pub(crate) quarantine: Arc<Quarantine>,
     pub(crate) revoker: Arc<Revoker>,
     pub(crate) signals: Arc<SignalHandler>,
+    pub(crate) failures: Arc<Failures>,
     keeper: Arc<Keeper>,
     follower: Arc<Follower>,
     cancels: Arc<Cancels>,
@@ -79,8 +81,8 @@ impl Enforcer {
         });
         let follower = Arc::new(Follower::new(authority.clone(), servers.clone(), keeper.clone()));
         let cancels = Arc::new(Cancels::new(authority.clone(), servers.clone(), follower.clone()));
-        let fences = Arc::new(Fences { authority: authority.clone(), servers: servers.clone() });
-        let consents = Arc::new(Consents { authority: authority.clone(), vault });
+        let fences = Arc::new(Fences::new(authority.clone(), servers.clone()));
+        let consents = Arc::new(Consents::new(authority.clone(), vault));
         let revoker = Arc::new(Revoker {
             authority: authority.clone(),
             cancels: cancels.clone(),
@@ -103,6 +105,7 @@ impl Enforcer {
             quarantine,
             revoker,
             signals,
+            failures: Arc::default(),
             keeper,
             follower,
             cancels,
@@ -188,12 +191,12 @@ impl Enforcer {
     }
 
     /// Runs the sweeper. Never returns.
-    pub(crate) async fn sweep(&self) {
-        sweeper::sweep(self).await;
+    pub(crate) async fn sweep(self: Arc<Self>) {
+        sweeper::sweep(&self).await;
     }
 
     /// Acts on what other replicas log. Never returns.
-    pub(crate) async fn follow_log(self: &Arc<Self>) {
-        replicas::follow_log(self).await;
+    pub(crate) async fn follow_log(self: Arc<Self>) {
+        replicas::follow_log(&self).await;
     }
 }

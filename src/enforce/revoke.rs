@@ -90,7 +90,7 @@ impl Revoker {
     ) -> Result<Revoked, StoreError> {
         let authority = &self.authority;
         // Another replica may have lifted the revocation that this one would take for the same.
-        if authority.revocations.in_force().iter().any(|known| known.subject == subject) {
+        if authority.revocations.has(&subject) {
             authority.revocations.catch_up().await?;
         }
         let (began, mut running) = (clock::now(), self.calls_of(&subject));

@@ -14,7 +14,7 @@ use dashmap::DashMap;
 use futures_util::{StreamExt, stream};
 use tokio::{
     sync::Semaphore,
-    task::{JoinSet, coop::consume_budget},
+    task::{JoinError, JoinSet, coop::consume_budget},
     time::{Instant, sleep, sleep_until, timeout_at},
 };
 
@@ -163,11 +163,12 @@ impl Watchdog {
         let (authority, mut checks) = (&self.enforcer.authority, JoinSet::new());
         let (mut turn, mut rested) = (Instant::now(), Instant::now());
         let health = Health::new("rechecking running work on time".into());
+        authority.watches.take_back(authority.generation());
         loop {
-            while checks.try_join_next().is_some() {}
+            std::iter::from_fn(|| checks.try_join_next()).for_each(pass_on_panic);
             let at_once = MOST_AT_ONCE.saturating_sub(authority.waiting_callers());
             if checks.len() >= at_once.max(FEWEST_AT_ONCE) {
-                checks.join_next().await;
+                checks.join_next().await.into_iter().for_each(pass_on_panic);
                 continue;
             }
             let generation = authority.generation();
@@ -305,5 +306,12 @@ impl Watchdog {
             // The receipts' queue is also the callers'.
             sleep(BURST).await;
         }
+    }
+}
+
+/// A check that died never puts its watch back. The watchdog's next start takes it back.
+fn pass_on_panic(checked: Result<(), JoinError>) {
+    if let Err(Ok(panic)) = checked.map_err(JoinError::try_into_panic) {
+        std::panic::resume_unwind(panic);
     }
 }

@@ -1,7 +1,8 @@
 //! The gateway's own keys. The store holds a hash of each, and its caller encrypted.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -14,6 +15,9 @@ use crate::{
 
 /// Tells a key from a JWT, and lets secret scanners find one.
 pub(super) const PREFIX: &str = "lg_";
+
+/// The store commits writes that wait together in one go.
+const AT_ONCE: usize = 256;
 
 pub(crate) struct Keys {
     authority: Arc<Authority>,
@@ -47,7 +51,8 @@ impl Keys {
         };
         let (key, name) = (Key { id, identity }, hex::encode(sha256(text.as_bytes())));
         let encrypted = self.authority.secret.cipher.encrypt(name.as_bytes(), &key)?;
-        self.authority.store.put(Table::Keys, &name, encrypted, None).await?;
+        let stored = self.authority.store.put(Table::Keys, &name, encrypted, None);
+        tokio::join!(stored, self.index(id, name.clone())).0?;
         // Nobody has the key until this has succeeded.
         let event = Event::new(Happening::KeyCreated, id, None, key.identity.names());
         self.authority.record(event).await.map_err(|error| StoreError(error.to_string()))?;
@@ -61,6 +66,47 @@ impl Keys {
         let mut keys = keys.collect::<Result<Vec<_>, _>>()?;
         keys.sort_by_key(|key| key.id);
         Ok(keys)
+    }
+
+    pub(crate) async fn find(&self, id: Uuid) -> Result<Option<Key>, StoreError> {
+        let store = &self.authority.store;
+        if let Some(name) = store.get(Table::KeyIds, &self.index_key(id)).await?
+            && let Some(encrypted) = store.get(Table::Keys, &name).await?
+        {
+            return self.open(&name, &encrypted).map(|key| Some(key).filter(|key| key.id == id));
+        }
+        // Release 0.1.0 kept no index, and a Redis that lost its data gets back only the keys.
+        let indexed = store.all(Table::KeyIds).await?.into_iter().map(|(_, name)| name);
+        let indexed: HashSet<_> = indexed.collect();
+        let mut stored = store.all(Table::Keys).await?;
+        stored.retain(|(name, _)| !indexed.contains(name));
+        let mut found = Ok(None);
+        for page in stored.chunks(AT_ONCE) {
+            let mut writes = Vec::new();
+            for (name, encrypted) in page {
+                let key = self.open(name, encrypted);
+                writes.extend(key.as_ref().ok().map(|key| self.index(key.id, name.clone())));
+                match key {
+                    Ok(key) if key.id == id => found = Ok(Some(key)),
+                    Err(error) if matches!(found, Ok(None)) => found = Err(error),
+                    _ => {}
+                }
+            }
+            // A store that takes no writes must not hold up the revocation that follows.
+            if !join_all(writes).await.into_iter().all(|is_stored| is_stored) {
+                return Ok(self.list().await?.into_iter().find(|key| key.id == id));
+            }
+        }
+        found
+    }
+
+    /// Returns whether that was stored. A key that the index lacks is still found.
+    async fn index(&self, id: Uuid, name: String) -> bool {
+        self.authority.store.put(Table::KeyIds, &self.index_key(id), name, None).await.is_ok()
+    }
+
+    fn index_key(&self, id: Uuid) -> String {
+        format!("1/{}", self.authority.secret.digest("key id", &[id.as_bytes()]))
     }
 
     pub(super) async fn identify(&self, hash: &[u8; 32]) -> Result<Identity, Rejected> {

@@ -39,13 +39,14 @@ pub(crate) use model::{
     receipt::{Decision, Event, Happening, Late, OPERATOR, Receipt},
 };
 pub(crate) use ports::{
-    Basis, Confirmation, OutsideEngine, Policy, PolicyRevision, Receipts, Run, SharedStore, Store,
-    StoreError, StoredTask, Table, Unwritten,
+    Basis, Confirmation, LOG_PAGE_LENGTH, OutsideEngine, Policy, PolicyRevision, Receipts, Run,
+    SharedStore, Store, StoreError, StoredTask, Table, Unwritten,
 };
 pub(crate) use revocation::{
     mirror::{Entry, Notice, Revocation},
     revocations::logged_ids,
     signal::{About, Impact, Member, Name, Signal},
+    together::Together,
 };
 pub(crate) use task::{
     jobs::{Job, Jobs, Stage, Unstopped},

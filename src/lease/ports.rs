@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::{Answer, Change, Event, Question, Receipt, TaskState};
@@ -13,6 +14,11 @@ use crate::{
     secret::{CryptoError, Digest},
     target::NamedPaths,
 };
+
+pub(crate) const LOG_PAGE_LENGTH: usize = 4096;
+
+/// The pause between two tries of an operation that fails.
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// State that must survive a crash. Each change is atomic, durable when it returns, and safe to
 /// repeat. Names and content arrive encrypted or as keyed hashes.
@@ -34,7 +40,8 @@ pub(crate) trait Store: Send + Sync {
     async fn append(&self, entry: String, expires_at: Option<UnixMs>) -> Result<(), StoreError>;
 
     /// The entries above `number` in order, and the highest number given out. After lost entries
-    /// were restored, it gives them all.
+    /// were restored, it gives them all. It may stop after [`LOG_PAGE_LENGTH`] entries, and then
+    /// gives the number of the last.
     async fn log_after(&self, number: u64) -> Result<(Vec<(u64, String)>, u64), StoreError>;
 
     /// Records a task unless its id is known, and retires any other task with its `server_key`.
@@ -156,6 +163,8 @@ pub(crate) struct StoredTask {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Table {
     Keys,
+    /// The name in [`Table::Keys`] of each key, by a keyed hash of its id.
+    KeyIds,
     /// Keyed hashes of the names that credentials have carried.
     Seen,
     /// The head of each replica's receipts.
@@ -289,6 +298,7 @@ impl Table {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Keys => "keys",
+            Self::KeyIds => "key_ids",
             Self::Seen => "seen",
             Self::Heads => "heads",
             Self::Handles => "handles",
@@ -313,6 +323,20 @@ impl Table {
 }
 
 impl StoreError {
+    /// Repeats an `attempt` that fails, until the `budget` has passed. None is cut short.
+    pub(crate) async fn retried<T, Attempt: Future<Output = Result<T, Self>>>(
+        budget: Duration,
+        attempt: impl Fn() -> Attempt,
+    ) -> Result<T, Self> {
+        let began = Instant::now();
+        loop {
+            match attempt().await {
+                Err(_) if began.elapsed() + RETRY_PAUSE < budget => sleep(RETRY_PAUSE).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
     pub(crate) fn unreadable(what: &str) -> Self {
         Self(format!(
             "a stored {what} cannot be decrypted with this secret; see `old_secrets` and \

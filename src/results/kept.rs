@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use crate::{
     clock::UnixMs,
+    fair::turns,
     lease::{Access, Changed, Store, StoreError, Table},
     mcp::{Malformed, Message},
     secret::Secret,
@@ -72,12 +73,18 @@ impl Results {
         kept: &Kept,
         until: UnixMs,
     ) -> Result<(), StoreError> {
+        if turns::is_long(kept.bytes()) {
+            turns::step_aside().await;
+        }
         let encrypted = self.secret.cipher.encrypt(&context(execution), kept)?;
         self.store.put(Table::Results, &execution.to_string(), encrypted, Some(until)).await
     }
 
     pub(crate) async fn get(&self, execution: Uuid) -> Result<Option<Kept>, StoreError> {
         let encrypted = self.store.get(Table::Results, &execution.to_string()).await?;
+        if encrypted.as_ref().is_some_and(|text| turns::is_long(text.len())) {
+            turns::step_aside().await;
+        }
         let open = |encrypted: String| self.secret.cipher.decrypt(&context(execution), &encrypted);
         encrypted
             .map(|encrypted| open(encrypted).ok_or_else(|| StoreError::unreadable("result")))

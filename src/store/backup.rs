@@ -62,7 +62,7 @@ impl Backup {
             taken_at: clock::now(),
             key_id: tables::meta(t, "key_id")?,
             store_id: tables::meta(t, "store_id")?,
-            log_number: tables::log_after(t, u64::MAX)?.1,
+            log_number: tables::log_after(t, u64::MAX, 1)?.1,
             log: tables::logged(t)?,
             tasks: tables::tasks(t, None, None, usize::MAX)?,
             shelves: tables::shelved(t)?,
@@ -71,7 +71,7 @@ impl Backup {
 
     pub(super) fn is_origin_of(&self, t: &ReadTransaction) -> Result<bool, Failure> {
         let same = tables::meta(t, "store_id")? == self.store_id;
-        Ok(same && tables::log_after(t, u64::MAX)?.1 >= self.log_number)
+        Ok(same && tables::log_after(t, u64::MAX, 1)?.1 >= self.log_number)
     }
 
     /// Replaces what is stored `now`, apart from its tasks and all that took authority away since.

@@ -1,9 +1,11 @@
 //! The embedded store: one redb file, read directly and written by one batching thread.
 
 use std::{
+    fs::File,
+    io,
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Once,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     thread,
@@ -12,18 +14,25 @@ use std::{
 
 use async_trait::async_trait;
 use parking_lot::RwLock;
-use redb::{Database, DatabaseError, ReadTransaction, ReadableDatabase, WriteTransaction};
+use redb::{
+    CompactionMode, Database, DatabaseError, ReadTransaction, ReadableDatabase, StorageError,
+    WriteTransaction,
+};
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
 use super::{
     Backup, Logged,
+    checked_file::CheckedFile,
     tables::{self, Failure},
     witness::Witness,
 };
 use crate::{
     clock::UnixMs,
-    lease::{Change, Confirmation, Loss, Run, Store, StoreError, StoredTask, Table, TaskState},
+    lease::{
+        Change, Confirmation, LOG_PAGE_LENGTH, Loss, Run, Store, StoreError, StoredTask, Table,
+        TaskState,
+    },
     secret::Digest,
 };
 
@@ -31,10 +40,15 @@ use crate::{
 const QUEUE_LENGTH: usize = 1024;
 /// A disk that hangs is a disk that failed.
 const WRITE_TIME: Duration = Duration::from_secs(5);
-const CACHE_BYTES: usize = 16 << 20;
+/// The operating system caches the file too, so a miss costs little.
+const CACHE_BYTES: usize = 4 << 20;
 /// After a failed write, how often the file is opened anew, and how much it must then take.
 const MEND_EVERY: Duration = Duration::from_millis(250);
 const PROBE_BYTES: usize = 1 << 20;
+
+const DAMAGED: &str = "the store is damaged; stop the gateway, move store.redb away, and run \
+                       `leasegate restore` with the latest backup. A replica with Redis needs no \
+                       backup: start it again without the file";
 
 pub(crate) struct Embedded {
     shared: Arc<Shared>,
@@ -59,6 +73,9 @@ struct Shared {
     log_number: AtomicU64,
     /// The last write failed, so the store cannot vouch for its state.
     failing: AtomicBool,
+    /// This lasts until a restart. Opening the file anew could undo the last commit unseen.
+    is_damaged: Arc<AtomicBool>,
+    told_of_damage: Once,
 }
 
 /// Makes its change, and returns what to call once the batch has committed.
@@ -71,16 +88,23 @@ struct Joined(Option<thread::JoinHandle<()>>);
 impl Embedded {
     /// Opens or creates the store. `key_id` names the secret that encrypts its values.
     pub(crate) fn open(path: &Path, key_id: &str) -> Result<Self, OpenError> {
-        let database = builder().create(path).map_err(|error| match error {
+        let is_damaged = Arc::<AtomicBool>::default();
+        let mut database = open_file(path, true, &is_damaged).map_err(|error| match error {
             DatabaseError::DatabaseAlreadyOpen => OpenError::InUse,
+            damage if is_damage(&damage) => OpenError::Other(format!("{DAMAGED} ({damage})")),
             other => OpenError::Other(other.to_string()),
         })?;
         let other = |error: &dyn ToString| OpenError::Other(error.to_string());
         let log_number = tables::prepare(&database, key_id).map_err(|error| other(&error))?.into();
+        // A disk that is too full for this is no reason not to serve.
+        if tables::remove_repeats(&database).is_ok_and(|count| count > 0) {
+            _ = database.compact(CompactionMode::Balanced);
+        }
         let witness = Witness::read(path.with_extension("count")).map_err(OpenError::Other)?;
         let (path, database) = (path.to_owned(), Some(database).into());
+        let (failing, told_of_damage) = (AtomicBool::new(false), Once::new());
         let shared =
-            Arc::new(Shared { path, database, log_number, failing: AtomicBool::new(false) });
+            Arc::new(Shared { path, database, log_number, failing, is_damaged, told_of_damage });
         let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
         let writer = thread::Builder::new().name("store".into()).spawn({
             let shared = shared.clone();
@@ -158,7 +182,8 @@ impl Embedded {
             answer.await.ok()
         });
         let committed = committed.await.inspect_err(|_| self.shared.failing.store(true, SeqCst));
-        committed.ok().flatten().ok_or_else(|| StoreError("a write was not committed".into()))
+        let why = || if self.shared.is_damaged() { DAMAGED } else { "a write was not committed" };
+        committed.ok().flatten().ok_or_else(|| StoreError(why().into()))
     }
 }
 
@@ -175,6 +200,7 @@ impl Shared {
                     replies.into_iter().for_each(|reply| reply());
                     continue;
                 }
+                Err(_) if self.is_damaged() => return,
                 Err(error) => error,
             };
             tracing::error!(
@@ -182,7 +208,7 @@ impl Shared {
             );
             loop {
                 thread::sleep(MEND_EVERY);
-                if queue.is_closed() {
+                if queue.is_closed() || self.is_damaged() {
                     return;
                 }
                 if self.mend().is_ok() {
@@ -199,7 +225,13 @@ impl Shared {
     fn mend(&self) -> Result<(), Failure> {
         let closed = self.database.write().take();
         drop(closed);
-        let opened = builder().open(&self.path)?;
+        // An empty file would open as a new store.
+        self.is_damaged.fetch_or(self.path.metadata()?.len() == 0, SeqCst);
+        if self.is_damaged() {
+            return Err(DAMAGED.into());
+        }
+        let opened = open_file(&self.path, false, &self.is_damaged);
+        let opened = opened.inspect_err(|e| _ = self.is_damaged.fetch_or(is_damage(e), SeqCst))?;
         *self.database.write() = Some(opened);
         let table = Table::Notes.as_str();
         self.commit(|t| tables::put(t, table, "probe", &" ".repeat(PROBE_BYTES), None))?;
@@ -220,14 +252,43 @@ impl Shared {
     }
 
     fn with<T>(&self, run: impl FnOnce(&Database) -> Result<T, Failure>) -> Result<T, Failure> {
-        run(self.database.read().as_ref().ok_or("its file cannot be opened")?)
+        let outcome = match &*self.database.read() {
+            Some(database) => run(database),
+            None => Err("its file cannot be opened".into()),
+        };
+        outcome.map_err(|error| if self.is_damaged() { DAMAGED.into() } else { error })
+    }
+
+    fn is_damaged(&self) -> bool {
+        let is_damaged = self.is_damaged.load(SeqCst);
+        if is_damaged {
+            self.told_of_damage.call_once(|| tracing::error!("{}: {DAMAGED}", self.path.display()));
+        }
+        is_damaged
     }
 }
 
-fn builder() -> redb::Builder {
+/// Verifies every page that is in use, which reads the whole file.
+fn open_file(
+    path: &Path,
+    may_create: bool,
+    is_damaged: &Arc<AtomicBool>,
+) -> Result<Database, DatabaseError> {
+    let file =
+        File::options().read(true).write(true).create(may_create).truncate(false).open(path)?;
     let mut builder = Database::builder();
-    builder.set_cache_size(CACHE_BYTES);
-    builder
+    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+    builder.create_with_backend(CheckedFile::new(file, is_damaged.clone()))
+}
+
+fn is_damage(error: &DatabaseError) -> bool {
+    match error {
+        DatabaseError::Storage(StorageError::Corrupted(_)) => true,
+        DatabaseError::Storage(StorageError::Io(error)) => {
+            matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof)
+        }
+        _ => false,
+    }
 }
 
 impl Drop for Joined {
@@ -239,7 +300,10 @@ impl Drop for Joined {
 #[async_trait]
 impl Store for Embedded {
     async fn confirm(&self, task: Option<Uuid>) -> Result<Confirmation, StoreError> {
-        if self.shared.failing.load(SeqCst) {
+        if self.shared.is_damaged() {
+            return Err(StoreError(DAMAGED.into()));
+        }
+        if self.shared.failing.load(SeqCst) || self.jobs.is_closed() {
             return Err(StoreError("its last write failed".into()));
         }
         let task = match task {
@@ -267,7 +331,7 @@ impl Store for Embedded {
     }
 
     async fn log_after(&self, number: u64) -> Result<(Vec<(u64, String)>, u64), StoreError> {
-        self.read(|t| tables::log_after(t, number))
+        self.read(|t| tables::log_after(t, number, LOG_PAGE_LENGTH))
     }
 
     async fn insert_task(&self, task: StoredTask) -> Result<(TaskState, u64), StoreError> {

@@ -1,6 +1,7 @@
 //! Implementations of [`crate::lease::Store`].
 
 mod backup;
+mod checked_file;
 mod embedded;
 mod redis;
 mod tables;

@@ -1,15 +1,17 @@
 //! The layout of the embedded store, and each operation on it within one transaction.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use redb::{Database, ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{
+    Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
+};
 use uuid::Uuid;
 
 use super::Logged;
 use crate::{
     clock::{self, UnixMs},
     lease::{Change, Run, StoredTask, Table, TaskState},
-    secret::{Digest, random_token},
+    secret::{Digest, random_token, sha256},
 };
 
 pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -148,13 +150,39 @@ pub(super) fn append(
 pub(super) fn log_after(
     t: &ReadTransaction,
     number: u64,
+    limit: usize,
 ) -> Result<(Vec<(u64, String)>, u64), Failure> {
     let mut entries = Vec::new();
     for row in t.open_table(LOG)?.range(number.saturating_add(1)..)? {
         let (number, entry) = row?;
         entries.push((number.value(), entry.value().to_owned()));
+        if entries.len() == limit {
+            return Ok((entries, number.value()));
+        }
     }
     Ok((entries, t.open_table(LOG_NUMBER)?.get(())?.map_or(0, |number| number.value())))
+}
+
+/// Removes each entry of the log that repeats an earlier one, which changes nothing that the log
+/// says. Release 0.1.0 logged revocations many times over when they came at once. Returns how many
+/// it removed.
+pub(super) fn remove_repeats(database: &Database) -> Result<usize, Failure> {
+    let (mut seen, mut repeats) = (HashSet::new(), Vec::new());
+    for row in database.begin_read()?.open_table(LOG)?.range(0..)? {
+        let (number, entry) = row?;
+        let hash = sha256(entry.value().as_bytes()).first_chunk::<16>().copied();
+        if !seen.insert(hash) {
+            repeats.push(number.value());
+        }
+    }
+    if !repeats.is_empty() {
+        let t = database.begin_write()?;
+        let mut log = t.open_table(LOG)?;
+        repeats.iter().try_for_each(|number| log.remove(number).map(drop))?;
+        drop(log);
+        t.commit()?;
+    }
+    Ok(repeats.len())
 }
 
 /// Two logs from before they were shared have the same numbers. This much higher is above both, and
@@ -187,7 +215,7 @@ pub(super) fn logged(t: &ReadTransaction) -> Result<Vec<Logged>, Failure> {
         expiries.insert(number, expires_at);
     }
     let logged = |(number, entry)| Logged { number, expires_at: expiries.remove(&number), entry };
-    Ok(log_after(t, 0)?.0.into_iter().map(logged).collect())
+    Ok(log_after(t, 0, usize::MAX)?.0.into_iter().map(logged).collect())
 }
 
 pub(super) fn insert_task(

@@ -1,14 +1,16 @@
 //! One suite for every [`Store`], then what only the embedded one does.
 
-use std::{path::Path, time::Duration};
+use std::{os::unix::fs::FileExt, path::Path, time::Duration};
 
 use futures_util::future::join_all;
 use tempfile::tempdir;
 use uuid::Uuid;
 
-use super::{Embedded, OpenError, Redis, Role};
+use super::{Embedded, OpenError, Redis, Role, tables};
 use crate::{
-    lease::{Cause, Change, Delivery, Run, Status, Store, StoredTask, Table, TaskState},
+    lease::{
+        Cause, Change, Delivery, LOG_PAGE_LENGTH, Run, Status, Store, StoredTask, Table, TaskState,
+    },
     secret::Digest,
 };
 
@@ -331,6 +333,72 @@ async fn a_damaged_task_hides_no_other_and_can_be_removed() {
     let mut damage = ::redis::cmd("HSET");
     damage.arg("{leasegate}:tasks").arg(id(1).to_string()).arg("{").exec(&mut connection).unwrap();
     check(&redis.store).await;
+}
+
+#[tokio::test]
+async fn repeats_in_the_log_are_removed_and_a_long_log_comes_in_pages() {
+    let folder = tempdir().unwrap();
+    let (store, length) = (open(folder.path(), "key").unwrap(), LOG_PAGE_LENGTH as u64);
+    let log = move |t: &_| {
+        (0..3 * length).try_for_each(|at| tables::append(t, &(at % (length + 1)).to_string(), None))
+    };
+    store.write(log).await.unwrap();
+    drop(store);
+    let store = open(folder.path(), "key").unwrap();
+    let first = Vec::from_iter((0..length).map(|at| (at + 1, at.to_string())));
+    assert_eq!(store.log_after(0).await.unwrap(), (first, length));
+    let rest = vec![(length + 1, length.to_string())];
+    assert_eq!(store.log_after(length).await.unwrap(), (rest, 3 * length));
+}
+
+#[tokio::test]
+async fn with_any_one_page_zeroed_the_store_is_whole_or_says_that_it_is_damaged() {
+    let folder = tempdir().unwrap();
+    let (path, store) = (folder.path().join("store"), open(folder.path(), "key").unwrap());
+    insert(&store, (1..=20).map(task)).await;
+    store.append("entry".into(), None).await.unwrap();
+    store.put(Table::Results, "long", "x".repeat(20_000), Some(EXPIRY)).await.unwrap();
+    let contents = |store: &Embedded| {
+        let mut backup = store.backup().unwrap();
+        backup["taken_at"].take();
+        backup
+    };
+    let whole = contents(&store);
+    drop(store);
+    let (file, mut refused) = (std::fs::read(&path).unwrap(), 0);
+    for (at, _) in file.chunks(4096).enumerate().filter(|(_, page)| *page != [0; 4096]) {
+        let mut damaged = file.clone();
+        damaged[at * 4096..][..4096].fill(0);
+        std::fs::write(&path, damaged).unwrap();
+        match open(folder.path(), "key") {
+            Ok(store) => assert_eq!(contents(&store), whole, "page {at}"),
+            Err(error) => {
+                assert!(error.to_string().contains("the store is damaged"), "page {at}: {error}");
+                refused += 1;
+            }
+        }
+    }
+    assert!(refused > 10, "{refused}");
+}
+
+#[tokio::test]
+async fn a_page_that_is_zeroed_while_the_store_is_open_is_never_believed() {
+    let folder = tempdir().unwrap();
+    let (path, store) = (folder.path().join("store"), open(folder.path(), "key").unwrap());
+    // It is larger than the cache, so it is read from the file.
+    let value = "x".repeat(6 << 20);
+    store.put(Table::Results, "long", value.clone(), None).await.unwrap();
+    assert!(store.get(Table::Results, "long").await.unwrap() == Some(value));
+    let page = std::fs::read(&path).unwrap().chunks(4096).position(|page| page == [b'x'; 4096]);
+    let file = std::fs::File::options().write(true).open(&path).unwrap();
+    file.write_all_at(&[0; 4096], page.unwrap() as u64 * 4096).unwrap();
+    let errors = [
+        store.get(Table::Results, "long").await.err(),
+        store.confirm(None).await.err(),
+        store.append("entry".into(), None).await.err(),
+    ];
+    assert!(errors.iter().all(|error| error.as_ref().unwrap().0.contains("the store is damaged")));
+    assert!(matches!(open(folder.path(), "key"), Err(OpenError::InUse)));
 }
 
 struct OnRedis {

@@ -101,17 +101,8 @@ async fn run(
                     let server = Client { url: url.into(), ..client.clone() };
                     server.about("tasks/cancel", &n.to_string()).await.result();
                 }
-                // A starved gateway stops trusting its link to Redis, and says to try again.
-                (Some(task), None) => {
-                    let cancel = async || {
-                        let reply = canceller.about("tasks/cancel", task).await;
-                        (reply.body["error"]["code"] != RETRY).then_some(reply)
-                    };
-                    until("the cancel", cancel).await.result();
-                }
-                (None, None) => {
-                    wait("the cancel", async || canceller.cancel_call().await.status == 202).await
-                }
+                (Some(task), None) => _ = canceller.about("tasks/cancel", task).await.result(),
+                (None, None) => assert_eq!(canceller.cancel_call().await.status, 202),
             }
             (Instant::now(), commit(at(1), &permit).await)
         };
@@ -152,14 +143,11 @@ async fn no_late_commit_is_granted(store: &str, replicas: usize) {
         gateways.last().unwrap().ready(true).await;
     }
     let commit = async |gateway: &Gateway, permit: &str| {
-        let decided = async || {
-            let request =
-                client.post(format!("{}/permits/commit", gateway.base)).bearer_auth(permit);
-            let answer: Value =
-                request.body(r#"{"action":"write"}"#).send().await.unwrap().json().await.unwrap();
-            (answer["verdict"] != "retry").then_some(answer)
-        };
-        until("a verdict", decided).await["fencing_number"].as_u64()
+        let request = client.post(format!("{}/permits/commit", gateway.base)).bearer_auth(permit);
+        let answer: Value =
+            request.body(r#"{"action":"write"}"#).send().await.unwrap().json().await.unwrap();
+        assert_ne!(answer["verdict"], "retry");
+        answer["fencing_number"].as_u64()
     };
     let races = races();
     let tally = run((&gateways, &waiting), 0..races, None, commit).await;

@@ -1,5 +1,8 @@
 //! What an operator's revocation stops, and what it leaves alone.
 
+use futures_util::future::join_all;
+use rustix::process::Signal;
+
 use crate::support::*;
 
 #[tokio::test]
@@ -155,4 +158,107 @@ async fn its_answer_lists_a_task_that_the_watchdog_cancelled_first() {
         let (revocation, _) = tokio::join!(gateway.revoke(json!({ "principal": name })), recheck);
         assert_eq!(revocation["stopped"]["tasks_cancelled"], json!(tasks));
     }
+}
+
+/// Returns the status of each.
+async fn revoke_at_once(gateway: &Gateway, count: usize) -> Vec<u16> {
+    let (client, token) = (http(), gateway.read(".leasegate/admin-token"));
+    let revoke = async |n| {
+        let request = client.post(format!("{}/v1/revocations", gateway.admin)).bearer_auth(&token);
+        let subject = json!({ "principal": format!("user{n}") });
+        request.json(&subject).send().await.unwrap().status().as_u16()
+    };
+    join_all((0..count).map(revoke)).await
+}
+
+async fn on_redis_store(redis: &Redis, more: &str) -> Gateway {
+    redis.skip_first_wait();
+    let gateway = Gateway::start(&format!("{}{more}", redis.store())).await;
+    gateway.ready(true).await;
+    gateway
+}
+
+fn calls(redis: &Redis, command: &str) -> usize {
+    let stats = redis.ask::<String>("INFO commandstats");
+    let after = stats.split(&format!("cmdstat_{command}:calls=")).nth(1).unwrap();
+    after.split(',').next().unwrap().parse().unwrap()
+}
+
+const NO_SERVER: &str = "upstreams.docs.command = ['true']";
+
+#[tokio::test]
+async fn revocations_that_come_at_once_are_logged_once_each() {
+    let gateway = Gateway::start(NO_SERVER).await;
+    assert_eq!(revoke_at_once(&gateway, 500).await, [200; 500]);
+    let backup = gateway.api("GET", "/v1/backup", json!({})).await.1;
+    assert_eq!(backup["log_number"], 500);
+
+    let redis = Redis::start("").await;
+    let gateway = on_redis_store(&redis, NO_SERVER).await;
+    let before = calls(&redis, "evalsha");
+    assert_eq!(revoke_at_once(&gateway, 500).await, [200; 500]);
+    let each = (calls(&redis, "evalsha") - before) / 500;
+    assert!(each < 10, "{each} operations each");
+    assert_eq!(redis.ask::<usize>("ZCARD {leasegate}:log"), 500);
+}
+
+#[tokio::test]
+async fn revocations_that_wait_for_a_hung_replica_of_redis_share_their_waits() {
+    let redis = Redis::start("").await;
+    let copy = redis.replica("").await;
+    let gateway = on_redis_store(&redis, NO_SERVER).await;
+    copy.signal(Signal::STOP);
+    assert_eq!(revoke_at_once(&gateway, 30).await, [503; 30]);
+    redis.ask::<()>("CLIENT KILL TYPE replica");
+    wait("they are acknowledged", async || revoke_at_once(&gateway, 1).await == [200]).await;
+    let waits = calls(&redis, "wait");
+    assert!((1..10).contains(&waits), "{waits}");
+}
+
+#[tokio::test]
+async fn revoking_a_key_reads_that_key_alone_once_the_keys_are_indexed() {
+    let redis = Redis::start("").await;
+    let gateway = on_redis_store(&redis, NO_SERVER).await;
+    let mut ids = Vec::new();
+    for _ in 0..3 {
+        ids.push(
+            gateway.api("POST", "/v1/keys", json!({ "principal": "ann" })).await.1["id"].take(),
+        );
+    }
+    let names = || redis.ask::<Vec<String>>("ZRANGEBYLEX {leasegate}:names (key_ids: (key_ids;");
+    // Returns whether the index was searched, which comes before any other key is read.
+    let revoke = async |id: &Value| {
+        let (mut monitor, mut has_searched) = (redis.monitor().await, false);
+        let path = format!("/v1/keys/{}", id.as_str().unwrap());
+        let (status, revoked) = gateway.api("DELETE", &path, json!({})).await;
+        assert_eq!((status, &revoked["subject"]["session"]), (200, id));
+        loop {
+            match monitor.next().await {
+                (name, _) if name == "append" => return has_searched,
+                (name, table) => has_searched |= name == "shelf" && table == "key_ids",
+            }
+        }
+    };
+    assert!(!revoke(&ids[0]).await);
+    for name in names() {
+        redis.ask::<()>(&format!("ZREM {{leasegate}}:names {name}"));
+        redis.ask::<()>(&format!("HDEL {{leasegate}}:values {name}"));
+    }
+    assert_eq!((revoke(&ids[1]).await, revoke(&ids[2]).await, names().len()), (true, false, 3));
+}
+
+#[tokio::test]
+async fn a_cancel_waits_out_a_stall_of_redis_within_the_retry_budget() {
+    let (redis, server) = (Redis::start("").await, Peer::server(Era::New).await);
+    let config = format!("upstreams.docs.url = '{}'\n{UNHURRIED}", server.url());
+    let gateway = on_redis_store(&redis, &config).await;
+    let alice = gateway.client(Era::New, "alice").await;
+    let task = alice.report(&gateway.gate("gate")).await;
+    redis.signal(Signal::STOP);
+    let (cancelled, ()) = tokio::join!(alice.about("tasks/cancel", &task), async {
+        wait("the link is given up", async || gateway.read("log").contains("Redis fails")).await;
+        redis.signal(Signal::CONT);
+    });
+    cancelled.result();
+    assert_eq!(alice.status(&task).await, "cancelled");
 }

@@ -32,6 +32,8 @@ pub(crate) async fn ready(gateway: Arc<Gateway>) -> Result<Response<Body>, Fault
 async fn problem(Gateway { core, draining, .. }: &Gateway) -> Option<&'static str> {
     if draining.is_cancelled() {
         Some("draining")
+    } else if core.enforcer.failures.any() {
+        Some("a background job keeps dying")
     } else if !core.journal.is_writable() {
         Some("receipts cannot be written")
     } else if core.authority.store.confirm(None).await.is_err() {

@@ -12,7 +12,7 @@ use crate::{
         fault::Fault,
         handles::encrypted::{Handle, PublicTask},
     },
-    lease::{Execution, Observed, Route, Task},
+    lease::{Authority, Execution, Observed, Route, StoreError, Task},
 };
 
 /// A message about an unknown task waits this long for a creation that is under way.
@@ -53,7 +53,8 @@ impl BoundTask {
         } else {
             let id = handle.parse::<Uuid>().ok().filter(|id| id.to_string() == handle);
             let Some(id) = id else { return Ok(None) };
-            let task = context.authority().tasks.get(id).await?;
+            let Authority { tasks, retry_budget, .. } = &**context.authority();
+            let task = StoreError::retried(*retry_budget, || tasks.get(id)).await?;
             task.filter(|task| context.owns(task)).map(Self::from)
         };
         Ok(task.filter(|task| task.route.stateless == stateless))

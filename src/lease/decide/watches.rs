@@ -195,6 +195,16 @@ impl Watches {
         }
     }
 
+    /// Makes due all that was handed out to a watchdog which has died since. They go behind what
+    /// is due already, in case one of them was the cause.
+    pub(crate) fn take_back(&self, generation: u64) {
+        let State { watches, queue, .. } = &mut *self.state.lock();
+        let due = Due { generation: Some(generation), at: Instant::now() };
+        for (_, watch) in watches.iter_mut().filter(|(_, watch)| watch.due.is_none()) {
+            queue.insert((*watch.due.insert(due), watch.watched.id));
+        }
+    }
+
     /// The histories of the watches that are over or, with `all`, of every one.
     pub(crate) fn take_histories(&self, all: bool) -> Vec<History> {
         let mut state = self.state.lock();
@@ -292,4 +302,26 @@ fn keys(origin: &Question) -> impl Iterator<Item = Key> {
 
 fn parties(origin: &Question) -> [Key; 2] {
     [Party::Principal, Party::Tenant].map(|party| Key::of_party(party, &origin.caller.identity))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        lease::{Access, Bind, Caller, Target},
+        secret::Secret,
+    };
+
+    #[test]
+    fn a_watch_that_was_never_put_back_is_due_again_once_it_is_taken_back() {
+        let (secret, watches) = (Secret::new("secret").unwrap(), Watches::new());
+        let bind = Bind { session: false, connection: false };
+        let caller = Arc::new(Caller::new(Identity::default(), bind, &secret));
+        let origin = Question::new(caller, Access::read(&"docs".into(), Target::Upstream), &secret);
+        watches.add_task(origin, Uuid::nil(), Due::first());
+        let is_taken = || watches.take(0).is_ok();
+        assert_eq!([is_taken(), is_taken()], [true, false]);
+        watches.take_back(0);
+        assert_eq!([is_taken(), is_taken()], [true, false]);
+    }
 }

@@ -211,8 +211,19 @@ impl Mirror {
         standing
     }
 
-    pub(super) fn in_force(&self, wanted: impl Fn(&Revocation) -> bool) -> Vec<Revocation> {
-        self.in_force.lock().values().filter(|revocation| wanted(revocation)).cloned().collect()
+    pub(super) fn in_force(&self) -> Vec<Revocation> {
+        self.in_force.lock().values().cloned().collect()
+    }
+
+    pub(super) fn find(&self, id: Uuid) -> Option<Revocation> {
+        self.in_force.lock().get(&id).cloned()
+    }
+
+    /// The revocations in force that name exactly this subject.
+    pub(super) fn of_subject(&self, subject: &Subject) -> Vec<Revocation> {
+        let blocks = subject.names().next().and_then(|(field, name)| self.index(field)?.get(name));
+        let same = blocks.iter().flat_map(|own| own.iter()).filter(|own| own.subject == *subject);
+        same.filter_map(|block| self.find(block.id)).collect()
     }
 
     pub(super) fn has_ended(&self, id: Uuid) -> bool {

@@ -4,3 +4,4 @@ pub(super) mod mirror;
 pub(super) mod revocations;
 pub(super) mod signal;
 pub(super) mod signals;
+pub(super) mod together;

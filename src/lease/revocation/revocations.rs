@@ -1,7 +1,7 @@
 //! Writing the revocation log, and keeping its mirror in step with the store.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     num::NonZeroU32,
     sync::{
         Arc,
@@ -11,6 +11,7 @@ use std::{
 };
 
 use dashmap::DashMap;
+use futures_util::{StreamExt, stream};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use tokio::{
@@ -19,12 +20,16 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use super::mirror::{Entry, Mirror, Standing, UNSAVED};
+use super::{
+    mirror::{Entry, Mirror, Standing, UNSAVED},
+    together::Together,
+};
 use crate::{
     clock::{self, UnixMs},
     health::Health,
     lease::{
-        Caller, Cause, Identity, Notice, Question, Revocation, Signal, Store, StoreError, Subject,
+        Caller, Cause, Identity, LOG_PAGE_LENGTH, Notice, Question, Revocation, Signal, Store,
+        StoreError, Subject,
     },
     secret::{Digest, Secret},
 };
@@ -46,6 +51,9 @@ const NOTICE_TIME: Duration = Duration::from_secs(60);
 /// The rate at which one owner may log notices.
 const NOTICES: Quota = Quota::per_minute(NonZeroU32::new(300).unwrap());
 
+/// The store commits writes that wait together in one go.
+const AT_ONCE: usize = 256;
+
 const CONTEXT: &[u8] = b"log";
 
 pub(crate) struct Revocations {
@@ -53,7 +61,11 @@ pub(crate) struct Revocations {
     secret: Arc<Secret>,
     mirror: Mirror,
     /// Revocations that are in force here, and still to be stored.
-    unsaved: Mutex<Vec<Revocation>>,
+    unsaved: Mutex<BTreeMap<Uuid, Revocation>>,
+    /// The unsaved entries that the store has taken, until they have been read back.
+    unread: Mutex<BTreeSet<Uuid>>,
+    /// One saver at a time, so that nothing is logged twice.
+    saving: Together<Result<(), StoreError>>,
     /// Signals that are in force here, and that the store did not take at once.
     unsaved_signals: DashMap<Uuid, Signal>,
     /// Ends of sessions and calls that are in force here, and still to be stored.
@@ -62,6 +74,7 @@ pub(crate) struct Revocations {
     notices: DefaultKeyedRateLimiter<Digest>,
     /// One reader at a time, so that entries are applied in order.
     reading: tokio::sync::Mutex<()>,
+    catching_up: Together<Result<(), StoreError>>,
     /// The mirror counts as current until this many milliseconds after `began`.
     current_until: AtomicU64,
     began: Instant,
@@ -82,10 +95,13 @@ impl Revocations {
             secret,
             mirror: Mirror::default(),
             unsaved: Mutex::default(),
+            unread: Mutex::default(),
+            saving: Together::default(),
             unsaved_signals: DashMap::new(),
             unsaved_ends: Mutex::default(),
             notices: RateLimiter::keyed(NOTICES),
             reading: Default::default(),
+            catching_up: Together::default(),
             current_until: current_until.into(),
             began: Instant::now(),
             news: Mutex::default(),
@@ -179,7 +195,16 @@ impl Revocations {
     }
 
     pub(crate) fn in_force(&self) -> Vec<Revocation> {
-        self.mirror.in_force(|_| true)
+        self.mirror.in_force()
+    }
+
+    pub(crate) fn find(&self, id: Uuid) -> Option<Revocation> {
+        self.mirror.find(id)
+    }
+
+    /// Whether a revocation of exactly this subject is in force.
+    pub(crate) fn has(&self, subject: &Subject) -> bool {
+        !self.mirror.of_subject(subject).is_empty()
     }
 
     pub(crate) fn has_ended(&self, id: Uuid) -> bool {
@@ -190,31 +215,44 @@ impl Revocations {
     /// twice gives one revocation, so that one lift undoes it.
     pub(crate) fn block(&self, subject: Subject, permanent: bool) -> Revocation {
         let mut unsaved = self.unsaved.lock();
-        let same = |known: &Revocation| known.subject == subject && known.permanent == permanent;
-        self.mirror.in_force(same).pop().unwrap_or_else(|| {
+        let mut known = self.mirror.of_subject(&subject).into_iter();
+        known.rfind(|known| known.permanent == permanent).unwrap_or_else(|| {
             let revocation =
                 Revocation { id: clock::new_id(), subject, created_at: clock::now(), permanent };
             self.mirror.apply(UNSAVED, &Entry::Block(revocation.clone()));
-            unsaved.push(revocation.clone());
+            unsaved.insert(revocation.id, revocation.clone());
             revocation
         })
     }
 
+    /// Stores all that is in force only here. Each entry stays listed until it is stored, so that
+    /// nobody else finds nothing to save.
     pub(crate) async fn save(&self) -> Result<(), StoreError> {
-        let unsaved = self.unsaved.lock().clone();
-        for revocation in unsaved {
-            let id = revocation.id;
-            self.append(&Entry::Block(revocation), None).await?;
-            self.unsaved.lock().retain(|other| other.id != id);
+        let is_saved = self.unsaved.lock().is_empty()
+            && self.unsaved_signals.is_empty()
+            && self.unsaved_ends.lock().is_empty();
+        if is_saved { Ok(()) } else { self.saving.run(self.save_now()).await }
+    }
+
+    async fn save_now(&self) -> Result<(), StoreError> {
+        let blocks = self.unsaved.lock().clone().into_iter();
+        let mut unsaved = Vec::from_iter(blocks.map(|(id, own)| (id, Entry::Block(own), None)));
+        let signals = self.unsaved_signals.iter();
+        unsaved.extend(signals.map(|own| (own.id, Entry::Signal(own.clone()), own.until)));
+        let ends = self.unsaved_ends.lock().clone().into_iter();
+        unsaved.extend(ends.map(|(id, (entry, until))| (id, entry, Some(until))));
+        unsaved.retain(|(id, ..)| !self.unread.lock().contains(id));
+        let mut writes = stream::iter(unsaved)
+            .map(|(id, entry, until)| async move { self.write(&entry, until).await.map(|()| id) })
+            .buffered(AT_ONCE);
+        while let Some(id) = writes.next().await {
+            self.unread.lock().insert(id?);
         }
-        let unsaved: Vec<_> = self.unsaved_signals.iter().map(|signal| signal.clone()).collect();
-        for signal in unsaved {
-            self.save_signal(&signal).await?;
-        }
-        // Each stays listed until it is stored, so that nobody else finds nothing to save.
-        let unsaved = self.unsaved_ends.lock().clone();
-        for (id, (entry, until)) in unsaved {
-            self.append(&entry, Some(until)).await?;
+        self.catch_up().await?;
+        let stored = std::mem::take(&mut *self.unread.lock());
+        for id in stored {
+            self.unsaved.lock().remove(&id);
+            self.unsaved_signals.remove(&id);
             self.unsaved_ends.lock().remove(&id);
         }
         Ok(())
@@ -295,14 +333,25 @@ impl Revocations {
     }
 
     pub(crate) async fn catch_up(&self) -> Result<(), StoreError> {
-        let _reading = self.reading.lock().await;
-        self.read().await
+        let read = async {
+            let _reading = self.reading.lock().await;
+            self.read().await
+        };
+        self.catching_up.run(read).await
     }
 
     async fn read(&self) -> Result<(), StoreError> {
+        while self.read_page().await? == LOG_PAGE_LENGTH {}
+        self.has_read.store(true, SeqCst);
+        Ok(())
+    }
+
+    /// Returns how many entries there were.
+    async fn read_page(&self) -> Result<usize, StoreError> {
         // Before the first reading, nothing was let through that could need stopping.
         let has_read = self.has_read.load(SeqCst);
         let (entries, highest) = self.store.log_after(self.number()).await?;
+        let count = entries.len();
         for (number, encrypted) in entries {
             let entry = self.secret.cipher.decrypt(CONTEXT, &encrypted);
             let entry = entry.ok_or_else(|| StoreError::unreadable("revocation"))?;
@@ -314,8 +363,7 @@ impl Revocations {
         }
         self.mirror.advance(highest);
         self.has_news.notify_one();
-        self.has_read.store(true, SeqCst);
-        Ok(())
+        Ok(count)
     }
 
     /// Adds an entry of a kind that any caller can cause, and whose number is therefore limited.
@@ -332,8 +380,12 @@ impl Revocations {
     }
 
     async fn append(&self, entry: &Entry, expires_at: Option<UnixMs>) -> Result<(), StoreError> {
-        self.store.append(self.secret.cipher.encrypt(CONTEXT, entry)?, expires_at).await?;
+        self.write(entry, expires_at).await?;
         self.catch_up().await
+    }
+
+    async fn write(&self, entry: &Entry, expires_at: Option<UnixMs>) -> Result<(), StoreError> {
+        self.store.append(self.secret.cipher.encrypt(CONTEXT, entry)?, expires_at).await
     }
 
     pub(in crate::lease) fn is_revoked(&self, caller: &Caller) -> bool {
@@ -346,13 +398,20 @@ pub(crate) async fn logged_ids(
     store: &dyn Store,
     secret: &Secret,
 ) -> Result<Vec<Uuid>, StoreError> {
-    let mut ids = Vec::new();
-    for (_, encrypted) in store.log_after(0).await?.0 {
-        let entry = secret.cipher.decrypt(CONTEXT, &encrypted);
-        match entry.ok_or_else(|| StoreError::unreadable("revocation"))? {
-            Entry::Block(Revocation { id, .. }) | Entry::Signal(Signal { id, .. }) => ids.push(id),
-            _ => {}
+    let (mut ids, mut after) = (Vec::new(), 0);
+    loop {
+        let (entries, highest) = store.log_after(after).await?;
+        for (_, encrypted) in &entries {
+            let entry = secret.cipher.decrypt(CONTEXT, encrypted);
+            if let Entry::Block(Revocation { id, .. }) | Entry::Signal(Signal { id, .. }) =
+                entry.ok_or_else(|| StoreError::unreadable("revocation"))?
+            {
+                ids.push(id);
+            }
         }
+        if entries.len() != LOG_PAGE_LENGTH {
+            return Ok(ids);
+        }
+        after = highest;
     }
-    Ok(ids)
 }

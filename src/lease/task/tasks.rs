@@ -275,14 +275,21 @@ impl Tasks {
     }
 
     pub(crate) async fn save(&self) -> Result<(), StoreError> {
-        let unsaved: Vec<_> = self.unsaved.iter().map(|e| (*e.key(), *e.value())).collect();
-        for (id, cause) in unsaved {
-            if let Some(mut task) = self.get_any(id).await? {
-                self.change(&mut task, Change::Cancel { cause, at: clock::now() }).await?;
-                self.log_cancel(&task).await?;
-            }
-            self.unsaved.remove(&id);
+        let unsaved: Vec<_> = self.unsaved.iter().map(|cancel| *cancel.key()).collect();
+        for id in unsaved {
+            self.save_cancel(id).await?;
         }
+        Ok(())
+    }
+
+    /// Stores the task's cancel, if the store did not take it at first.
+    pub(crate) async fn save_cancel(&self, id: Uuid) -> Result<(), StoreError> {
+        let Some(cause) = self.unsaved.get(&id).map(|cause| *cause) else { return Ok(()) };
+        if let Some(mut task) = self.get_any(id).await? {
+            self.change(&mut task, Change::Cancel { cause, at: clock::now() }).await?;
+            self.log_cancel(&task).await?;
+        }
+        self.unsaved.remove(&id);
         Ok(())
     }
 

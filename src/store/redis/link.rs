@@ -34,7 +34,7 @@ use crate::{
     clock::{self, UnixMs},
     config,
     health::Health,
-    lease::{Store, StoreError, Table},
+    lease::{Store, StoreError, Table, Together},
     secret::random_token,
     store::Embedded,
 };
@@ -118,6 +118,7 @@ pub(super) struct Link {
     calls: MultiplexedConnection,
     /// `WAIT` holds up whatever follows it on a connection.
     waits: MultiplexedConnection,
+    waiting: Together<Result<(), StoreError>>,
     keys: Arc<[String]>,
     generation: String,
     wait_for: AtomicUsize,
@@ -162,8 +163,13 @@ impl Link {
         }
     }
 
-    /// Replicas apply writes in order, so one that has a new write has every earlier one.
+    /// Those who wait together share one `WAIT`, since each may take its whole time.
     pub(super) async fn replicated(&self) -> Result<(), StoreError> {
+        self.waiting.run(self.wait()).await
+    }
+
+    /// Replicas apply writes in order, so one that has a new write has every earlier one.
+    async fn wait(&self) -> Result<(), StoreError> {
         let (mut waits, wanted) = (self.waits.clone(), self.wait_for.load(SeqCst));
         self.call_on::<()>(&mut waits, "touch", "").await?;
         if wanted == 0 {
@@ -251,6 +257,10 @@ impl Keeper {
             |state: &State| matches!(state, State::Serving { until } if *until > Instant::now());
         if !serves(&self.state.borrow()) {
             let mut states = self.state.subscribe();
+            // A beat that is late may only show that this gateway is busy, so its outcome decides.
+            let is_decided =
+                |state: &State| serves(state) || !matches!(state, State::Serving { .. });
+            _ = timeout(BEAT + ANSWER_TIME, states.wait_for(is_decided)).await;
             if timeout(PATIENCE, states.wait_for(serves)).await.is_err() {
                 return Err(StoreError(match &*self.state.borrow() {
                     State::Down(why) | State::Misconfigured(why) => why.clone(),
@@ -283,7 +293,14 @@ impl Keeper {
         let client = self.connector.client_of(master.as_ref())?;
         let (calls, waits) = tokio::try_join!(connect(&client), connect(&client))?;
         let (keys, generation) = (self.keys.clone(), String::new());
-        let mut link = Link { calls, waits, keys, generation, wait_for: 0.into() };
+        let mut link = Link {
+            calls,
+            waits,
+            waiting: Together::default(),
+            keys,
+            generation,
+            wait_for: 0.into(),
+        };
         let server = self.inspect(&link).await?;
         let arguments = (FORMAT, &self.key_id, &server, self.seen.load(SeqCst), random_token());
         link.generation = link.call("join", arguments).await?;
