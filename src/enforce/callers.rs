@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     clock::{self, UnixMs},
     config::Settings,
+    fair::Holder,
     identity::Identities,
     lease::{Authority, Identity, Key, LastSeen, StoreError, StoredCaller, Table},
     secret::Digest,
@@ -88,7 +89,23 @@ impl Callers {
         let shorten = async |(owner, last)| _ = self.write(owner, &last, AFTERWARDS).await;
         stream::iter(over).for_each_concurrent(AT_ONCE, shorten).await;
         let owners: Vec<_> = self.saved.iter().map(|entry| *entry.key()).collect();
-        stream::iter(owners).for_each_concurrent(AT_ONCE, |o| self.save_if_older(o, lag)).await;
+        let save = async |owner| {
+            if self.unsaved(owner, lag).is_some() && !self.lacks_room(owner).await {
+                self.save_if_older(owner, lag).await;
+            }
+        };
+        stream::iter(owners).for_each_concurrent(AT_ONCE, save).await;
+    }
+
+    /// An owner whose work is watched, here or by its record in the store, is stored regardless.
+    async fn lacks_room(&self, owner: Digest) -> bool {
+        let Authority { executions, room, watches, .. } = &*self.authority;
+        let Some(holder) = executions.last_seen(owner).as_ref().and_then(holder_of) else {
+            return false;
+        };
+        matches!(room.admits(holder).await, Ok(false))
+            && !watches.has(Key::owner(owner))
+            && matches!(self.read(owner).await, Ok(None))
     }
 
     /// Takes in what the store has of `owner`.
@@ -177,7 +194,12 @@ impl Callers {
         let (name, saved) =
             (owner.to_string(), Saved { callers: callers.collect(), seen_at: now.seen_at });
         let encrypted = self.authority.secret.cipher.encrypt(name.as_bytes(), &saved)?;
-        self.authority.store.put(Table::Callers, &name, encrypted, Some(clock::after(time))).await
+        let (bytes, until) = (encrypted.len(), clock::after(time));
+        self.authority.store.put(Table::Callers, &name, encrypted, Some(until)).await?;
+        if let Some(holder) = holder_of(now) {
+            self.authority.room.charge(holder, &owner.0, bytes, until);
+        }
+        Ok(())
     }
 
     async fn read(&self, owner: Digest) -> Result<Option<Saved>, StoreError> {
@@ -186,4 +208,8 @@ impl Callers {
         Ok(encrypted
             .and_then(|encrypted| authority.secret.cipher.decrypt(name.as_bytes(), &encrypted)))
     }
+}
+
+fn holder_of(owner: &LastSeen) -> Option<Holder> {
+    owner.callers.first().map(|stored| stored.caller.holder)
 }

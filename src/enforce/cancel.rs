@@ -23,7 +23,8 @@ use crate::{
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// How long after a task's TTL a cancel is still tried.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(3600);
-const MAX_NOTED: u64 = 10_000;
+/// Each takes about 200 bytes.
+const MAX_NOTED: u64 = 4096;
 /// How long a revocation waits for servers. The sweeper tells those that it did not reach.
 pub(super) const SERVER_TIME: Duration = Duration::from_secs(5);
 /// How many tasks are cancelled at once.
@@ -45,8 +46,8 @@ impl Cancels {
         servers: Arc<Servers>,
         follower: Arc<Follower>,
     ) -> Self {
-        let noted =
-            Cache::builder().max_capacity(MAX_NOTED).eviction_policy(EvictionPolicy::lru()).build();
+        let noted = Cache::builder().max_capacity(MAX_NOTED).time_to_live(LONGEST_PAUSE);
+        let noted = noted.eviction_policy(EvictionPolicy::lru()).build();
         Self { authority, servers, follower, cancelling: DashSet::new(), noted }
     }
 

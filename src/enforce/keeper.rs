@@ -38,9 +38,13 @@ impl Keeper {
         let refusal = match authority.decide(ask).await {
             Ok(mut permitted) if home == Home::Replica => {
                 let Some(kept) = self.fetch(task).await? else { return Ok(false) };
+                // A result without room stays in its process, as one that is too large does.
+                if !self.results.has_room(&record.caller).await? {
+                    return Ok(false);
+                }
                 let refusal = authority.uphold(&execution, &mut permitted.proof).await.err();
                 if refusal.is_none() {
-                    self.results.put(task.id, &kept, task.state.expires_at).await?;
+                    self.results.put(task.id, &record.caller, &kept, task.state.expires_at).await?;
                     authority.tasks.change(task, Change::Keep(true)).await?;
                 }
                 refusal

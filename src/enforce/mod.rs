@@ -71,7 +71,7 @@ impl Enforcer {
     ) -> Arc<Self> {
         let callers = Arc::new(callers);
         let servers = Arc::new(Servers::new(authority.clone(), callers.clone(), upstreams));
-        let results = Results::new(authority.store.clone(), authority.secret.clone());
+        let results = Results::new(&authority);
         let quarantine = Arc::new(Quarantine::new(authority.clone(), results.clone(), retention));
         let keeper = Arc::new(Keeper {
             authority: authority.clone(),

@@ -15,7 +15,7 @@ use crate::{
 
 /// A longer interval would leave a finished task's fences open for too long.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
-const MAX_BYTES: u64 = 32 << 20;
+const MAX_BYTES: u64 = 3 << 20;
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 
 /// It holds only tasks whose servers name an interval.

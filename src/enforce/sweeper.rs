@@ -76,7 +76,13 @@ pub(super) async fn sweep(enforcer: &Enforcer) {
             tokio::time::sleep(PAUSE).await;
         }
     };
-    tokio::join!(tasks, chores, cookies);
+    let charges = async {
+        loop {
+            _ = enforcer.authority.room.flush().await;
+            tokio::time::sleep(PAUSE).await;
+        }
+    };
+    tokio::join!(tasks, chores, cookies, charges);
 }
 
 /// Looks further only while all that is due is another replica's.

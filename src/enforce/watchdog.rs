@@ -15,7 +15,7 @@ use futures_util::{StreamExt, stream};
 use tokio::{
     sync::Semaphore,
     task::{JoinError, JoinSet, coop::consume_budget},
-    time::{Instant, sleep, sleep_until, timeout_at},
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 
 use super::{Enforcer, cancel::AT_ONCE};
@@ -40,7 +40,7 @@ const BURST: Duration = Duration::from_millis(20);
 /// The watchdog warns when it has had no rest for this long.
 const BEHIND_AFTER: Duration = Duration::from_secs(5);
 const CHORES_EVERY: Duration = Duration::from_secs(1);
-/// How long an owner with no work is kept in memory.
+/// How long an owner with no work is kept in memory, unless such owners take too much of it.
 const LINGER: Duration = Duration::from_secs(10);
 
 pub(crate) struct Watchdog {
@@ -87,15 +87,17 @@ impl Watchdog {
         let chores = async {
             let authority = &self.enforcer.authority;
             for round in 0u64.. {
+                let (began, is_crowded) = (clock::now(), authority.executions.is_crowded());
                 self.enforcer.callers.save_all(false).await;
                 self.summarize(false).await;
-                if round % LINGER.as_secs() == 0 {
-                    let before = clock::now().saturating_sub(clock::millis(LINGER));
+                if is_crowded || round % LINGER.as_secs() == 0 {
+                    let linger = if is_crowded { Duration::ZERO } else { LINGER };
+                    let before = began.saturating_sub(clock::millis(linger));
                     // An owner is forgotten only once all its tasks are known.
                     let watched = |o| !loaded.load(SeqCst) || authority.watches.has(Key::owner(o));
                     authority.executions.tidy(before, watched);
                 }
-                sleep(CHORES_EVERY).await;
+                _ = timeout(CHORES_EVERY, authority.executions.crowded.notified()).await;
             }
         };
         tokio::join!(self.watch(), load, chores);
@@ -104,6 +106,7 @@ impl Watchdog {
     /// Stores what a later start goes on from.
     pub(crate) async fn close(&self) {
         self.enforcer.callers.save_all(true).await;
+        _ = self.enforcer.authority.room.flush().await;
         self.summarize(true).await;
     }
 

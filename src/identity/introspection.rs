@@ -10,16 +10,14 @@ use base64::prelude::*;
 use dashmap::DashMap;
 use http::StatusCode;
 use serde_json::{Value, json};
-use tokio::{
-    sync::{OnceCell, Semaphore},
-    time::timeout,
-};
+use tokio::{sync::OnceCell, time::timeout};
 
-use super::{claims, issuer::LEEWAY_SECONDS, kinds::says_other_use};
+use super::{Source, claims, issuer::LEEWAY_SECONDS, kinds::says_other_use, queue::Queue};
 use crate::{
     client::{BoxError, Client},
     clock, config,
     config::Registration,
+    fair::Holder,
     health::Health,
     lease::{Identity, Introspect, TokenState},
     oauth::{Metadata, check_secure},
@@ -37,18 +35,21 @@ pub(super) struct Introspector {
     client: Client,
     url: OnceCell<String>,
     time: Duration,
-    known: Semaphore,
-    unknown: Semaphore,
+    /// Turns go by tenant and principal here, and by address for the others.
+    known: Queue,
+    unknown: Queue,
     health: Health,
     warned_of_jwts: Once,
 }
 
-/// Asks about one kind of token. An opaque one has the caller that it began with.
-pub(super) struct Asker(
-    pub(super) Arc<Introspector>,
-    pub(super) Option<Identity>,
-    pub(super) Reloaded,
-);
+/// Asks about one caller's token.
+pub(super) struct Asker {
+    pub(super) introspector: Arc<Introspector>,
+    /// The caller that an opaque token began with.
+    pub(super) first: Option<Identity>,
+    pub(super) holder: Holder,
+    pub(super) reloaded: Reloaded,
+}
 
 /// Each issuer's as of the last reload, by its URL, since running work outlasts a credential.
 pub(super) type Reloaded = Arc<DashMap<String, Arc<Introspector>>>;
@@ -66,8 +67,8 @@ impl Introspector {
             client: client.clone(),
             url: OnceCell::new_with(settings.url.clone()),
             time,
-            known: Semaphore::new(KNOWN_AT_ONCE),
-            unknown: Semaphore::new(UNKNOWN_AT_ONCE),
+            known: Queue::new(KNOWN_AT_ONCE),
+            unknown: Queue::new(UNKNOWN_AT_ONCE),
             health: Health::new(format!("introspection at {}", issuer.url)),
             warned_of_jwts: Once::new(),
             settings,
@@ -78,9 +79,19 @@ impl Introspector {
         self.settings.jwt != Some(false)
     }
 
-    /// The answer about an opaque token that is new here. `None` if there is none in time.
-    pub(super) async fn ask_unknown(&self, token: &str) -> Option<Value> {
-        timeout(self.time, self.ask(token, &self.unknown, false)).await.ok().flatten()
+    /// The answer about an opaque token whose caller is not known now, though its `holder` may be.
+    /// `None` if there is none in time.
+    pub(super) async fn identify(
+        &self,
+        token: &str,
+        holder: Option<Holder>,
+        source: Source,
+    ) -> Option<Value> {
+        let answer = match holder {
+            Some(holder) => timeout(self.time, self.ask_known(token, holder, false)).await,
+            None => timeout(self.time, self.unknown.run(source, self.ask(token, false))).await,
+        };
+        answer.ok().flatten()
     }
 
     /// The caller in an answer about an opaque token.
@@ -112,8 +123,11 @@ impl Introspector {
         Ok(self.request(&token, self.settings.jwt.is_none()).await?.is_null())
     }
 
-    async fn ask(&self, token: &str, turns: &Semaphore, may_decline: bool) -> Option<Value> {
-        let _turn = turns.acquire().await.ok()?;
+    async fn ask_known(&self, token: &str, holder: Holder, may_decline: bool) -> Option<Value> {
+        self.known.run((holder.tenant, holder.principal), self.ask(token, may_decline)).await
+    }
+
+    async fn ask(&self, token: &str, may_decline: bool) -> Option<Value> {
         let answer = timeout(self.time, self.request(token, may_decline)).await;
         self.health.note(answer.unwrap_or_else(|late| Err(late.into())))
     }
@@ -159,10 +173,10 @@ impl Introspector {
 #[async_trait]
 impl Introspect for Asker {
     async fn ask(&self, token: &str) -> Option<TokenState> {
-        let Self(own, first, reloaded) = self;
+        let Self { introspector: own, first, holder, reloaded } = self;
         let issuer = reloaded.get(&own.issuer.url).map_or_else(|| own.clone(), |now| now.clone());
         let may_decline = first.is_none() && issuer.settings.jwt.is_none();
-        let answer = issuer.ask(token, &issuer.known, may_decline).await?;
+        let answer = issuer.ask_known(token, *holder, may_decline).await?;
         if answer.is_null() {
             issuer.warned_of_jwts.call_once(|| {
                 let url = &issuer.issuer.url;

@@ -7,13 +7,14 @@ mod jwks;
 mod keys;
 mod kinds;
 mod login;
+mod queue;
 mod seen;
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use dashmap::DashSet;
 use futures_util::future::join_all;
-use moka::{policy::EvictionPolicy, sync::Cache};
+use moka::sync::Cache;
 use tokio::time::Instant;
 
 use self::{
@@ -25,7 +26,8 @@ use crate::{
     client::BoxError,
     clock::{self, UnixMs},
     config::{self, AuthKind, FileError, Settings},
-    lease::{Authority, Caller, Identity, Introspected, Member, StoreError, TokenState},
+    fair::Holder,
+    lease::{Authority, Caller, FairCache, Identity, Introspected, Member, StoreError, TokenState},
     secret::sha256,
 };
 pub(crate) use claims::audiences;
@@ -36,7 +38,13 @@ pub(crate) use seen::Seen;
 
 pub(crate) const REVOKED: &str = "the credential is revoked";
 
-const MAX_REMEMBERED: u64 = 100_000;
+const MAX_CHECKED_BYTES: usize = 12 << 20;
+/// What a checked credential takes besides its caller.
+const CHECKED_BYTES: usize = 256;
+const MAX_ACCEPTED_BYTES: usize = 2 << 20;
+const ACCEPTED_FOR: Duration = Duration::from_secs(24 * 3600);
+/// Each takes about 250 bytes.
+const MAX_REFUSED: u64 = 4096;
 const REMEMBER_FOR: Duration = Duration::from_secs(600);
 const REFUSED_FOR: Duration = Duration::from_secs(1);
 /// Room for a token with hundreds of groups.
@@ -51,7 +59,10 @@ pub(crate) struct Identities {
     /// Some upstream exchanges them.
     keeps_tokens: bool,
     /// Credentials that were checked, by their SHA-256. Revocation does not rely on eviction.
-    checked: Cache<[u8; 32], Arc<Checked>>,
+    checked: FairCache<[u8; 32], Arc<Checked>>,
+    /// Opaque tokens that an issuer has accepted. They never again wait among those that anyone can
+    /// make up, also after a reload.
+    accepted: Arc<FairCache<[u8; 32], Holder>>,
     /// Opaque tokens that an issuer has just refused, so that a client's repeats ask nobody.
     refused: Cache<([u8; 32], usize), &'static str>,
 }
@@ -67,6 +78,9 @@ pub(crate) enum Rejected {
 /// The kinds of names that an issuer's tokens have had since the start.
 pub(crate) type Carried = Arc<DashSet<Member>>;
 
+/// The address that a token came from, and the one that this says it passed the token on for.
+pub(crate) type Source = (Option<IpAddr>, Option<IpAddr>);
+
 struct Checked {
     caller: Arc<Caller>,
     /// How the token was verified. A key has no proof.
@@ -75,22 +89,16 @@ struct Checked {
 
 impl Identities {
     pub(crate) fn new(settings: &Settings, authority: Arc<Authority>) -> Result<Self, FileError> {
-        let checked = Cache::builder()
-            .max_capacity(MAX_REMEMBERED)
-            .eviction_policy(EvictionPolicy::lru())
-            .time_to_idle(REMEMBER_FOR);
         let issuer = |settings| Issuer::new(settings, authority.retry_budget);
         Ok(Self {
-            refused: Cache::builder()
-                .max_capacity(MAX_REMEMBERED)
-                .time_to_live(REFUSED_FOR)
-                .build(),
+            refused: Cache::builder().max_capacity(MAX_REFUSED).time_to_live(REFUSED_FOR).build(),
             keys: Keys::new(authority.clone()),
             seen: Seen::new(authority.clone(), settings.limits.session_time),
             issuers: settings.issuers.iter().map(issuer).collect::<Result<_, _>>()?,
             reloaded: Reloaded::default(),
             keeps_tokens: settings.uses(AuthKind::TokenExchange),
-            checked: checked.build(),
+            checked: FairCache::new(MAX_CHECKED_BYTES, REMEMBER_FOR),
+            accepted: FairCache::new(MAX_ACCEPTED_BYTES, ACCEPTED_FOR).into(),
             authority,
         })
     }
@@ -107,7 +115,7 @@ impl Identities {
     }
 
     pub(crate) fn after(self, earlier: &Self) -> Self {
-        Self { reloaded: earlier.reloaded.clone(), ..self }
+        Self { reloaded: earlier.reloaded.clone(), accepted: earlier.accepted.clone(), ..self }
     }
 
     /// Callers from before the reload are introspected with these credentials from now on.
@@ -137,8 +145,9 @@ impl Identities {
         token: &str,
         resource: &str,
         tenant: Option<&str>,
+        source: impl FnOnce() -> Source,
     ) -> Result<Arc<Caller>, Rejected> {
-        self.authenticate_if(token, tenant, |proof| {
+        self.authenticate_if(token, tenant, source, |proof| {
             proof.is_none_or(|proof| proof.is_for(resource))
         })
         .await
@@ -154,13 +163,14 @@ impl Identities {
         let fits = |proof: Option<&Proof>| {
             proof.is_some_and(|own| accepts(&own.issuer.settings, &own.audiences))
         };
-        self.authenticate_if(token, None, fits).await
+        self.authenticate_if(token, None, Source::default, fits).await
     }
 
     async fn authenticate_if(
         &self,
         token: &str,
         tenant: Option<&str>,
+        source: impl FnOnce() -> Source,
         fits: impl FnOnce(Option<&Proof>) -> bool,
     ) -> Result<Arc<Caller>, Rejected> {
         if token.len() > MAX_TOKEN_BYTES {
@@ -170,7 +180,7 @@ impl Identities {
         let current = |checked: &Arc<Checked>| checked.proof.as_ref().is_none_or(Proof::is_current);
         let checked = match self.checked.get(&hash).filter(current) {
             Some(checked) => checked,
-            None => Box::pin(self.check(token, hash, tenant)).await?,
+            None => Box::pin(self.check(token, hash, tenant, source())).await?,
         };
         let identity = &checked.caller.identity;
         if identity.has_expired() {
@@ -239,7 +249,7 @@ impl Identities {
                 if let Some(caller) = self.authority.redescribed(caller, &now) =>
             {
                 let proof = checked.proof.clone();
-                self.checked.insert(hash, Arc::new(Checked { caller: caller.clone(), proof }));
+                self.remember(hash, Checked { caller: caller.clone(), proof });
                 Ok(caller)
             }
             TokenState::Active(_) | TokenState::Unsupported => Ok(caller.clone()),
@@ -251,26 +261,34 @@ impl Identities {
         token: &str,
         hash: [u8; 32],
         tenant: Option<&str>,
+        source: Source,
     ) -> Result<Arc<Checked>, Rejected> {
         let (asked, stamp) = (Instant::now(), self.authority.revocations.number());
         let (identity, proof) = match token {
             _ if token.starts_with(keys::PREFIX) => (self.keys.identify(&hash).await?, None),
-            _ if is_opaque(token) => self.identify_opaque(token, hash, tenant).await?,
+            _ if is_opaque(token) => self.identify_opaque(token, hash, tenant, source).await?,
             _ => {
                 let verified = issuer::verify(&self.issuers, token, self.authority.retry_budget);
                 verified.await.map(|(identity, proof)| (identity, Some(proof)))?
             }
         };
-        self.seen.note(&identity);
         let caller = self.caller(identity, proof.as_ref().map(|proof| (&proof.issuer, token)));
+        self.seen.note(&caller.identity, caller.holder);
         if let Some(introspected) = &caller.introspected
             && is_opaque(token)
         {
             introspected.record(TokenState::Active(None), asked, stamp);
+            self.accepted.insert(hash, caller.holder, caller.holder, 0);
         }
-        let checked = Arc::new(Checked { caller, proof });
-        self.checked.insert(hash, checked.clone());
-        Ok(checked)
+        Ok(self.remember(hash, Checked { caller, proof }))
+    }
+
+    fn remember(&self, hash: [u8; 32], checked: Checked) -> Arc<Checked> {
+        let audiences = checked.proof.iter().flat_map(|proof| &proof.audiences);
+        let audiences: usize = audiences.map(|own| size_of::<String>() + own.len()).sum();
+        let (holder, bytes) =
+            (checked.caller.holder, CHECKED_BYTES + checked.caller.bytes() + audiences);
+        self.checked.update(hash, holder, |_| (checked.into(), bytes))
     }
 
     /// An opaque token does not say whose it is, and must not be shown to another tenant's issuer.
@@ -279,6 +297,7 @@ impl Identities {
         token: &str,
         hash: [u8; 32],
         tenant: Option<&str>,
+        source: Source,
     ) -> Result<(Identity, Option<Proof>), Rejected> {
         let mut candidates = self.issuers.iter().enumerate().filter_map(|(at, issuer)| {
             let serves = tenant.is_none() || issuer.settings.speaks_for(tenant);
@@ -305,9 +324,12 @@ impl Identities {
         if let Some(reason) = self.refused.get(&(hash, at)) {
             return Err(Rejected::Invalid(reason));
         }
-        let answer = introspector.ask_unknown(token).await.ok_or(Rejected::Unavailable)?;
-        let identity = introspector.read(&answer);
-        let identity = identity.inspect_err(|reason| self.refused.insert((hash, at), reason));
+        let answer = introspector.identify(token, self.accepted.get(&hash), source).await;
+        let answer = answer.ok_or(Rejected::Unavailable)?;
+        let identity = introspector.read(&answer).inspect_err(|reason| {
+            self.refused.insert((hash, at), reason);
+            self.accepted.remove(&hash);
+        });
         let proof = Proof {
             issuer: issuer.clone(),
             keys_fetched: None,
@@ -339,11 +361,12 @@ impl Identities {
         if let Some(introspector) =
             issuer.introspector.as_ref().filter(|i| opaque || i.takes_jwts())
         {
-            let asker = Asker(
-                introspector.clone(),
-                opaque.then(|| caller.identity.names_only()),
-                self.reloaded.clone(),
-            );
+            let asker = Asker {
+                introspector: introspector.clone(),
+                first: opaque.then(|| caller.identity.names_only()),
+                holder: caller.holder,
+                reloaded: self.reloaded.clone(),
+            };
             let introspected = Introspected::new(token, &caller.identity, Arc::new(asker));
             caller = caller.introspected(Arc::new(introspected), secret);
         }

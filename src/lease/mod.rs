@@ -8,6 +8,7 @@ mod decide;
 mod model;
 mod ports;
 mod revocation;
+mod share;
 #[cfg(test)]
 mod simulation;
 mod task;
@@ -39,8 +40,8 @@ pub(crate) use model::{
     receipt::{Decision, Event, Happening, Late, OPERATOR, Receipt},
 };
 pub(crate) use ports::{
-    Basis, Confirmation, LOG_PAGE_LENGTH, OutsideEngine, Policy, PolicyRevision, Receipts, Run,
-    SharedStore, Store, StoreError, StoredTask, Table, Unwritten,
+    Basis, Charge, Confirmation, LOG_PAGE_LENGTH, OutsideEngine, Policy, PolicyRevision, Receipts,
+    Run, SharedStore, Store, StoreError, StoredTask, Table, Unwritten,
 };
 pub(crate) use revocation::{
     mirror::{Entry, Notice, Revocation},
@@ -48,6 +49,7 @@ pub(crate) use revocation::{
     signal::{About, Impact, Member, Name, Signal},
     together::Together,
 };
+pub(crate) use share::{cache::FairCache, room::Room, usage::Usage};
 pub(crate) use task::{
     jobs::{Job, Jobs, Stage, Unstopped},
     permits::{Holder, Permits},

@@ -5,12 +5,13 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
-use super::{Answer, Change, Event, Question, Receipt, TaskState};
+use super::{Answer, Change, Event, Question, Receipt, TaskState, Usage};
 use crate::{
     clock::UnixMs,
+    fair::Holder,
     secret::{CryptoError, Digest},
     target::NamedPaths,
 };
@@ -92,8 +93,18 @@ pub(crate) trait Store: Send + Sync {
     /// Every key and value on a table.
     async fn all(&self, table: Table) -> Result<Vec<(String, String)>, StoreError>;
 
-    /// Removes the log entries and shelved values that have expired.
+    /// Removes the log entries, shelved values and charges that have expired.
     async fn purge(&self, now: UnixMs) -> Result<(), StoreError>;
+
+    /// Sets or ends the charge under each name. Repeating one that `adds` counts it twice.
+    async fn charge(&self, _changes: Vec<(Digest, Option<Charge>)>) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// The room that callers share, and how much of it is charged, in bytes.
+    async fn usage(&self, _holder: Option<Holder>) -> Result<(u64, Usage), StoreError> {
+        Ok((u64::MAX, Usage::default()))
+    }
 
     /// Returns all that the store holds, as of one moment. This blocks.
     fn backup(&self) -> Result<serde_json::Value, StoreError> {
@@ -129,6 +140,16 @@ pub(crate) trait SharedStore: Send + Sync {
 
     /// Whether no replica has claimed `name` within `time`. It now has.
     async fn claim(&self, name: Digest, time: Duration) -> Result<bool, StoreError>;
+}
+
+/// Room in the store that counts against a holder `until` then.
+#[derive(Clone, Copy)]
+pub(crate) struct Charge {
+    pub(crate) holder: Holder,
+    pub(crate) bytes: u64,
+    pub(crate) until: UnixMs,
+    /// It adds to the earlier charge of its name, which it would otherwise replace.
+    pub(crate) adds: bool,
 }
 
 pub(crate) struct Confirmation {
@@ -323,18 +344,17 @@ impl Table {
 }
 
 impl StoreError {
-    /// Repeats an `attempt` that fails, until the `budget` has passed. None is cut short.
+    /// Repeats an `attempt` that fails, until the `budget` has passed. The first is never cut short.
     pub(crate) async fn retried<T, Attempt: Future<Output = Result<T, Self>>>(
         budget: Duration,
         attempt: impl Fn() -> Attempt,
     ) -> Result<T, Self> {
-        let began = Instant::now();
-        loop {
-            match attempt().await {
-                Err(_) if began.elapsed() + RETRY_PAUSE < budget => sleep(RETRY_PAUSE).await,
-                outcome => return outcome,
-            }
+        let (deadline, mut outcome) = (Instant::now() + budget, attempt().await);
+        while outcome.is_err() && Instant::now() + RETRY_PAUSE < deadline {
+            sleep(RETRY_PAUSE).await;
+            outcome = timeout_at(deadline, attempt()).await.unwrap_or(outcome);
         }
+        outcome
     }
 
     pub(crate) fn unreadable(what: &str) -> Self {

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use crate::{
     clock::UnixMs,
     fair::turns,
-    lease::{Access, Changed, Store, StoreError, Table},
+    lease::{Access, Authority, Changed, Identity, Room, Store, StoreError, Table},
     mcp::{Malformed, Message},
     secret::Secret,
 };
@@ -60,24 +60,37 @@ impl Kept {
 pub(crate) struct Results {
     store: Arc<dyn Store>,
     secret: Arc<Secret>,
+    room: Arc<Room>,
 }
 
 impl Results {
-    pub(crate) fn new(store: Arc<dyn Store>, secret: Arc<Secret>) -> Self {
-        Self { store, secret }
+    pub(crate) fn new(Authority { store, secret, room, .. }: &Authority) -> Self {
+        Self { store: store.clone(), secret: secret.clone(), room: room.clone() }
     }
 
+    pub(crate) async fn has_room(&self, caller: &Identity) -> Result<bool, StoreError> {
+        self.room.admits(self.room.holder(caller)).await
+    }
+
+    /// It is charged to `caller`, who must have room.
     pub(crate) async fn put(
         &self,
         execution: Uuid,
+        caller: &Identity,
         kept: &Kept,
         until: UnixMs,
     ) -> Result<(), StoreError> {
+        // This comes before any wait, so that results which end together see each other. Encryption
+        // adds a third.
+        let (holder, name) = (self.room.holder(caller), context(execution));
+        self.room.charge(holder, &name, kept.bytes() / 3 * 4, until);
         if turns::is_long(kept.bytes()) {
             turns::step_aside().await;
         }
-        let encrypted = self.secret.cipher.encrypt(&context(execution), kept)?;
-        self.store.put(Table::Results, &execution.to_string(), encrypted, Some(until)).await
+        let encrypted = self.secret.cipher.encrypt(&name, kept)?;
+        let put =
+            self.store.put(Table::Results, &execution.to_string(), encrypted, Some(until)).await;
+        put.inspect_err(|_| self.room.release(&name))
     }
 
     pub(crate) async fn get(&self, execution: Uuid) -> Result<Option<Kept>, StoreError> {
@@ -92,7 +105,9 @@ impl Results {
     }
 
     pub(super) async fn delete(&self, execution: Uuid) -> Result<(), StoreError> {
-        self.store.delete(Table::Results, &execution.to_string()).await
+        self.store.delete(Table::Results, &execution.to_string()).await?;
+        self.room.release(&context(execution));
+        Ok(())
     }
 }
 

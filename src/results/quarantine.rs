@@ -15,7 +15,8 @@ use crate::{
     secret::Digest,
 };
 
-/// These limits hold for each principal. A result past either is discarded.
+/// These limits hold for each principal. A result past either, or past its caller's share of the
+/// store, is discarded.
 const MAX_HELD: usize = 200;
 const MAX_HELD_BYTES: usize = 256 << 20;
 
@@ -105,12 +106,13 @@ impl Quarantine {
             caller: &record.caller,
             access: &record.access,
         };
-        let Some(held) = self.file(self.new_held(source, kept, receipt)).await? else {
+        let Some(held) = self.file(self.new_held(source, kept, receipt), task.state.kept).await?
+        else {
             return Ok(None);
         };
         // A program's result that is kept already stays until its TTL.
         if !task.state.kept {
-            self.results.put(task.id, kept, held.expires_at).await?;
+            self.results.put(task.id, &held.caller, kept, held.expires_at).await?;
             self.authority.tasks.change(task, Change::Keep(true)).await?;
         }
         Ok(Some(held.id))
@@ -135,10 +137,13 @@ impl Quarantine {
             caller: &caller.identity,
             access,
         };
-        let Some(held) = self.file(self.new_held(source, &kept, receipt)).await? else {
+        let Some(held) = self.file(self.new_held(source, &kept, receipt), false).await? else {
             return Ok(None);
         };
-        self.results.put(call.id, &kept, held.expires_at).await.map(|()| Some(held.id))
+        self.results
+            .put(call.id, &held.caller, &kept, held.expires_at)
+            .await
+            .map(|()| Some(held.id))
     }
 
     pub(crate) async fn get(&self, id: Uuid) -> Result<Option<Held>, StoreError> {
@@ -203,13 +208,15 @@ impl Quarantine {
         }
     }
 
-    async fn file(&self, new: Held) -> Result<Option<Held>, StoreError> {
+    /// A result that `is_stored` already needs no more room.
+    async fn file(&self, new: Held, is_stored: bool) -> Result<Option<Held>, StoreError> {
+        let has_room = is_stored || self.results.has_room(&new.caller).await?;
         let file = |all: &mut Vec<Held>| {
             if let Some(known) = all.iter().find(|held| held.execution == new.execution) {
                 return Some(known.clone());
             }
             let bytes = all.iter().map(|held| held.bytes).sum::<usize>() + new.bytes;
-            if all.len() >= MAX_HELD || bytes > MAX_HELD_BYTES {
+            if !has_room || all.len() >= MAX_HELD || bytes > MAX_HELD_BYTES {
                 return None;
             }
             all.push(new.clone());

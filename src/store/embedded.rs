@@ -22,16 +22,17 @@ use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
 use super::{
-    Backup, Logged,
+    Backup, Logged, MAX_ROOM, charges,
     checked_file::CheckedFile,
     tables::{self, Failure},
     witness::Witness,
 };
 use crate::{
     clock::UnixMs,
+    fair::Holder,
     lease::{
-        Change, Confirmation, LOG_PAGE_LENGTH, Loss, Run, Store, StoreError, StoredTask, Table,
-        TaskState,
+        Change, Charge, Confirmation, LOG_PAGE_LENGTH, Loss, Run, Store, StoreError, StoredTask,
+        Table, TaskState, Usage,
     },
     secret::Digest,
 };
@@ -45,6 +46,8 @@ const CACHE_BYTES: usize = 4 << 20;
 /// After a failed write, how often the file is opened anew, and how much it must then take.
 const MEND_EVERY: Duration = Duration::from_millis(250);
 const PROBE_BYTES: usize = 1 << 20;
+/// A disk that is full at a start may well be cleared while the gateway runs.
+const MIN_ROOM: u64 = 256 << 20;
 
 const DAMAGED: &str = "the store is damaged; stop the gateway, move store.redb away, and run \
                        `leasegate restore` with the latest backup. A replica with Redis needs no \
@@ -53,6 +56,8 @@ const DAMAGED: &str = "the store is damaged; stop the gateway, move store.redb a
 pub(crate) struct Embedded {
     shared: Arc<Shared>,
     pub(super) witness: Arc<Witness>,
+    /// The bytes that callers share.
+    room: u64,
     jobs: mpsc::Sender<Job>,
     /// Last, so that the queue is closed before the thread is waited for.
     _writer: Joined,
@@ -101,6 +106,7 @@ impl Embedded {
             _ = database.compact(CompactionMode::Balanced);
         }
         let witness = Witness::read(path.with_extension("count")).map_err(OpenError::Other)?;
+        let room = room_at(path).map_or(MAX_ROOM, |room| room.clamp(MIN_ROOM, MAX_ROOM));
         let (path, database) = (path.to_owned(), Some(database).into());
         let (failing, told_of_damage) = (AtomicBool::new(false), Once::new());
         let shared =
@@ -113,6 +119,7 @@ impl Embedded {
         Ok(Self {
             shared,
             witness,
+            room,
             jobs,
             _writer: Joined(Some(writer.map_err(|error| other(&error))?)),
         })
@@ -281,6 +288,12 @@ fn open_file(
     builder.create_with_backend(CheckedFile::new(file, is_damaged.clone()))
 }
 
+/// A quarter of what the file could grow to. Its pages are not full, and the receipts need room too.
+fn room_at(path: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(path)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize).saturating_add(path.metadata()?.len()) / 4)
+}
+
 fn is_damage(error: &DatabaseError) -> bool {
     match error {
         DatabaseError::Storage(StorageError::Corrupted(_)) => true,
@@ -416,10 +429,19 @@ impl Store for Embedded {
     }
 
     async fn purge(&self, now: UnixMs) -> Result<(), StoreError> {
-        if self.read(|t| tables::any_expired(t, now))? {
-            self.write(move |t| tables::purge(t, now)).await?;
+        if self.read(|t| Ok(tables::any_expired(t, now)? || charges::any_expired(t, now)?))? {
+            self.write(move |t| tables::purge(t, now).and_then(|()| charges::purge(t, now)))
+                .await?;
         }
         Ok(())
+    }
+
+    async fn charge(&self, changes: Vec<(Digest, Option<Charge>)>) -> Result<(), StoreError> {
+        self.write(move |t| charges::change(t, changes)).await
+    }
+
+    async fn usage(&self, holder: Option<Holder>) -> Result<(u64, Usage), StoreError> {
+        Ok((self.room, self.read(|t| charges::usage(t, holder))?))
     }
 
     fn backup(&self) -> Result<serde_json::Value, StoreError> {

@@ -7,7 +7,7 @@ use redb::{
 };
 use uuid::Uuid;
 
-use super::Logged;
+use super::{Logged, charges};
 use crate::{
     clock::{self, UnixMs},
     lease::{Change, Run, StoredTask, Table, TaskState},
@@ -79,6 +79,7 @@ pub(super) fn prepare(database: &Database, key_id: &str) -> Result<u64, Failure>
     t.open_table(TASK_COUNTS)?;
     t.open_table(RECORDS)?;
     t.open_table(RECORD_EXPIRY)?;
+    charges::prepare(&t)?;
     let number = log_number(&t)?;
     t.commit()?;
     Ok(number)
@@ -447,6 +448,6 @@ fn all_tags(task: &StoredTask) -> impl Iterator<Item = u128> {
     task.tags.iter().copied().chain([task.owner, task.server_key]).map(number)
 }
 
-fn number(digest: Digest) -> u128 {
+pub(super) fn number(digest: Digest) -> u128 {
     u128::from_be_bytes(digest.0)
 }

@@ -8,8 +8,10 @@ use uuid::Uuid;
 
 use super::{Embedded, OpenError, Redis, Role, tables};
 use crate::{
+    fair::Holder,
     lease::{
-        Cause, Change, Delivery, LOG_PAGE_LENGTH, Run, Status, Store, StoredTask, Table, TaskState,
+        Cause, Change, Charge, Delivery, LOG_PAGE_LENGTH, Run, Status, Store, StoredTask, Table,
+        TaskState, Usage,
     },
     secret::Digest,
 };
@@ -49,7 +51,28 @@ suite!(
     of_racing_swaps_one_wins,
     a_commit_needs_all_its_executions_to_run,
     purge_removes_only_what_expired,
+    charges_are_summed_until_they_end,
 );
+
+async fn charges_are_summed_until_they_end(store: &dyn Store) {
+    let [ann, bob, cy] = [(1, 8), (1, 9), (2, 9)].map(|(t, p)| Holder::numbered(t, p));
+    let charge =
+        |name, holder, bytes, until, adds| (tag(name), Some(Charge { holder, bytes, until, adds }));
+    let usage = async |holder| {
+        let Usage { total, tenant, principal } = store.usage(Some(holder)).await.unwrap().1;
+        [total, tenant, principal]
+    };
+    let first = [("a", ann, 1, 10), ("b", bob, 20, 30), ("c", cy, 5 << 32, 10)];
+    let first = first.map(|(name, holder, bytes, until)| charge(name, holder, bytes, until, false));
+    store.charge(first.into()).await.unwrap();
+    assert_eq!(usage(ann).await, [(5 << 32) + 21, 21, 1]);
+    let (more, instead) = (charge("a", ann, 2, 10, true), charge("c", cy, 300, 30, false));
+    store.charge(vec![more, instead, (tag("unknown"), None)]).await.unwrap();
+    assert_eq!((usage(ann).await, usage(cy).await), ([323, 23, 3], [323, 300, 300]));
+    store.purge(20).await.unwrap();
+    store.charge(vec![(tag("b"), None)]).await.unwrap();
+    assert_eq!(usage(bob).await, [300, 0, 0]);
+}
 
 async fn the_log_is_numbered_in_order(store: &dyn Store) {
     let (entries, base) = store.log_after(0).await.unwrap();

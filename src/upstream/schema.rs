@@ -1,6 +1,6 @@
 //! What a tool's input schema says of its arguments, as far as that bears on how they are read.
 
-use std::{cell::Cell, collections::BTreeMap};
+use std::cell::Cell;
 
 use crate::mcp::Value;
 
@@ -21,10 +21,13 @@ const COMPOSED: [&str; 10] = [
 /// A schema may refer to itself. Past these limits, nothing is known of a value.
 const MAX_REFERENCES: usize = 256;
 const MAX_DEPTH: usize = 16;
+/// Each reference makes a copy, so this bounds the memory of one schema's properties.
+const MAX_BYTES: usize = 2 << 20;
 
 /// The schema of one value.
 pub(crate) struct Schema {
-    properties: BTreeMap<String, Schema>,
+    /// They are sorted by name.
+    properties: Vec<(Box<str>, Schema)>,
     /// The server may well ignore any member but `properties`.
     is_closed: bool,
     items: Option<Box<Schema>>,
@@ -51,11 +54,12 @@ pub(crate) struct Types {
 struct References<'a> {
     root: Value<'a>,
     left: Cell<usize>,
+    bytes_left: Cell<usize>,
 }
 
 /// It has every argument, and takes each text as it stands. What it refuses, any schema would.
 pub(crate) static MOST_LENIENT: Schema = Schema {
-    properties: BTreeMap::new(),
+    properties: Vec::new(),
     is_closed: false,
     items: None,
     types: Types::TEXT,
@@ -64,7 +68,15 @@ pub(crate) static MOST_LENIENT: Schema = Schema {
 
 impl Schema {
     pub(super) fn new(root: Value<'_>) -> Self {
-        Self::of(root, &References { root, left: Cell::new(MAX_REFERENCES) }, 0)
+        let (left, bytes_left) = (MAX_REFERENCES.into(), MAX_BYTES.into());
+        Self::of(root, &References { root, left, bytes_left }, 0)
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        let properties =
+            self.properties.iter().map(|(name, own)| property_bytes(name) + own.heap_bytes());
+        let items = self.items.iter().map(|own| size_of::<Self>() + own.heap_bytes());
+        properties.chain(items).sum()
     }
 
     fn of<'a>(schema: Value<'a>, references: &References<'a>, depth: usize) -> Self {
@@ -90,9 +102,14 @@ impl Schema {
         } else {
             (None, None)
         };
+        let properties = properties.filter(|own| references.has_room_for(*own));
         let members = properties.into_iter().flat_map(Value::members);
+        let mut members =
+            Vec::from_iter(members.map(|(name, own)| (Box::<str>::from(name), inner(own))));
+        members.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+        members.shrink_to_fit();
         Self {
-            properties: members.map(|(name, own)| (name.into_owned(), inner(own))).collect(),
+            properties: members,
             is_closed: properties.is_some() && !is_open,
             items: items.map(|items| Box::new(inner(items))),
             types,
@@ -105,7 +122,8 @@ impl Schema {
         let Some((step, rest)) = steps.split_first() else { return Some(self.types) };
         let is_index = step == "*" || step.parse::<usize>().is_ok();
         let item = if is_index { self.items.as_deref() } else { None };
-        match self.properties.get(step).or(item) {
+        let at = self.properties.binary_search_by(|(name, _)| (**name).cmp(step));
+        match at.ok().and_then(|at| self.properties.get(at)).map(|(_, own)| own).or(item) {
             Some(next) if step != "*" || self.properties.is_empty() => next.at(rest),
             None if self.is_closed && step != "*" => None,
             _ => Some(self.others),
@@ -172,6 +190,12 @@ impl Types {
 }
 
 impl<'a> References<'a> {
+    fn has_room_for(&self, properties: Value<'a>) -> bool {
+        let bytes = properties.members().map(|(name, _)| property_bytes(&name)).sum();
+        let left = self.bytes_left.get().checked_sub(bytes);
+        left.map(|left| self.bytes_left.set(left)).is_some()
+    }
+
     /// What the `$ref` of `schema` points to, within the same document.
     fn follow(&self, schema: Value<'a>, depth: usize) -> Option<Value<'a>> {
         if depth >= MAX_DEPTH {
@@ -181,6 +205,10 @@ impl<'a> References<'a> {
         self.left.set(self.left.get().checked_sub(1)?);
         self.root.at(&Vec::from_iter(pointer.strip_prefix("#/")?.split('/')))
     }
+}
+
+fn property_bytes(name: &str) -> usize {
+    size_of::<(Box<str>, Schema)>() + name.len().next_multiple_of(16)
 }
 
 fn choices(schema: Value<'_>) -> Option<Value<'_>> {
@@ -199,6 +227,18 @@ fn only_choice(schema: Value<'_>) -> Option<Value<'_>> {
 mod tests {
     use super::*;
     use crate::mcp::Json;
+
+    #[test]
+    fn references_cannot_multiply_a_schemas_memory() {
+        let members = |count, value: &str| {
+            Vec::from_iter((0..count).map(|n| format!(r#""p{n}":{value}"#))).join(",")
+        };
+        let (wide, copies) = (members(2000, "{}"), members(100, r##"{"$ref":"#/wide"}"##));
+        let text = format!(r#"{{"wide":{{"properties":{{{wide}}}}},"properties":{{{copies}}}}}"#);
+        let read = Schema::new(Json::parse(text.into(), 16).unwrap().root());
+        let lacks = |copy: &str| read.at(&[copy.into(), "other".into()]).is_none();
+        assert!(read.heap_bytes() <= MAX_BYTES && lacks("p0") && !lacks("p99"));
+    }
 
     #[test]
     fn only_a_closed_and_plain_schema_lacks_an_argument() {

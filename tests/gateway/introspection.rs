@@ -350,3 +350,71 @@ async fn where_owners_span_logins_each_login_is_asked_about_its_own_work() {
     assert_eq!(office.gateway.cancel_of(&task).await["cause"], "revoked");
     assert_eq!(second.status(&other).await, "working");
 }
+
+async fn introspecting_at(url: &str) -> Office {
+    let table = CLIENT.replace(" }", &format!(", url = '{url}' }}"));
+    Office::new(Era::New, &format!("{table}\n{UNHURRIED}duration = '1h'")).await
+}
+
+fn token_in(asked: &Asked) -> String {
+    url::form_urlencoded::parse(&asked.body).find(|(key, _)| key == "token").unwrap().1.into()
+}
+
+#[tokio::test]
+async fn checked_tokens_are_bounded_by_bytes_and_a_flood_pushes_out_only_its_own() {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let (own, groups) = (seen.clone(), Vec::from_iter((0..500).map(|n| format!("{n:036}"))));
+    let url = Mock::serve(move |_, asked| {
+        let token = token_in(&asked);
+        asked.json(200, active(json!({ "sub": token.split('-').next(), "groups": groups })));
+        own.lock().unwrap().push(token);
+    });
+    let office = introspecting_at(&url.await).await;
+    let client = Client::new(Era::New, &office.gateway.url("docs"), "");
+    // A body that is no message is refused just after the token is checked.
+    let is_asked_about = async |token: &str| {
+        seen.lock().unwrap().clear();
+        assert_eq!(client.with_token(token).raw("").await.status, 400);
+        !seen.lock().unwrap().is_empty()
+    };
+    assert!(is_asked_about("quiet").await);
+    for n in 0..200 {
+        assert!(is_asked_about(&format!("loud-{n}")).await);
+    }
+    assert!(!is_asked_about("quiet").await && !is_asked_about("loud-199").await);
+    assert!(is_asked_about("loud-0").await);
+}
+
+#[tokio::test]
+async fn made_up_tokens_from_one_address_hold_up_no_token_from_another_nor_one_that_is_known() {
+    let mut issuer = Mock::start().await;
+    let office = introspecting_at(&issuer.base).await;
+    let client = Client::new(Era::New, &office.gateway.url("docs"), "");
+    let send = |token: &str, address: &str| {
+        let request = client.with_token(token).post(&client.message("tools/list", json!({})));
+        tokio::spawn(Stream::of(request.header("x-forwarded-for", address)))
+    };
+    let accept = |asked: Asked| asked.json(200, active(json!({})));
+    assert_eq!(issuer.during(send("known", "192.0.2.1"), accept).await.unwrap().status, 200);
+    office.gateway.ok(&["reload"]).await;
+
+    let _flood = Vec::from_iter((0..100).map(|n| send(&format!("made-up-{n}"), "192.0.2.1")));
+    let mut held = Vec::new();
+    while held.len() < 8 {
+        held.push(issuer.next().await);
+    }
+    let (new, known) = (send("new", "192.0.2.2"), send("known", "192.0.2.1"));
+    let asked = issuer.next().await;
+    assert_eq!(token_in(&asked), "known");
+    accept(asked);
+    assert_eq!(known.await.unwrap().status, 200);
+
+    let mut ahead = 0;
+    while held.iter().all(|asked| token_in(asked) != "new") {
+        held.remove(0).json(200, json!({ "active": false }));
+        held.push(issuer.next().await);
+        ahead += 1;
+    }
+    accept(held.pop().unwrap());
+    assert!(new.await.unwrap().status == 200 && ahead < 20, "{ahead}");
+}

@@ -21,7 +21,8 @@ const STEP_MS: u64 = 10_000;
 const STORING_TIME: Duration = Duration::from_secs(3);
 const CONTEXT: &[u8] = b"consent link";
 
-/// Clients cut a long message short, so a link only names its ticket. Both are stored formats.
+/// Clients cut a long message short, so a link only names its ticket, unless its user has too many
+/// waiting to be stored. Both are stored formats.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum Link {
@@ -62,11 +63,13 @@ pub(crate) fn new(
     };
     let encrypted = authority.secret.handles.encrypt(CONTEXT, &ticket)?;
     let name = authority.secret.digest("consent link", &[encrypted.as_bytes()]);
-    let (store, until) = (authority.store.clone(), Some(ticket.until));
-    tokio::spawn(
-        async move { store.put(Table::Links, &format!("1/{name}"), encrypted, until).await },
-    );
-    let link = authority.secret.handles.encrypt(CONTEXT, &Link::Named(name))?;
+    let (room, place) = (&authority.room, (Table::Links, format!("1/{name}")));
+    let link = if room.put_later(room.holder(user), place, encrypted, ticket.until) {
+        Link::Named(name)
+    } else {
+        Link::Whole(ticket.into())
+    };
+    let link = authority.secret.handles.encrypt(CONTEXT, &link)?;
     Ok(format!("{base_url}{PATH}start?ticket={link}"))
 }
 

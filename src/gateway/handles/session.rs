@@ -49,11 +49,14 @@ pub(crate) async fn end(context: &RequestContext, given: &HeaderMap) -> Result<(
     let (authority, upstream, caller) = (context.authority(), &context.upstream, &context.caller);
     // A public upstream keeps no records, so strangers cannot fill them.
     let keeps_records = !context.is_public();
-    let recorded = if keeps_records {
-        authority.revocations.end(id, caller.owner, until).await
-    } else {
-        Ok(())
-    };
+    if keeps_records && !authority.revocations.may_end_session(caller.holder) {
+        return Err(Fault::too_many(
+            "this caller has used up its share of ended sessions, so this session stays open until \
+             it expires; use each session for more calls",
+        ));
+    }
+    let recorded =
+        if keeps_records { authority.revocations.end(id, caller, until).await } else { Ok(()) };
     let calls = authority.executions.of_owner(caller.owner, |call| call.origin.session == Some(id));
     for call in &calls {
         call.stop(call.stop_with_session());

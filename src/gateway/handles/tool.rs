@@ -54,6 +54,11 @@ pub(crate) async fn check(
     rule: &ToolRule,
     arguments: Option<Value<'_>>,
 ) -> Result<(), Fault> {
+    if !rule.issues.is_empty() && !context.authority().room.admits(context.caller.holder).await? {
+        return Err(Fault::too_many(
+            "this caller has used up its share of the gateway's store; try again later",
+        ));
+    }
     for takes in &rule.takes {
         let handles = match pointer::ids(&takes.at, arguments) {
             Err(Unreadable::Ambiguous) => return Err(Ambiguous.into()),
@@ -109,13 +114,17 @@ fn handles_in(issues: &Issues, result: Value<'_>, nesting: usize) -> Vec<String>
 }
 
 async fn save(context: &RequestContext, name: String, execution: Uuid) -> Result<(), StoreError> {
-    if load(context, &name).await?.is_some_and(|known| known.execution >= execution) {
+    let known = load(context, &name).await?;
+    if known.as_ref().is_some_and(|known| known.execution >= execution) {
         return Ok(());
     }
     let (authority, owner) = (context.authority(), context.caller.owner);
     let issued = Issued { owner, execution, part: Route::part(context.passed_headers()) };
     let encrypted = authority.secret.cipher.encrypt(name.as_bytes(), &issued)?;
     let until = clock::after(context.limits().task_ttl);
+    if known.is_none() {
+        authority.room.add(context.caller.holder, encrypted.len(), until);
+    }
     authority.store.put(Table::Handles, &name, encrypted, Some(until)).await
 }
 

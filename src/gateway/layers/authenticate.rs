@@ -1,6 +1,6 @@
 //! Finds out who is calling: from a key, an access token or a worker's permit.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use http::{HeaderMap, StatusCode, header::AUTHORIZATION};
 
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     gateway::{
         auth::{
-            bearer::first_token,
+            bearer::{first_token, source},
             challenge::{self, Problem},
             nesting::Nesting,
             worker,
@@ -47,7 +47,11 @@ pub(super) async fn authenticate(request: Addressed, next: Next<Authenticated>) 
     let (gateway, headers) = (&received.gateway, &received.head.headers);
     let (caller, nesting) = match permit(&endpoint, headers) {
         Some(permit) => Box::pin(caller_of_permit(gateway, &endpoint, permit)).await?,
-        None => (caller_of_credential(&gateway.core, &endpoint, headers).await?, None),
+        None => (
+            caller_of_credential(&gateway.core, &endpoint, headers, received.connection.peer)
+                .await?,
+            None,
+        ),
     };
     next.run(Authenticated { received, endpoint, caller, nesting }).await
 }
@@ -56,6 +60,7 @@ async fn caller_of_credential(
     core: &Core,
     endpoint: &Endpoint,
     headers: &HeaderMap,
+    peer: IpAddr,
 ) -> Result<Arc<Caller>, Fault> {
     let is_public = endpoint.upstream.settings.public;
     let anonymous = || core.authority.caller(Identity::default());
@@ -70,7 +75,9 @@ async fn caller_of_credential(
         0 | 1 => first_token(headers).ok_or_else(|| challenge(Problem::NoCredential))?,
         _ => return Err(challenge(Problem::TwoCredentials)),
     };
-    let checked = core.identities.authenticate(token, &endpoint.url, endpoint.tenant.as_deref());
+    let tenant = endpoint.tenant.as_deref();
+    let checked =
+        core.identities.authenticate(token, &endpoint.url, tenant, move || source(peer, headers));
     let caller = match checked.await {
         Ok(caller) => caller,
         Err(Rejected::Invalid(reason)) => return Err(invalid(reason)),

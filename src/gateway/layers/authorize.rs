@@ -19,7 +19,8 @@ use crate::{
 };
 
 const TOO_MANY_TASKS: Fault = Fault::too_many(
-    "this caller has reached the `tasks_per_caller` limit; a task counts until its server forgets it",
+    "this caller has reached the `tasks_per_caller` limit or its share of the gateway's store; a \
+     task counts until its server forgets it",
 );
 
 /// A call whose message may go to its server now.
@@ -77,7 +78,7 @@ async fn decide(call: &Call) -> Result<Permitted, Fault> {
     if execution.may_become_task
         && !execution.public
         && call.kind != MessageKind::Listen
-        && !Box::pin(authority.tasks.has_room(context.caller.owner, &context.upstream.name)).await?
+        && !Box::pin(authority.tasks.has_room(&context.caller, &context.upstream.name)).await?
     {
         return Err(TOO_MANY_TASKS);
     }

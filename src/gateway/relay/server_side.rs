@@ -82,8 +82,8 @@ impl ServerSide {
         // Closing a permit has put the same on record.
         let has_permit = execution.request.terms.permit && call.job.is_open();
         if continuable && !execution.public && !has_permit {
-            let (owner, until) = (context.caller.owner, context.handles_expire());
-            _ = context.authority().revocations.end(execution.id, owner, until).await;
+            let until = context.handles_expire();
+            _ = context.authority().revocations.end(execution.id, &context.caller, until).await;
         }
         // A server that is told first may never name the task that it made.
         if execution.may_become_task

@@ -9,8 +9,8 @@ use uuid::Uuid;
 use crate::{
     clock::{self, UnixMs},
     lease::{
-        Effect, Event, Happening, Identity, ListItem, Lists, Receipts, Store, StoreError, Table,
-        Target, revocation::revocations::Revocations,
+        Effect, Event, Happening, Identity, ListItem, Lists, Receipts, Room, Store, StoreError,
+        Table, Target, revocation::revocations::Revocations,
     },
     secret::Digest,
 };
@@ -132,6 +132,7 @@ impl Request {
 pub(crate) struct Approvals {
     lists: Lists,
     store: Arc<dyn Store>,
+    room: Arc<Room>,
     revocations: Arc<Revocations>,
     receipts: Arc<dyn Receipts>,
 }
@@ -140,15 +141,18 @@ impl Approvals {
     pub(in crate::lease) fn new(
         lists: Lists,
         store: Arc<dyn Store>,
+        room: Arc<Room>,
         revocations: Arc<Revocations>,
         receipts: Arc<dyn Receipts>,
     ) -> Self {
-        Self { lists, store, revocations, receipts }
+        Self { lists, store, room, revocations, receipts }
     }
 
     /// Spends a grant for the same canonical request, or joins its pending request, or files `new`.
     /// It comes after a fresh decision, so the log is current.
     pub(crate) async fn ask(&self, new: &Request, max_pending: usize) -> Result<Asked, StoreError> {
+        let holder = self.room.holder(&new.caller);
+        let has_room = self.room.admits(holder).await?;
         let ask = |list: &mut Vec<Request>| {
             self.age(list);
             let stands = |own: &&mut Request| {
@@ -156,7 +160,7 @@ impl Approvals {
                     || (own.status == RequestStatus::Denied && own.expires_at > clock::now())
             };
             let Some(own) = list.iter_mut().filter(|own| own.hash == new.hash).find(stands) else {
-                if list.iter().filter(|own| own.is_open()).count() >= max_pending {
+                if !has_room || list.iter().filter(|own| own.is_open()).count() >= max_pending {
                     return Asked::TooMany;
                 }
                 list.push(new.clone());
@@ -179,6 +183,9 @@ impl Approvals {
                 _ = self.receipts.note(Event { about: id, ..new.event(Happening::ApprovalUsed) })
             }
             Asked::Pending { id, .. } if id == new.id => {
+                // Encryption adds a third.
+                let bytes = serde_json::to_vec(new).map_or(0, |json| json.len() / 3 * 4);
+                self.room.charge(holder, id.as_bytes(), bytes, new.kept_until());
                 _ = self.receipts.note(new.event(Happening::ApprovalRequested))
             }
             _ => {}

@@ -12,7 +12,9 @@ use crate::{
     secret::Digest,
 };
 
-const MAX_CACHED: u64 = 100_000;
+const MAX_CACHED_BYTES: u64 = 2 << 20;
+const ENTRY_BYTES: usize = 256;
+const IDLE_TIME: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
 struct Read {
@@ -38,7 +40,9 @@ pub(crate) struct Reads {
 
 impl Reads {
     pub(in crate::lease) fn new(lists: Lists, store: Arc<dyn Store>) -> Self {
-        Self { lists, store, expiries: Cache::new(MAX_CACHED) }
+        let weight = |(_, class): &(Digest, String), _: &UnixMs| (ENTRY_BYTES + class.len()) as u32;
+        let expiries = Cache::builder().weigher(weight).max_capacity(MAX_CACHED_BYTES);
+        Self { lists, store, expiries: expiries.time_to_idle(IDLE_TIME).build() }
     }
 
     /// Call this before the owner is shown anything of `access`. A class is stored for a tenth

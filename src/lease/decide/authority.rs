@@ -30,7 +30,7 @@ use crate::{
     lease::{
         Access, Answer, Bind, Caller, Checkpoint, Decision, Event, Execution, Facts, Flaw,
         Happening, Identity, IntrospectionResult, Jobs, Late, Lists, OutsideEngine, Permits,
-        Policy, Question, Receipt, Receipts, Store, StoreError, Unwritten, Verdict, Watches,
+        Policy, Question, Receipt, Receipts, Room, Store, StoreError, Unwritten, Verdict, Watches,
         approval::{approvals::Approvals, reads::Reads},
         model::executions::Executions,
         revocation::revocations::Revocations,
@@ -53,6 +53,7 @@ pub(crate) struct Authority {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) executions: Arc<Executions>,
     pub(crate) revocations: Arc<Revocations>,
+    pub(crate) room: Arc<Room>,
     pub(crate) tasks: Tasks,
     pub(crate) permits: Permits,
     pub(crate) lists: Lists,
@@ -148,10 +149,12 @@ impl Authority {
         let revocations = Arc::new(Revocations::load(store.clone(), secret.clone()).await?);
         let executions = Arc::<Executions>::default();
         let lists = Lists::new(store.clone(), secret.clone(), revocations.clone());
+        let room = Room::new(store.clone(), secret.clone());
         Ok(Self {
             tasks: Tasks::new(
                 store.clone(),
                 secret.clone(),
+                room.clone(),
                 revocations.clone(),
                 watches.clone(),
                 ttl,
@@ -167,6 +170,7 @@ impl Authority {
             approvals: Approvals::new(
                 lists.clone(),
                 store.clone(),
+                room.clone(),
                 revocations.clone(),
                 receipts.clone(),
             ),
@@ -184,6 +188,7 @@ impl Authority {
             leases: Leases::new(parts.lease),
             executions,
             lists,
+            room,
             flights: Flights::default(),
             revisions: Health::new("reaching a minimum revision at the engine".into()),
             watches,

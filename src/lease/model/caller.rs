@@ -199,6 +199,20 @@ impl Caller {
         Self { fingerprint, token: Some(token), introspected: Some(introspected), ..self }
     }
 
+    /// About how much memory it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        let identity = &self.identity;
+        let lists = [&identity.groups, &identity.scopes].into_iter().flatten().map(String::as_str);
+        let others = [identity.purpose.as_deref(), self.token.as_deref()].into_iter().flatten();
+        let aliases = identity.aliases.iter().map(|name| &*name.1);
+        let texts =
+            identity.names().map(|(_, name)| name).chain(lists).chain(aliases).chain(others);
+        // A list may have room for twice its items, and the allocator rounds each text up.
+        let text_bytes = |text: &str| 2 * size_of::<String>() + text.len().next_multiple_of(16);
+        let introspected = if self.introspected.is_some() { 2 } else { 1 };
+        introspected * (size_of::<Self>() + texts.map(text_bytes).sum::<usize>())
+    }
+
     /// Its issuer's last word was that the token is revoked.
     pub(crate) fn is_withdrawn(&self) -> bool {
         self.introspected.as_ref().is_some_and(|token| token.is_revoked())

@@ -1,6 +1,13 @@
 //! The executions that run now, and each owner's stored caller, by owner and by name.
 
-use std::{collections::HashSet, ops::Deref, sync::Arc};
+use std::{
+    collections::HashSet,
+    ops::Deref,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
@@ -14,6 +21,11 @@ use crate::{
     secret::Digest,
 };
 
+/// Once new owners have taken this much memory, those that run nothing are forgotten at once.
+const MAX_NEW_BYTES: usize = 2 << 20;
+/// What an owner takes besides its caller.
+const OWNER_BYTES: usize = 1024;
+
 #[derive(Default)]
 pub(crate) struct Executions {
     /// An entry outlasts its executions, so that only a new credential touches `owners`.
@@ -21,6 +33,9 @@ pub(crate) struct Executions {
     owners: Mutex<Index<Digest>>,
     /// Signals that an execution which might have become a task is over.
     pub(crate) settled: Notify,
+    /// What the owners take that have come since the last [`Self::tidy`].
+    new_bytes: AtomicUsize,
+    pub(crate) crowded: Notify,
 }
 
 /// What an owner's running work is decided again from.
@@ -135,8 +150,13 @@ impl Executions {
         found
     }
 
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.new_bytes.load(Relaxed) > MAX_NEW_BYTES
+    }
+
     /// Forgets the owners that were last seen `before` then, run nothing, and are not `watched`.
     pub(crate) fn tidy(&self, before: UnixMs, watched: impl Fn(Digest) -> bool) {
+        self.new_bytes.store(0, Relaxed);
         self.by_owner.retain(|&owner, owned| {
             if owned.running.is_empty() && owned.last_seen.seen_at < before && !watched(owner) {
                 self.owners.lock().remove(owned.keys.drain(), owner);
@@ -158,7 +178,14 @@ impl Executions {
 
     fn store(&self, owned: &mut Owned, stored: StoredCaller) {
         let (callers, caller) = (&mut owned.last_seen.callers, stored.caller.clone());
-        owned.untidy |= callers.extract_if(.., |old| old.upstream == stored.upstream).count() > 0;
+        if callers.extract_if(.., |old| old.upstream == stored.upstream).count() > 0 {
+            owned.untidy = true;
+        } else {
+            self.new_bytes.fetch_add(OWNER_BYTES + caller.bytes(), Relaxed);
+            if self.is_crowded() {
+                self.crowded.notify_one();
+            }
+        }
         callers.push(stored);
         self.index(owned, &caller);
     }
@@ -215,6 +242,38 @@ impl Drop for Running {
         }
         if self.may_become_task {
             self.register.settled.notify_waiters();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::{
+        lease::{Bind, Identity},
+        secret::Secret,
+    };
+
+    #[test]
+    fn owners_are_crowded_by_their_bytes_and_not_by_their_number() {
+        let (secret, bind) =
+            (Secret::new("secret").unwrap(), Bind { session: false, connection: false });
+        for groups in [0, 500] {
+            let executions = Executions::default();
+            for principal in 0..100 {
+                let (principal, groups) = (principal.to_string(), vec!["g".repeat(36); groups]);
+                let identity = Identity { principal, groups, ..Identity::default() };
+                let caller = Arc::new(Caller::new(identity, bind, &secret));
+                let stored = StoredCaller { upstream: "docs".into(), caller, seen_at: 1 };
+                let owner = stored.caller.owner;
+                executions.merge(owner, Some(LastSeen { callers: vec![stored], seen_at: 1 }));
+            }
+            let is_told = executions.crowded.notified().now_or_never().is_some();
+            assert_eq!([executions.is_crowded(), is_told], [groups > 0; 2]);
+            executions.tidy(2, |_| false);
+            assert!(!executions.is_crowded() && executions.all_owners().is_empty());
         }
     }
 }

@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::signals::Signals;
+use super::{ended::Ended, signals::Signals};
 use crate::{
     clock::UnixMs,
+    fair::Holder,
     lease::{Access, Cause, Field, Identity, Signal, Subject},
     secret::Digest,
 };
@@ -33,6 +34,9 @@ pub(crate) enum Entry {
         id: Uuid,
         until: UnixMs,
         owner: Digest,
+        /// The tenant and the principal whose share it counts in. Release 0.1.0 names none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        holder: Option<(Digest, Digest)>,
     },
     /// A cancel, as a shared store logs it: replicas hear of it, and can restore it if it is lost.
     Cancelled {
@@ -93,7 +97,7 @@ pub(super) struct Mirror {
     /// One map for each [`Field`]. A block is under its narrowest name.
     blocks: [DashMap<String, Vec<Block>>; Field::ALL.len()],
     in_force: Mutex<BTreeMap<Uuid, Revocation>>,
-    ended: DashMap<Uuid, UnixMs>,
+    pub(super) ended: Ended,
     cancelled: DashMap<Uuid, (Cause, UnixMs)>,
     /// A restored log can bring a lift before its block.
     lifted: DashSet<Uuid>,
@@ -181,9 +185,11 @@ impl Mirror {
                 }
                 new
             }
-            &(Entry::Ended { id, until, .. } | Entry::Notice { id, until, .. }) => {
-                self.ended.insert(id, until).is_none()
+            &Entry::Ended { id, until, holder, .. } => {
+                let holder = holder.map(|(tenant, principal)| Holder { tenant, principal });
+                self.ended.insert(id, until, holder)
             }
+            &Entry::Notice { id, until, .. } => self.ended.insert(id, until, None),
             &Entry::Cancelled { id, cause, until, .. } => {
                 self.cancelled.insert(id, (cause, until)).is_none()
             }
@@ -226,16 +232,8 @@ impl Mirror {
         same.filter_map(|block| self.find(block.id)).collect()
     }
 
-    pub(super) fn has_ended(&self, id: Uuid) -> bool {
-        self.ended.contains_key(&id)
-    }
-
-    pub(super) fn ended_count(&self) -> usize {
-        self.ended.len()
-    }
-
     pub(super) fn purge(&self, now: UnixMs) {
-        self.ended.retain(|_, until| *until > now);
+        self.ended.purge(now);
         self.cancelled.retain(|_, (_, until)| *until > now);
         self.signals.purge(now);
     }

@@ -1,5 +1,6 @@
 //! The revocation log, its mirror in memory, and the signals that it carries.
 
+mod ended;
 pub(super) mod mirror;
 pub(super) mod revocations;
 pub(super) mod signal;

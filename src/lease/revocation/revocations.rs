@@ -26,6 +26,7 @@ use super::{
 };
 use crate::{
     clock::{self, UnixMs},
+    fair::Holder,
     health::Health,
     lease::{
         Caller, Cause, Identity, LOG_PAGE_LENGTH, Notice, Question, Revocation, Signal, Store,
@@ -34,8 +35,10 @@ use crate::{
     secret::{Digest, Secret},
 };
 
-/// Any caller can end sessions, so the memory that this takes has a limit.
-const MAX_ENDED: usize = 1_000_000;
+/// The room for ended sessions, of which one principal gets a million.
+const ROOM_FOR_SESSIONS: u64 = 3_000_000;
+/// Cancelled calls count too. One who may end no more sessions can still cancel.
+const ROOM_FOR_CANCELS: u64 = 3_600_000;
 
 /// Each issuer's signals have a limit, which bounds their memory. Its logouts leave room for its
 /// blocks.
@@ -208,7 +211,7 @@ impl Revocations {
     }
 
     pub(crate) fn has_ended(&self, id: Uuid) -> bool {
-        self.mirror.has_ended(id)
+        self.mirror.ended.contains(id)
     }
 
     /// Puts a revocation in force here at once; [`Self::save`] makes it last. Revoking a subject
@@ -272,14 +275,32 @@ impl Revocations {
         self.append(&Entry::Lift { id }, None).await
     }
 
+    pub(crate) fn may_end_session(&self, holder: Holder) -> bool {
+        self.mirror.ended.usage(holder).admits(ROOM_FOR_SESSIONS)
+    }
+
     /// Ends a session or an execution whose handles would otherwise work `until` then.
     pub(crate) async fn end(
         &self,
         id: Uuid,
-        owner: Digest,
+        caller: &Caller,
         until: UnixMs,
     ) -> Result<(), StoreError> {
-        self.add_passing(Entry::Ended { id, until, owner }, until).await?;
+        self.end_of(id, caller.owner, caller.holder, until).await
+    }
+
+    pub(in crate::lease) async fn end_of(
+        &self,
+        id: Uuid,
+        owner: Digest,
+        holder: Holder,
+        until: UnixMs,
+    ) -> Result<(), StoreError> {
+        if !self.has_ended(id) && !self.mirror.ended.usage(holder).admits(ROOM_FOR_CANCELS) {
+            return Err(StoreError("this caller has used up its share of ended calls".into()));
+        }
+        let holder = Some((holder.tenant, holder.principal));
+        self.add_passing(Entry::Ended { id, until, owner, holder }, until).await?;
         self.replicated().await
     }
 
@@ -366,11 +387,8 @@ impl Revocations {
         Ok(count)
     }
 
-    /// Adds an entry of a kind that any caller can cause, and whose number is therefore limited.
+    /// Adds an entry of a kind that any caller can cause, and that therefore expires.
     async fn add_passing(&self, entry: Entry, until: UnixMs) -> Result<(), StoreError> {
-        if self.mirror.ended_count() >= MAX_ENDED {
-            return Err(StoreError(format!("{MAX_ENDED} ended sessions are on record already")));
-        }
         self.mirror.apply(UNSAVED, &entry);
         let saved = self.append(&entry, Some(until)).await;
         if let (Err(_), &Entry::Ended { id, .. }) = (&saved, &entry) {
@@ -413,5 +431,37 @@ pub(crate) async fn logged_ids(
             return Ok(ids);
         }
         after = highest;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Embedded;
+
+    #[tokio::test]
+    async fn one_who_has_ended_its_share_of_sessions_keeps_nobody_else_from_ending_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Arc::new(Embedded::open(&folder.path().join("store"), "key").unwrap());
+        let load = || Revocations::load(store.clone(), Secret::new("secret").unwrap().into());
+        let (revocations, owner, until) = (load().await.unwrap(), Digest([0; 16]), 5000);
+        let [loud, colleague, other] =
+            [(1, 8), (1, 9), (2, 9)].map(|(t, p)| Holder::numbered(t, p));
+        for id in 1..1_000_000 {
+            revocations.mirror.ended.insert(Uuid::from_u128(id), until, Some(loud));
+        }
+        for holder in [loud, colleague, other] {
+            assert!(revocations.may_end_session(holder));
+            revocations.end_of(clock::new_id(), owner, holder, until).await.unwrap();
+        }
+        assert!(!revocations.may_end_session(loud));
+        let cancelled = clock::new_id();
+        revocations.end_of(cancelled, owner, loud, 2 * until).await.unwrap();
+        assert!(revocations.has_ended(Uuid::from_u128(1)));
+        assert_eq!(load().await.unwrap().mirror.ended.usage(loud).principal, 2);
+
+        revocations.purge(until);
+        assert!(revocations.may_end_session(loud) && revocations.has_ended(cancelled));
+        assert!(!revocations.has_ended(Uuid::from_u128(1)));
     }
 }

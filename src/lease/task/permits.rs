@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use crate::{
     clock::{self, UnixMs},
+    fair,
     lease::{
         Access, Authority, Cause, Execution, Identity, Loss, MAX_PARENTS, Origin, Store,
         StoreError, Table, Task, Work, Worker, model::executions::Executions,
@@ -167,7 +168,8 @@ impl Permits {
         let mut logged = Ok(());
         if let Some((cause, until)) = cancel {
             self.executions.stop_nested(owner, id, cause);
-            logged = self.revocations.end(id, owner, until.max(clock::after(CANCEL_TIME))).await;
+            let until = until.max(clock::after(CANCEL_TIME));
+            logged = self.revocations.end(id, execution.caller(), until).await;
         }
         let deleted = self.store.delete(Table::Calls, &id.to_string()).await;
         self.needs_sweep.fetch_or(deleted.is_err(), SeqCst);
@@ -184,12 +186,16 @@ impl Permits {
         for (name, encrypted) in self.store.all(Table::Calls).await? {
             let call: Option<Call> =
                 self.secret.cipher.decrypt(&context(Table::Calls, &name), &encrypted);
-            if let Some((id, _)) = name
+            if let Some((id, Call { caller, .. })) = name
                 .parse()
                 .ok()
                 .zip(call.filter(|call| call.owner == owner && is_it(&call.origin)))
             {
-                self.revocations.end(id, owner, until.max(clock::after(CANCEL_TIME))).await?;
+                let tenant = caller.tenant.as_deref();
+                let holder =
+                    fair::Holder::new(&caller.issuer, tenant, &caller.principal, &self.secret);
+                let until = until.max(clock::after(CANCEL_TIME));
+                self.revocations.end_of(id, owner, holder, until).await?;
                 self.executions.stop_nested(owner, id, Cause::Owner);
                 self.store.delete(Table::Calls, &name).await?;
             }

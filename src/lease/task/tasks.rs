@@ -8,19 +8,22 @@ use uuid::Uuid;
 use crate::{
     clock::{self, UnixMs},
     lease::{
-        Cause, Change, Field, Observed, Route, Store, StoreError, StoredTask, Task, TaskRecord,
-        TaskState, Watches, revocation::revocations::Revocations,
+        Caller, Cause, Change, Field, Observed, Room, Route, Store, StoreError, StoredTask, Task,
+        TaskRecord, TaskState, Watches, revocation::revocations::Revocations,
     },
     secret::{Digest, Hasher, Secret},
 };
 
 /// How long after its TTL a task may still be on record.
 const AFTERLIFE: Duration = Duration::from_secs(2 * 3600);
+/// What a task takes besides its record: its state, its tags and its place among the watches.
+const TASK_BYTES: usize = 2048;
 const PAGE_LENGTH: usize = 1024;
 
 pub(crate) struct Tasks {
     store: Arc<dyn Store>,
     secret: Arc<Secret>,
+    room: Arc<Room>,
     revocations: Arc<Revocations>,
     /// Hears of each task that ends.
     watches: Arc<Watches>,
@@ -47,6 +50,7 @@ impl Tasks {
     pub(in crate::lease) fn new(
         store: Arc<dyn Store>,
         secret: Arc<Secret>,
+        room: Arc<Room>,
         revocations: Arc<Revocations>,
         watches: Arc<Watches>,
         max_ttl: Duration,
@@ -55,6 +59,7 @@ impl Tasks {
         Self {
             store,
             secret,
+            room,
             revocations,
             watches,
             max_ttl,
@@ -91,15 +96,26 @@ impl Tasks {
                 .filter_map(|a| self.tag(a))
                 .collect(),
         };
+        let bytes = stored.record.len() + TASK_BYTES;
         let (state, owned) = self.store.insert_task(stored).await?;
+        let until = self.limit(&record).saturating_add(clock::millis(AFTERLIFE));
+        self.room.charge(self.room.holder(&record.caller), &charge_name(id), bytes, until);
         if owned >= self.max_per_owner {
             self.full.insert(owner);
         }
         Ok(Task { id, limit: self.limit(&record), record, state })
     }
 
-    pub(crate) async fn has_room(&self, owner: Digest, upstream: &str) -> Result<bool, StoreError> {
-        let owner = self.owner_tag(owner, upstream);
+    /// Whether the caller is within its share of the store, and its limit at this upstream.
+    pub(crate) async fn has_room(
+        &self,
+        caller: &Caller,
+        upstream: &str,
+    ) -> Result<bool, StoreError> {
+        if !self.room.admits(caller.holder).await? {
+            return Ok(false);
+        }
+        let owner = self.owner_tag(caller.owner, upstream);
         if !self.full.contains(&owner) {
             return Ok(true);
         }
@@ -330,6 +346,7 @@ impl Tasks {
 
     pub(crate) async fn remove(&self, id: Uuid) -> Result<(), StoreError> {
         self.store.remove_task(id).await?;
+        self.room.release(&charge_name(id));
         self.watches.remove_task(id);
         Ok(())
     }
@@ -404,6 +421,10 @@ impl Tasks {
         }
         hasher
     }
+}
+
+fn charge_name(id: Uuid) -> Vec<u8> {
+    [b"task", &id.as_bytes()[..]].concat()
 }
 
 fn is_current(task: &Task) -> bool {

@@ -36,12 +36,12 @@ use crate::{
     health::Health,
     lease::{Store, StoreError, Table, Together},
     secret::random_token,
-    store::Embedded,
+    store::{Embedded, MAX_ROOM},
 };
 
 /// The version of the layout, and of the values in it.
 const FORMAT: &str = "1";
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 14] = [
     "meta",
     "log",
     "log_expiry",
@@ -53,6 +53,9 @@ const KEYS: [&str; 11] = [
     "names",
     "expiry",
     "replicas",
+    "charges_1",
+    "charge_expiry_1",
+    "charge_sums_1",
 ];
 
 const BEAT: Duration = Duration::from_millis(200);
@@ -122,6 +125,8 @@ pub(super) struct Link {
     keys: Arc<[String]>,
     generation: String,
     wait_for: AtomicUsize,
+    /// The bytes that callers share.
+    pub(super) room: AtomicU64,
 }
 
 pub(super) fn keys(prefix: &str) -> Arc<[String]> {
@@ -300,6 +305,7 @@ impl Keeper {
             keys,
             generation,
             wait_for: 0.into(),
+            room: MAX_ROOM.into(),
         };
         let server = self.inspect(&link).await?;
         let arguments = (FORMAT, &self.key_id, &server, self.seen.load(SeqCst), random_token());
@@ -333,6 +339,9 @@ impl Keeper {
             .map(|at| text(&format!("slave{at}")));
         let online = replicas.filter(|replica| replica.contains("state=online")).count();
         link.wait_for.store(self.wait_for.unwrap_or(online), SeqCst);
+        // The rest is for the log, for what is not charged, and for Redis itself.
+        let most = info.get::<u64>("maxmemory").filter(|most| *most > 0);
+        link.room.store(most.map_or(MAX_ROOM, |most| most / 2), SeqCst);
         self.cautioned.call_once(|| {
             let too_few =
                 "has fewer replicas than `wait_for`, so no revocation or cancel is acknowledged";

@@ -10,7 +10,10 @@ mod losses;
 mod replica_name;
 mod trial;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use redis::{FromRedisValue, ToRedisArgs};
@@ -25,8 +28,10 @@ use crate::{
     client::BoxError,
     clock::UnixMs,
     config,
+    fair::Holder,
     lease::{
-        Change, Confirmation, Run, SharedStore, Store, StoreError, StoredTask, Table, TaskState,
+        Change, Charge, Confirmation, Run, SharedStore, Store, StoreError, StoredTask, Table,
+        TaskState, Usage,
     },
     secret::Digest,
 };
@@ -257,6 +262,27 @@ impl Store for Redis {
         Ok(())
     }
 
+    async fn charge(&self, changes: Vec<(Digest, Option<Charge>)>) -> Result<(), StoreError> {
+        let arguments = |(name, charge): &(Digest, Option<Charge>)| match *charge {
+            Some(Charge { holder: Holder { tenant, principal }, bytes, until, adds }) => {
+                (name.to_string(), format!("{tenant} {principal}"), bytes, until, adds)
+            }
+            None => (name.to_string(), String::new(), 0, 0, false),
+        };
+        for page in changes.chunks(PAGE_LENGTH) {
+            self.call::<()>("charge", Vec::from_iter(page.iter().map(arguments))).await?;
+        }
+        Ok(())
+    }
+
+    async fn usage(&self, holder: Option<Holder>) -> Result<(u64, Usage), StoreError> {
+        let link = self.keeper.serving().await?;
+        let parties =
+            (optional(holder.map(|own| own.tenant)), optional(holder.map(|own| own.principal)));
+        let (total, tenant, principal) = link.call("usage", parties).await?;
+        Ok((link.room.load(SeqCst), Usage { total, tenant, principal }))
+    }
+
     fn shared(&self) -> Option<&dyn SharedStore> {
         Some(self)
     }
@@ -285,7 +311,7 @@ impl SharedStore for Redis {
     }
 
     fn joins(&self) -> u64 {
-        self.keeper.joins.load(std::sync::atomic::Ordering::SeqCst)
+        self.keeper.joins.load(SeqCst)
     }
 
     async fn claim(&self, name: Digest, time: Duration) -> Result<bool, StoreError> {

@@ -1,5 +1,6 @@
--- Every operation on the store, each atomic and safe to repeat. ARGV has its name, the generation
--- that the gateway believes in, and its arguments. No key has an expiry of Redis's own.
+-- Every operation on the store, each atomic and, but for a charge that adds, safe to repeat. ARGV has
+-- its name, the generation that the gateway believes in, and its arguments. No key has an expiry of
+-- Redis's own.
 
 -- meta     hash: format, key_id, generation, server, began, number, began_empty, restored, fencing_number,
 --          and "instance:REPLICA" for the process that has that name
@@ -9,7 +10,10 @@
 -- values   hash by "SHELF:KEY";  names  those names in order;  expiry  by when they may go
 --          `values` also has "guarded_writes", which counts the writes that must not be lost unseen
 -- replicas names by when each was last heard
-local meta, log, log_expiry, tasks, states, tags, due, values, names, expiry, replicas = unpack(KEYS)
+-- charges  hash of "TENANT PRINCIPAL BYTES";  charge_expiry  their names by when they end
+-- sums     hash of the bytes of each tenant and principal, and of "total"
+local meta, log, log_expiry, tasks, states, tags, due, values, names, expiry, replicas,
+  charges, charge_expiry, sums = unpack(KEYS)
 local call = redis.call
 local operations = {}
 
@@ -277,6 +281,40 @@ function operations.claim(name, time)
   return 1
 end
 
+local function add_to_sums(holder, step)
+  for party in ('total ' .. holder):gmatch('%S+') do
+    if call('HINCRBY', sums, party, whole(step)) <= 0 then call('HDEL', sums, party) end
+  end
+end
+
+-- Returns the bytes that it had.
+local function end_charge(name)
+  local holder, bytes = (call('HGET', charges, name) or ''):match('(.+) (%d+)')
+  call('ZREM', charge_expiry, name)
+  call('HDEL', charges, name)
+  if holder then add_to_sums(holder, -bytes) end
+  return tonumber(bytes) or 0
+end
+
+-- Takes name, holder, bytes, expiry and whether it adds, again and again. No holder ends a charge.
+function operations.charge(...)
+  local given = { ... }
+  for at = 1, #given, 5 do
+    local name, holder, bytes, expires_at, adds = unpack(given, at, at + 4)
+    bytes = bytes + end_charge(name) * adds
+    if holder ~= '' then
+      call('HSET', charges, name, holder .. ' ' .. whole(bytes))
+      call('ZADD', charge_expiry, expires_at, name)
+      add_to_sums(holder, bytes)
+    end
+  end
+end
+
+function operations.usage(tenant, principal)
+  local found = call('HMGET', sums, 'total', tenant, principal)
+  return { found[1] or 0, found[2] or 0, found[3] or 0 }
+end
+
 -- By the earlier of two clocks. Returns whether more may be left.
 function operations.purge(time, limit)
   local before = '(' .. whole(math.min(tonumber(time), now()))
@@ -287,7 +325,9 @@ function operations.purge(time, limit)
   end
   local expired = call('ZRANGEBYSCORE', expiry, '-inf', before, 'LIMIT', 0, limit)
   for _, name in ipairs(expired) do operations.delete(name) end
-  return math.max(#entries, #expired) == tonumber(limit) and 1 or 0
+  local ended = call('ZRANGEBYSCORE', charge_expiry, '-inf', before, 'LIMIT', 0, limit)
+  for _, name in ipairs(ended) do end_charge(name) end
+  return math.max(#entries, #expired, #ended) == tonumber(limit) and 1 or 0
 end
 
 if ARGV[1] ~= 'join' and call('HGET', meta, 'generation') ~= ARGV[2] then

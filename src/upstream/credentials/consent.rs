@@ -37,7 +37,8 @@ pub(super) async fn finish(
         asked: attempt.asked,
         client: registered,
     };
-    let mut slot = credential.vault.slot(credential.id).lock_owned().await;
+    let holder = credential.vault.authority()?.room.holder(&consent.holder);
+    let mut slot = credential.vault.slot(credential.id, holder).lock_owned().await;
     credential.vault.save(&consent).await?;
     *slot = Slot::default();
     // A revocation may have looked through the store just before this was in it.

@@ -5,18 +5,18 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
 use http::{HeaderMap, HeaderValue, header::SET_COOKIE};
-use moka::{Entry, policy::EvictionPolicy, sync::Cache};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     clock::{self, UnixMs},
-    lease::{Authority, StoreError, Table},
+    fair::Holder,
+    lease::{Authority, FairCache, StoreError, Table},
     secret::Digest,
 };
 
 /// Servers refuse longer headers. Past this, the cookie that was set longest ago is dropped.
 const MAX_JAR_BYTES: usize = 8 << 10;
-const MAX_CACHED_BYTES: u64 = 32 << 20;
+const MAX_CACHED_BYTES: usize = 4 << 20;
 /// Lists the upstreams that have jars, so that calls to any other ask the store for none.
 const UPSTREAMS: &str = "1/upstreams";
 /// Each replica's sweeper reads that list within this time.
@@ -38,13 +38,14 @@ struct Cookie {
     until: Option<UnixMs>,
 }
 
-/// A store that fails costs only cookies, so the copy in memory stands in for it.
+/// A store that fails, or has no room for a caller's new jar, costs only cookies,
+/// so the copy in memory stands in for it.
 pub(crate) struct Jars {
     authority: Option<Arc<Authority>>,
     lifetime: Duration,
     /// This is `None` until the store has been asked.
     upstreams: ArcSwapOption<BTreeSet<String>>,
-    cached: Cache<Digest, Jar>,
+    cached: FairCache<Digest, Jar>,
 }
 
 /// Which jar, and whether it may go into the store.
@@ -52,6 +53,7 @@ pub(crate) struct Jars {
 pub(in crate::upstream) struct JarKey<'a> {
     pub(in crate::upstream) upstream: &'a str,
     pub(in crate::upstream) id: Digest,
+    pub(in crate::upstream) holder: Holder,
     pub(in crate::upstream) is_stored: bool,
 }
 
@@ -102,6 +104,10 @@ impl Jar {
     pub(in crate::upstream) fn bytes(&self) -> usize {
         self.0.iter().map(Cookie::bytes).sum()
     }
+
+    fn memory(&self) -> usize {
+        self.bytes() + 96 * self.0.len()
+    }
 }
 
 impl Cookie {
@@ -121,9 +127,7 @@ impl Cookie {
 impl Jars {
     /// A jar that does not change is dropped after its `lifetime`.
     pub(super) fn new(authority: Option<Arc<Authority>>, lifetime: Duration) -> Arc<Self> {
-        let weight = |_: &Digest, jar: &Jar| (256 + jar.bytes() + 128 * jar.0.len()) as u32;
-        let cached = Cache::builder().weigher(weight).max_capacity(MAX_CACHED_BYTES);
-        let cached = cached.eviction_policy(EvictionPolicy::lru()).build();
+        let cached = FairCache::new(MAX_CACHED_BYTES, lifetime);
         Arc::new(Self { authority, lifetime, upstreams: ArcSwapOption::empty(), cached })
     }
 
@@ -157,7 +161,8 @@ impl Jars {
         let stored = in_time(authority, authority.store.get(Table::Cookies, &name)).await.flatten();
         let jar: Option<Jar> =
             stored.and_then(|stored| authority.secret.cipher.decrypt(name.as_bytes(), &stored));
-        jar.inspect(|jar| self.cached.insert(key.id, jar.clone())).or(cached)
+        jar.inspect(|jar| self.cached.insert(key.id, key.holder, jar.clone(), jar.memory()))
+            .or(cached)
     }
 
     /// Changes the jar as it is now, since other answers may have come while this one was awaited.
@@ -173,7 +178,11 @@ impl Jars {
             change(&mut jar);
             jar
         };
-        self.cached.entry(key.id).and_upsert_with(|old| changed(old.map(Entry::into_value)));
+        self.cached.update(key.id, key.holder, |old| {
+            let jar = changed(old.cloned());
+            let bytes = jar.memory();
+            (jar, bytes)
+        });
         let is_known = self.upstreams.load().iter().any(|names| names.contains(key.upstream));
         if !is_known {
             self.remember([key.upstream.to_owned()].into());
@@ -183,11 +192,16 @@ impl Jars {
         let stored = async {
             for _ in 0..MAX_TRIES {
                 let old = authority.store.get(Table::Cookies, &name).await?;
+                if old.is_none() && !authority.room.admits(key.holder).await? {
+                    break;
+                }
                 let jar =
                     changed(old.as_ref().and_then(|old| cipher.decrypt(name.as_bytes(), old)));
                 let (new, until) =
                     (cipher.encrypt(name.as_bytes(), &jar)?, clock::after(self.lifetime));
+                let bytes = new.len();
                 if authority.store.swap(Table::Cookies, &name, old, new, until).await? {
+                    authority.room.charge(key.holder, name.as_bytes(), bytes, until);
                     break;
                 }
             }
@@ -202,10 +216,12 @@ impl Jars {
     }
 
     pub(in crate::upstream) async fn remove(&self, key: JarKey<'_>) {
-        self.cached.invalidate(&key.id);
+        self.cached.remove(&key.id);
         if let Some(authority) = self.authority.as_ref().filter(|_| key.is_stored) {
-            in_time(authority, authority.store.delete(Table::Cookies, &name(authority, key.id)))
-                .await;
+            let name = name(authority, key.id);
+            if in_time(authority, authority.store.delete(Table::Cookies, &name)).await.is_some() {
+                authority.room.release(name.as_bytes());
+            }
         }
     }
 

@@ -116,7 +116,7 @@ impl Credential {
     /// Whether a call by `caller` could go out without waiting for a token.
     pub(crate) fn is_ready(&self, caller: &Arc<Caller>) -> bool {
         let bearer = Bearer { caller: caller.clone(), own: false };
-        let slot = self.vault.slot(self.slot_id(caller));
+        let slot = self.vault.slot(self.slot_id(caller), caller.holder);
         slot.try_lock().is_ok_and(|slot| slot.held.iter().any(|held| self.fits(held, &bearer)))
     }
 
@@ -177,7 +177,8 @@ impl Credential {
         bearer: &Bearer,
         rejected: Option<&HeaderValue>,
     ) -> Result<HeaderValue, Failure> {
-        let mut slot = self.vault.slot(self.slot_id(&bearer.caller)).lock_owned().await;
+        let (id, holder) = (self.slot_id(&bearer.caller), bearer.caller.holder);
+        let mut slot = self.vault.slot(id, holder).lock_owned().await;
         let is_rejected =
             |held: &mut Held| rejected.is_some() && self.spell(held).ok().as_ref() == rejected;
         let rejected = slot.held.take_if(is_rejected).map(|held| held.token);
@@ -194,7 +195,9 @@ impl Credential {
             let held = this.obtain(&bearer, rejected, slot.held.as_ref()).await;
             let failure = held.as_ref().err().filter(|failure| **failure == UNAVAILABLE);
             slot.failed = failure.map(|failure| (Instant::now(), *failure));
-            this.spell(slot.held.insert(held?))
+            let held = slot.held.insert(held?);
+            this.vault.weigh_slot(id, holder, held.token.len());
+            this.spell(held)
         });
         obtained.await.unwrap_or(Err(UNAVAILABLE))
     }

@@ -16,16 +16,19 @@ use crate::{
     client::BoxError,
     clock::UnixMs,
     config::{AuthKind, Issuer, Registration, Settings},
-    lease::{Authority, Event, Execution, Happening, Identity, StoreError, Table},
+    fair::Holder,
+    lease::{Authority, Event, Execution, FairCache, Happening, Identity, StoreError, Table},
     oauth::{Asked, Challenge},
     secret::Digest,
     upstream::Failure,
 };
 
-const MAX_SLOTS: u64 = 100_000;
+const MAX_SLOT_BYTES: usize = 6 << 20;
+/// What a slot takes besides its token.
+const SLOT_BYTES: usize = 512;
 /// A replica's claim on a refresh lasts longer than an issuer is waited for.
 const REFRESH_TIME: Duration = Duration::from_secs(12);
-const MAX_REFUSALS: u64 = 10_000;
+const MAX_REFUSAL_BYTES: u64 = 1 << 20;
 const REFUSAL_TIME: Duration = Duration::from_secs(15 * 60);
 const IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
 
@@ -35,7 +38,7 @@ pub(crate) struct Vault {
     pub(super) signer: Option<Signer>,
     pub(super) issuers: Vec<Issuer>,
     /// Whoever holds a slot's lock is the only one to renew, store or delete its token.
-    slots: Cache<Digest, Arc<Mutex<Slot>>>,
+    slots: Arc<FairCache<Digest, Arc<Mutex<Slot>>>>,
     /// A revoked user's consent may still be stored.
     pub(crate) needs_clearing: Arc<AtomicBool>,
     pub(crate) jars: Arc<Jars>,
@@ -99,8 +102,12 @@ impl Vault {
     }
 
     pub(crate) fn without_users() -> Self {
-        let slots = Cache::builder().max_capacity(MAX_SLOTS).time_to_idle(IDLE_TIME);
-        let slots = slots.eviction_policy(EvictionPolicy::lru()).build();
+        let slots = FairCache::new(MAX_SLOT_BYTES, IDLE_TIME);
+        let slots = slots.sparing(|slot| Arc::strong_count(slot) > 1).into();
+        let weight = |_: &Digest, refusal: &Refusal| {
+            (SLOT_BYTES + serde_json::to_vec(&refusal.challenge).map_or(0, |json| json.len()))
+                as u32
+        };
         Self {
             authority: None,
             signer: None,
@@ -108,7 +115,8 @@ impl Vault {
             slots,
             needs_clearing: Arc::new(true.into()),
             refusals: Cache::builder()
-                .max_capacity(MAX_REFUSALS)
+                .weigher(weight)
+                .max_capacity(MAX_REFUSAL_BYTES)
                 .time_to_live(REFUSAL_TIME)
                 .eviction_policy(EvictionPolicy::lru())
                 .build(),
@@ -139,7 +147,8 @@ impl Vault {
 
     /// Deletes `consent`, unless the user has given a new one meanwhile.
     pub(crate) async fn clear(&self, consent: &Consent) -> Result<(), Failure> {
-        let mut slot = self.slot(consent.credential).lock_owned().await;
+        let holder = self.authority()?.room.holder(&consent.holder);
+        let mut slot = self.slot(consent.credential, holder).lock_owned().await;
         if self.load(consent.credential).await?.is_some_and(|stored| stored.id == consent.id) {
             *slot = Slot::default();
             self.delete(consent).await?;
@@ -147,8 +156,14 @@ impl Vault {
         Ok(())
     }
 
-    pub(super) fn slot(&self, id: Digest) -> Arc<Mutex<Slot>> {
-        self.slots.get_with(id, Arc::default)
+    pub(super) fn slot(&self, id: Digest, holder: Holder) -> Arc<Mutex<Slot>> {
+        self.slots.get(&id).unwrap_or_else(|| self.weigh_slot(id, holder, 0))
+    }
+
+    /// The slot now holds a token of so many bytes.
+    pub(super) fn weigh_slot(&self, id: Digest, holder: Holder, bytes: usize) -> Arc<Mutex<Slot>> {
+        self.slots
+            .update(id, holder, |slot| (slot.cloned().unwrap_or_default(), SLOT_BYTES + bytes))
     }
 
     pub(super) fn authority(&self) -> Result<&Authority, Failure> {

@@ -103,6 +103,11 @@ impl Cookies {
             caller.owner,
             session
         ]));
-        Some(JarKey { upstream: &self.upstream, id, is_stored: self.are_stored })
+        Some(JarKey {
+            upstream: &self.upstream,
+            id,
+            holder: caller.holder,
+            is_stored: self.are_stored,
+        })
     }
 }
