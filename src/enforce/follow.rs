@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use dashmap::DashMap;
 use http::StatusCode;
 use tokio::{
-    sync::{Notify, Semaphore},
+    sync::Notify,
     time::{Instant, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use super::{Probe, keeper::Keeper, running::stop_work, servers::Servers};
 use crate::{
+    fair::Pool,
     lease::{Authority, Cause, Stage, StoreError, Task},
     upstream::{Failure, Home},
 };
@@ -28,7 +29,7 @@ const KEEPING_TIME: Duration = Duration::from_secs(4);
 
 /// This limits how many servers are asked at once. Programs take no turn, so that a slow server
 /// holds none of them up.
-static TURNS: Semaphore = Semaphore::const_new(64);
+const AT_ONCE: usize = 64;
 
 #[derive(Default)]
 struct Followed {
@@ -51,6 +52,7 @@ pub(super) struct Follower {
     servers: Arc<Servers>,
     keeper: Arc<Keeper>,
     followed: DashMap<Uuid, Arc<Followed>>,
+    turns: Arc<Pool>,
 }
 
 impl Follower {
@@ -59,7 +61,13 @@ impl Follower {
         servers: Arc<Servers>,
         keeper: Arc<Keeper>,
     ) -> Self {
-        Self { authority, servers, keeper, followed: DashMap::new() }
+        Self {
+            authority,
+            servers,
+            keeper,
+            followed: DashMap::new(),
+            turns: Pool::of_slots(AT_ONCE),
+        }
     }
 
     /// Does nothing for a task whose end matters to no fence.
@@ -81,7 +89,7 @@ impl Follower {
         if !is_new {
             return;
         }
-        let this = self.clone();
+        let (this, holder) = (self.clone(), self.authority.room.holder(&task.record.caller));
         tokio::spawn(async move {
             let (mut began, mut asked_for) = (Instant::now(), None);
             loop {
@@ -90,7 +98,8 @@ impl Follower {
                 if timeout(pause, followed.wake.notified()).await.is_ok() && pace == FOR_SEALED {
                     (pace, began) = (FOR_SERVER, Instant::now());
                 }
-                let _turn = if lives_in_replica { None } else { TURNS.acquire().await.ok() };
+                let _turn =
+                    if lives_in_replica { None } else { Some(this.turns.take(holder, 1).await) };
                 asked_for = match Box::pin(this.look_at(id)).await {
                     Ok(Look::Over) => break,
                     Ok(Look::After(pause)) => Some(pause),

@@ -13,7 +13,6 @@ use std::{
 use dashmap::DashMap;
 use futures_util::{StreamExt, stream};
 use tokio::{
-    sync::Semaphore,
     task::{JoinError, JoinSet, coop::consume_budget},
     time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
@@ -22,6 +21,7 @@ use super::{Enforcer, cancel::AT_ONCE};
 use crate::{
     clock,
     config::Settings,
+    fair::Pool,
     health::Health,
     lease::{
         Cause, Due, History, Key, Recheck, Refusal, Stop, StoreError, Task, Verdict, WatchKind,
@@ -52,7 +52,7 @@ pub(crate) struct Watchdog {
     pause: Duration,
     deciding: Health,
     /// Each upstream has its own turns, so that a slow server holds up only its own cancels.
-    cancelling: DashMap<Arc<str>, Arc<Semaphore>>,
+    cancelling: DashMap<Arc<str>, Arc<Pool>>,
 }
 
 impl Watchdog {
@@ -268,14 +268,14 @@ impl Watchdog {
             WatchKind::Stream | WatchKind::Wait => Stop::Refused(refusal),
         };
         watched.calls.iter().for_each(|call| _ = call.stop(stop));
-        let turns = || Arc::new(Semaphore::new(AT_ONCE));
+        let turns = || Pool::of_slots(AT_ONCE);
         let turns = self
             .cancelling
             .entry(watched.origin.access.upstream.clone())
             .or_insert_with(turns)
             .clone();
         let cancel = async |task| {
-            let _turn = turns.acquire().await;
+            let _turn = turns.take(watched.origin.caller.holder, 1).await;
             // What fails stays watched.
             _ = self.enforcer.cancels.cancel_watched(task, cause).await;
         };

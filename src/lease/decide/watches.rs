@@ -1,7 +1,9 @@
 //! The running work that the watchdog decides again, in the order in which it is due.
 
+mod agenda;
+
 use std::{
-    collections::{BTreeSet, HashMap, hash_map::Entry},
+    collections::{HashMap, hash_map::Entry},
     sync::Arc,
 };
 
@@ -11,17 +13,13 @@ use slab::Slab;
 use tokio::{sync::Notify, time::Instant};
 use uuid::Uuid;
 
+use self::agenda::{Agenda, Tenant};
 use crate::{
     lease::{Execution, History, Identity, Key, Party, Question, model::index::Index},
     secret::Digest,
 };
 
-/// One turn in so many is for what is merely due, however much is urged.
-const ROUTINE_SHARE: u32 = 4;
-
 pub(crate) struct Watches {
-    /// Nothing is due before it.
-    began: Instant,
     state: Mutex<State>,
     /// Signals that a watch may be due sooner than any was.
     pub(crate) changed: Notify,
@@ -69,12 +67,11 @@ type Slot = u32;
 struct State {
     watches: Slab<Watch>,
     slots: HashMap<WatchId, Slot>,
-    queue: BTreeSet<(Due, WatchId)>,
+    queue: Agenda,
     index: Index<Slot>,
     by_task: HashMap<Uuid, WatchId>,
     /// How many tasks each party has.
     task_counts: HashMap<Key, usize>,
-    taken: u32,
     /// The histories of watches that are over, whose repeats are still to be put on record.
     ended: Vec<History>,
 }
@@ -90,7 +87,7 @@ struct Watch {
 
 impl Watches {
     pub(super) fn new() -> Arc<Self> {
-        Arc::new(Self { began: Instant::now(), state: Mutex::default(), changed: Notify::new() })
+        Arc::new(Self { state: Mutex::default(), changed: Notify::new() })
     }
 
     /// A new watch comes first, so that a revocation either finds it or is found by its recheck.
@@ -160,24 +157,8 @@ impl Watches {
     /// Hands out the next watch that is due, until [`Self::put_back`]. Else says when one will be.
     pub(crate) fn take(&self, generation: u64) -> Result<(Watched, History), Option<Instant>> {
         let mut state = self.state.lock();
-        let is_due = |due: &Due| due.generation < Some(generation) || due.at <= Instant::now();
-        let mut next = *state.queue.first().ok_or(None)?;
-        state.taken = state.taken.wrapping_add(1);
-        if state.taken.is_multiple_of(ROUTINE_SHARE) {
-            let routine = (Due { generation: Some(0), at: self.began }, WatchId([0; 16]));
-            next = *state
-                .queue
-                .range(routine..)
-                .next()
-                .filter(|(due, _)| is_due(due))
-                .unwrap_or(&next);
-        }
-        let (due, id) = next;
-        if !is_due(&due) {
-            return Err(Some(due.at));
-        }
-        state.queue.remove(&next);
-        let watch = state.watch(id).ok_or(Some(due.at))?;
+        let id = state.queue.take(generation)?;
+        let watch = state.watch(id).ok_or_else(|| Some(Instant::now()))?;
         (watch.due, watch.again) = (None, false);
         Ok((watch.watched.clone(), watch.history.take().unwrap_or_default()))
     }
@@ -188,7 +169,8 @@ impl Watches {
             Some(watch) => {
                 let due = if watch.again { Due::first() } else { due };
                 (watch.due, watch.history) = (Some(due), Some(history));
-                state.queue.insert((due, id));
+                let tenant = watch.watched.tenant();
+                state.queue.insert(tenant, due, id);
                 self.changed.notify_one();
             }
             None => state.ended.push(history),
@@ -201,7 +183,7 @@ impl Watches {
         let State { watches, queue, .. } = &mut *self.state.lock();
         let due = Due { generation: Some(generation), at: Instant::now() };
         for (_, watch) in watches.iter_mut().filter(|(_, watch)| watch.due.is_none()) {
-            queue.insert((*watch.due.insert(due), watch.watched.id));
+            queue.insert(watch.watched.tenant(), *watch.due.insert(due), watch.watched.id);
         }
     }
 
@@ -234,9 +216,9 @@ impl State {
             // Memory runs out long before the slots do.
             let slot = *place.insert(self.watches.vacant_key() as Slot);
             self.index.insert(keys(&origin), slot);
-            self.queue.insert((due, id));
             let (tasks, calls) = (Vec::with_capacity(1), Vec::new());
             let watched = Watched { id, kind, origin, tasks, calls };
+            self.queue.insert(watched.tenant(), due, id);
             self.watches.insert(Watch { watched, due: Some(due), history: None, again: false });
         }
         if let Some(watch) = self.watch(id) {
@@ -250,8 +232,9 @@ impl State {
         match watch.due {
             Some(due) if to < due => {
                 watch.due = Some(to);
-                self.queue.remove(&(due, id));
-                self.queue.insert((to, id));
+                let tenant = watch.watched.tenant();
+                self.queue.remove(tenant, due, id);
+                self.queue.insert(tenant, to, id);
             }
             Some(_) => {}
             None => watch.again = true,
@@ -268,10 +251,16 @@ impl State {
         {
             self.index.remove(keys(&watch.watched.origin), slot);
             if let Some(due) = watch.due {
-                self.queue.remove(&(due, id));
+                self.queue.remove(watch.watched.tenant(), due, id);
             }
             self.ended.extend(watch.history);
         }
+    }
+}
+
+impl Watched {
+    fn tenant(&self) -> Tenant {
+        Uuid::from_bytes(self.origin.caller.holder.tenant.0).as_u64_pair().0
     }
 }
 
