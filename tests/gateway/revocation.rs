@@ -160,15 +160,16 @@ async fn its_answer_lists_a_task_that_the_watchdog_cancelled_first() {
     }
 }
 
-/// Returns the status of each.
-async fn revoke_at_once(gateway: &Gateway, count: usize) -> Vec<u16> {
+/// Returns the answers to those that were not acknowledged.
+async fn revoke_at_once(gateway: &Gateway, count: usize) -> Vec<String> {
     let (client, token) = (http(), gateway.read(".leasegate/admin-token"));
     let revoke = async |n| {
         let request = client.post(format!("{}/v1/revocations", gateway.admin)).bearer_auth(&token);
         let subject = json!({ "principal": format!("user{n}") });
-        request.json(&subject).send().await.unwrap().status().as_u16()
+        let response = request.json(&subject).send().await.unwrap();
+        if response.status() == 200 { None } else { Some(response.text().await.unwrap()) }
     };
-    join_all((0..count).map(revoke)).await
+    join_all((0..count).map(revoke)).await.into_iter().flatten().collect()
 }
 
 async fn on_redis_store(redis: &Redis, more: &str) -> Gateway {
@@ -189,14 +190,14 @@ const NO_SERVER: &str = "upstreams.docs.command = ['true']";
 #[tokio::test]
 async fn revocations_that_come_at_once_are_logged_once_each() {
     let gateway = Gateway::start(NO_SERVER).await;
-    assert_eq!(revoke_at_once(&gateway, 500).await, [200; 500]);
+    assert_eq!(revoke_at_once(&gateway, 500).await, [""; 0]);
     let backup = gateway.api("GET", "/v1/backup", json!({})).await.1;
     assert_eq!(backup["log_number"], 500);
 
     let redis = Redis::start("").await;
     let gateway = on_redis_store(&redis, NO_SERVER).await;
     let before = calls(&redis, "evalsha");
-    assert_eq!(revoke_at_once(&gateway, 500).await, [200; 500]);
+    assert_eq!(revoke_at_once(&gateway, 500).await, [""; 0]);
     let each = (calls(&redis, "evalsha") - before) / 500;
     assert!(each < 10, "{each} operations each");
     assert_eq!(redis.ask::<usize>("ZCARD {leasegate}:log"), 500);
@@ -208,9 +209,12 @@ async fn revocations_that_wait_for_a_hung_replica_of_redis_share_their_waits() {
     let copy = redis.replica("").await;
     let gateway = on_redis_store(&redis, NO_SERVER).await;
     copy.signal(Signal::STOP);
-    assert_eq!(revoke_at_once(&gateway, 30).await, [503; 30]);
+    // One whose `WAIT` queued behind the others' would time out, and not hear its outcome.
+    let refusals = revoke_at_once(&gateway, 30).await;
+    let outcomes = refusals.iter().filter(|own| own.contains("`wait_for` asks for 1")).count();
+    assert_eq!(outcomes, 30, "{refusals:?}");
     redis.ask::<()>("CLIENT KILL TYPE replica");
-    wait("they are acknowledged", async || revoke_at_once(&gateway, 1).await == [200]).await;
+    wait("they are acknowledged", async || revoke_at_once(&gateway, 1).await.is_empty()).await;
     let waits = calls(&redis, "wait");
     assert!((1..10).contains(&waits), "{waits}");
 }
