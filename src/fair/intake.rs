@@ -63,12 +63,11 @@ impl Intake {
         self.waiting.is_some()
     }
 
-    /// Appends `chunk`, for which there is room.
-    pub(crate) fn append(&self, text: &mut Vec<u8>, chunk: &[u8]) {
+    /// Once there is room for a declared length, its buffer need not grow in steps.
+    pub(crate) fn reserve(&self, text: &mut Vec<u8>) {
         if self.is_declared && text.capacity() < self.most && super::turns::is_long(text.len()) {
             _ = text.try_reserve_exact((self.most + SLACK_BYTES).saturating_sub(text.len()));
         }
-        text.extend_from_slice(chunk);
     }
 
     /// The message is whole and takes so many `bytes`. Returns its claim, if it needed one.

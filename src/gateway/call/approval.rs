@@ -21,8 +21,8 @@ use crate::{
 const POLL: Duration = Duration::from_millis(200);
 
 const TOO_MANY: Fault = Fault::too_many(
-    "this principal already has `max_pending` requests waiting for approval; try again when one \
-     has been decided",
+    "this principal already has `max_pending` requests waiting for approval, or has used up its \
+     share of the gateway's store; try again when one has been decided",
 );
 
 /// `refusal` is the pending verdict, and `body` the message. Once this succeeds the call is

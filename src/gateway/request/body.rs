@@ -98,7 +98,8 @@ impl RequestBody {
             if bytes.len() + chunk.len() > most {
                 return Err(Unread::TooLarge);
             }
-            intake.append(&mut bytes, &chunk);
+            intake.reserve(&mut bytes);
+            bytes.extend_from_slice(&chunk);
         }
         Ok(bytes)
     }

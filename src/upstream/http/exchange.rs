@@ -35,7 +35,13 @@ pub(crate) struct Exchange {
 
 enum State {
     Sending(Delivery),
-    Json { body: Body, text: Vec<u8>, intake: Intake, status: StatusCode },
+    /// A message that is known to be short has no intake.
+    Json {
+        body: Body,
+        text: Vec<u8>,
+        intake: Option<Box<Intake>>,
+        status: StatusCode,
+    },
     Events(Box<Events>),
     Done,
 }
@@ -87,7 +93,7 @@ impl Exchange {
                 let is_refusal = matches!(status.as_u16(), 401 | 407);
                 let cut = |failure| if is_refusal { Ok(None) } else { Err(failure) };
                 loop {
-                    if turns::is_long(text.len()) {
+                    if let Some(intake) = intake.as_mut().filter(|_| turns::is_long(text.len())) {
                         Box::pin(intake.make_room(text.len()))
                             .await
                             .or(Err(Failure::OverBudget))?;
@@ -97,13 +103,16 @@ impl Exchange {
                     if text.len() + chunk.len() > self.server.limits.message_size {
                         return Err(Failure::TooLarge);
                     }
-                    intake.append(text, &chunk);
+                    intake.iter().for_each(|intake| intake.reserve(text));
+                    text.extend_from_slice(&chunk);
                 }
                 let (text, status) = (std::mem::take(text), *status);
                 let is_blank = text.trim_ascii().is_empty();
                 let no_session = matches!(status.as_u16(), 400 | 401) && says_no_session(&text);
-                let message = Message::mend(text, self.server.limits.nesting);
-                let message = message.map(|message| message.counted(intake));
+                let mut message = Message::mend(text, self.server.limits.nesting);
+                if let Some(intake) = intake {
+                    message = message.map(|message| message.counted(intake));
+                }
                 let incoming = if is_blank && status.is_success() {
                     Ok(Incoming::End)
                 } else {
@@ -145,7 +154,7 @@ impl Exchange {
 
     pub(in crate::upstream) fn waits_for_room(&self) -> bool {
         match &self.state {
-            State::Json { intake, .. } => intake.is_waiting(),
+            State::Json { intake, .. } => intake.as_ref().is_some_and(|own| own.is_waiting()),
             State::Events(events) => events.intake.is_waiting(),
             State::Sending(_) | State::Done => false,
         }
@@ -207,11 +216,11 @@ impl Exchange {
                 return Err(Failure::TooLarge);
             }
             let declared = size.exact().map(|length| length as usize);
-            let intake = Intake::new(&budget().answers, holder, declared, limits.message_size);
+            let short = declared.filter(|length| !turns::is_long(*length));
             // A long one gets its memory as its bytes come.
-            let text =
-                Vec::with_capacity(declared.filter(|own| !turns::is_long(*own)).unwrap_or(0));
-            State::Json { body, text, intake, status }
+            let intake = || Intake::new(&budget().answers, holder, declared, limits.message_size);
+            let intake = short.is_none().then(|| intake().into());
+            State::Json { body, text: Vec::with_capacity(short.unwrap_or(0)), intake, status }
         };
         let mut server = None;
         if matches!(self.kind, MessageKind::Initialize(_)) {
