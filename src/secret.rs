@@ -215,6 +215,31 @@ impl Cipher {
         let plain = key.open_in_place(nonce, aead::Aad::from(context), body).ok()?;
         serde_json::from_slice(plain).ok()
     }
+
+    /// Encrypts `body` so that it opens only under the same `number`, which is the nonce and is not
+    /// stored. With GCM-SIV, a number that is used twice shows only whether two bodies are equal.
+    pub(crate) fn encrypt_numbered(
+        &self,
+        context: &[u8],
+        number: u64,
+        mut body: Vec<u8>,
+    ) -> Result<Vec<u8>, CryptoError> {
+        let (nonce, aad) = (numbered_nonce(number), aead::Aad::from(context));
+        self.own.key.seal_in_place_append_tag(nonce, aad, &mut body).map_err(|_| CryptoError)?;
+        Ok(body)
+    }
+
+    pub(crate) fn decrypt_numbered(
+        &self,
+        context: &[u8],
+        number: u64,
+        mut body: Vec<u8>,
+    ) -> Option<Vec<u8>> {
+        let (nonce, aad) = (numbered_nonce(number), aead::Aad::from(context));
+        let length = self.own.key.open_in_place(nonce, aad, &mut body).ok()?.len();
+        body.truncate(length);
+        Some(body)
+    }
 }
 
 impl Digest {
@@ -265,6 +290,10 @@ fn derive(secret: &[u8], purpose: &str) -> Result<[u8; 32], CryptoError> {
     Ok(key)
 }
 
+fn numbered_nonce(number: u64) -> aead::Nonce {
+    aead::Nonce::assume_unique_for_key(prefix(&number.to_be_bytes()))
+}
+
 fn prefix<const N: usize>(bytes: &[u8]) -> [u8; N] {
     let mut prefix = [0; N];
     prefix.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
@@ -288,6 +317,15 @@ mod tests {
             assert_eq!(ours.decrypt::<u8>(b"here", str::from_utf8(&changed).unwrap()), None);
             assert_eq!(ours.decrypt::<u8>(b"here", encrypted.get(..at).unwrap()), None);
         }
+    }
+
+    #[test]
+    fn a_numbered_value_decrypts_only_under_its_number_and_context() {
+        let cipher = Secret::new("ours").unwrap().cipher;
+        let encrypted = cipher.encrypt_numbered(b"here", 7, b"text".into()).unwrap();
+        let open = |context, number| cipher.decrypt_numbered(context, number, encrypted.clone());
+        assert_eq!(open(b"here", 7).unwrap(), b"text");
+        assert_eq!([open(b"here", 8), open(b"else", 7)], [None, None]);
     }
 
     #[test]

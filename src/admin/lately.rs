@@ -8,7 +8,9 @@ use super::Operator;
 use crate::lease::{Authority, Event, Unwritten};
 
 const ONE_RECEIPT_IN: Duration = Duration::from_secs(60);
-const MAX_KEPT: u64 = 10_000;
+const MAX_BYTES: u64 = 1 << 20;
+/// What the cache takes for each entry, beside its words.
+const ENTRY_BYTES: usize = 256;
 
 #[derive(Clone)]
 pub(super) struct Lately(Cache<(Arc<str>, String), ()>);
@@ -33,6 +35,15 @@ impl Lately {
 
 impl Default for Lately {
     fn default() -> Self {
-        Self(Cache::builder().max_capacity(MAX_KEPT).time_to_live(ONE_RECEIPT_IN).build())
+        let bytes = |(operator, likeness): &(Arc<str>, String), _: &()| {
+            (ENTRY_BYTES + operator.len() + likeness.len()).try_into().unwrap_or(u32::MAX)
+        };
+        Self(
+            Cache::builder()
+                .max_capacity(MAX_BYTES)
+                .weigher(bytes)
+                .time_to_live(ONE_RECEIPT_IN)
+                .build(),
+        )
     }
 }

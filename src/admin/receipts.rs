@@ -171,6 +171,12 @@ struct Revealed {
     /// The agent that acted for the principal.
     #[serde(skip_serializing_if = "Option::is_none")]
     agent: Option<String>,
+    /// The names of the items of a list that were not denied. A search shows at most 16 KiB of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    allowed_items: Option<Vec<String>>,
+    /// The names of the items of a list that policy or the outside engine denied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    denied_items: Option<Vec<String>>,
     /// The operator who approved the call.
     #[serde(skip_serializing_if = "Option::is_none")]
     approved_by: Option<String>,

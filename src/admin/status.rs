@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     config::Role,
+    fair::memory::budget,
     gateway::Core,
     lease::RequestStatus,
     metrics::{self, Label, Labels},
@@ -96,6 +97,9 @@ struct Me {
     observed: Vec<Arc<str>>,
     /// Whether the replica can write receipts. While it cannot, protected calls get `retry`.
     receipts_writable: bool,
+    /// How many whole days are left until the replica's receipts fill 80% of their cap, at the recent
+    /// rate. 3650 stands for that many or more.
+    receipts_days_left: u64,
 }
 
 /// The upstreams that serve your tenant, or all upstreams if you see all tenants.
@@ -175,6 +179,7 @@ async fn me(operator: May<VIEW>, State(core): State<Arc<Core>>) -> Answer<Me> {
         replica: core.journal.replica().into(),
         observed: observed.map(|upstream| upstream.name.clone()).collect(),
         receipts_writable: core.journal.is_writable(),
+        receipts_days_left: core.journal.capacity().days_left as u64,
     }))
 }
 
@@ -220,11 +225,15 @@ async fn metrics(
         requests.iter().flatten().filter(|own| own.status == RequestStatus::Pending).count();
     let mut registry = Registry::with_prefix("leasegate");
     journal.metrics.register(&mut registry);
+    let capacity = journal.capacity();
     for (name, help, value) in [
         ("store_up", "Whether the store answers", store.is_ok().into()),
         ("receipts_writable", "Whether receipts can be written", journal.is_writable().into()),
-        ("receipts_bytes", "The size of this replica's receipts", journal.bytes()),
-        ("receipts_max_bytes", "Their cap", core.settings.receipts.max_size),
+        ("receipts_bytes", "The size of this replica's receipts", capacity.bytes),
+        ("receipts_max_bytes", "Their cap", capacity.max_bytes),
+        ("receipts_days_left", "Days until they fill 80% of it", capacity.days_left as u64),
+        ("memory_budget_bytes", "The memory for messages in flight", budget().bytes as u64),
+        ("memory_held_bytes", "What they hold of it now", budget().held() as u64),
         (
             "revocations",
             "Revocations in force, with revoked keys",

@@ -45,33 +45,36 @@ impl Losses {
     ) -> Result<Self, BoxError> {
         let (earlier, folder) = (Self::load(own).await?, StateDir(settings).receipts());
         let heads = Journal::stored_heads(own).await?;
-        let tail = Tail::read(&folder, &heads, &earlier.checked);
-        let tail = tail.map_err(|error| FileError::new(&folder, error))?;
         let mut found = earlier.clone();
         let remembered = settings.issuers.iter().flat_map(|own| &own.signals);
         let remembered = remembered.map(|own| own.remember).min().unwrap_or(Duration::ZERO);
         let is_remembered = |at: u64| at.saturating_add(clock::millis(remembered)) > clock::now();
-        for &(what, about, at) in &tail.events {
-            match what {
-                Happening::Revoked
-                | Happening::Signal { impact: Impact::Disable | Impact::Purge } => {
-                    found.lost.insert(about);
+        let mut tail = Tail { ends: earlier.checked.clone(), has_more: true, ..Tail::default() };
+        while tail.has_more {
+            let read = Tail::read(&folder, &heads, &tail.ends);
+            tail = read.map_err(|error| FileError::new(&folder, error))?;
+            for &(what, about, at) in &tail.events {
+                match what {
+                    Happening::Revoked
+                    | Happening::Signal { impact: Impact::Disable | Impact::Purge } => {
+                        found.lost.insert(about);
+                    }
+                    Happening::Signal { impact: Impact::End | Impact::EndSession } => {
+                        found.lost.extend(is_remembered(at).then_some(about));
+                    }
+                    Happening::Lifted => _ = found.lost.remove(&about),
+                    Happening::Cancelled { cause }
+                        if own.task(about).await.is_ok_and(|t| t.is_some()) =>
+                    {
+                        own.change_task(about, Change::Cancel { cause, at }).await?;
+                    }
+                    _ => {}
                 }
-                Happening::Signal { impact: Impact::End | Impact::EndSession } => {
-                    found.lost.extend(is_remembered(at).then_some(about));
-                }
-                Happening::Lifted => _ = found.lost.remove(&about),
-                Happening::Cancelled { cause }
-                    if own.task(about).await.is_ok_and(|t| t.is_some()) =>
-                {
-                    own.change_task(about, Change::Cancel { cause, at }).await?;
-                }
-                _ => {}
             }
+            // With Redis, the other replicas have the rest of the log.
+            found.has_gap |= tail.has_gap && settings.store.is_none();
         }
         found.strike_off(own, secret).await?;
-        // With Redis, the other replicas have the rest of the log.
-        found.has_gap |= tail.has_gap && settings.store.is_none();
         if found != earlier {
             found.checked = tail.ends;
             found.save(own).await?;

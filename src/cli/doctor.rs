@@ -2,6 +2,7 @@
 
 use std::{fmt::Display, path::Path, sync::Arc, time::Duration};
 
+use bytesize::ByteSize;
 use futures_util::{StreamExt, future::join_all, stream};
 use serde::Serialize;
 use serde_json::json;
@@ -22,8 +23,9 @@ use crate::{
     identity,
     lease::{Access, Identity, Target},
     policy::{Authzen, Compiled},
+    receipts::Capacity,
     signals,
-    state::is_running,
+    state::{StateDir, is_running},
     store::Redis,
     traces::Tracer,
     upstream::{self, Failure, UNAVAILABLE, Upstream, Vault},
@@ -90,10 +92,7 @@ fn files(settings: &Settings) -> Vec<Finding> {
         .unwrap_or(&settings.state_dir);
     let free = tempfile::tempfile_in(folder).and_then(|file| Ok(rustix::fs::fstatvfs(file)?));
     let free = free.map(|disk| {
-        format!(
-            "writable, with {} free",
-            bytesize::ByteSize(disk.f_bavail.saturating_mul(disk.f_frsize))
-        )
+        format!("writable, with {} free", ByteSize(disk.f_bavail.saturating_mul(disk.f_frsize)))
     });
     let state = finding(
         "state folder",
@@ -105,7 +104,24 @@ fn files(settings: &Settings) -> Vec<Finding> {
     } else {
         warning("gateway", "not running with this config; `leasegate serve` starts it".into())
     };
-    [gateway].into_iter().chain(policy).chain(tls).chain([state]).collect()
+    [gateway].into_iter().chain(policy).chain(tls).chain([state, receipts(settings)]).collect()
+}
+
+fn receipts(settings: &Settings) -> Finding {
+    let capacity = Capacity::of(&StateDir(settings).receipts(), &settings.receipts);
+    let is_short = capacity.as_ref().is_ok_and(|own| own.days_left < Capacity::FEW_DAYS);
+    let words = capacity.map(|Capacity { bytes, max_bytes, days_left }| {
+        let (bytes, cap) = (ByteSize(bytes), ByteSize(max_bytes));
+        let over = if days_left >= Capacity::MAX_DAYS { "over " } else { "" };
+        format!("{bytes} of {cap}; {over}{} days left at the recent rate", days_left as u64)
+    });
+    let found = finding("receipts", words, "run as the gateway's user");
+    if !is_short {
+        return found;
+    }
+    let remedy =
+        "free space on their disk, or raise `max_size` or shorten `retention` under [receipts]";
+    Finding { status: "warning", remedy: Some(remedy), ..found }
 }
 
 async fn issuer(settings: &Issuer) -> Finding {

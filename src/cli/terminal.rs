@@ -103,7 +103,7 @@ pub(super) fn decision_lines() -> impl Fn(&Receipt, Uuid) + Send + Sync {
     move |receipt, id| {
         let Receipt::Decision(decision) = receipt else { return };
         let (facts, access) = (decision.facts, &decision.question.access);
-        if decision.repeatable && facts.verdict() == Verdict::Allow {
+        if (decision.repeatable || decision.items.is_some()) && facts.verdict() == Verdict::Allow {
             return;
         }
         let checkpoint = match facts.checkpoint {

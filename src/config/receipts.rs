@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::{
     form,
@@ -25,10 +25,11 @@ pub(crate) struct Receipts {
     #[serde(deserialize_with = "value::optional_duration")]
     #[schemars(with = "Option<form::Time>")]
     pub(crate) question_retention: Option<Duration>,
-    /// The most disk space that receipts may take.
-    #[serde(deserialize_with = "value::size")]
-    #[schemars(with = "form::Size")]
-    pub(crate) max_size: u64,
+    /// The most disk space that receipts may take. By default, that is all the space that they have
+    /// or that is free, less a fifth of it or 10 GiB, whichever is smaller.
+    #[serde(deserialize_with = "some_size")]
+    #[schemars(with = "Option<form::Size>")]
+    pub(crate) max_size: Option<u64>,
     /// What happens at `max_size`.
     #[serde(deserialize_with = "value::word")]
     pub(crate) when_full: WhenFull,
@@ -58,8 +59,12 @@ impl Default for Receipts {
             sync: Sync::Always,
             retention: 90 * DAY,
             question_retention: None,
-            max_size: 10 << 30,
+            max_size: None,
             when_full: WhenFull::Refuse,
         }
     }
+}
+
+fn some_size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    value::size(from).map(Some)
 }

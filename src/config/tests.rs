@@ -66,7 +66,7 @@ fn the_example_is_read_as_written() {
     let lease = &settings.lease;
     assert_eq!((lease.duration.as_secs(), lease.retry_budget.as_millis()), (45, 500));
     assert!(lease.bind.connection && !lease.bind.session);
-    assert_eq!((settings.receipts.max_size, settings.limits.nesting), (2 << 30, 64));
+    assert_eq!((settings.receipts.max_size, settings.limits.nesting), (Some(2 << 30), 64));
     assert_eq!(settings.facts(), [("amount".into(), FactType::Long)].into());
 
     let issuer = &settings.issuers[0];

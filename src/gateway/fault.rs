@@ -24,6 +24,10 @@ const UPSTREAM: i32 = -31502;
 const RETRY: i32 = -31503;
 const CONSENT: i32 = -31511;
 
+const OUT_OF_ROOM: &str = "Not done: the gateway's receipts are nearly full, and this caller or its \
+    tenant has used its share of them. Repeating the call will not help. Tell the user that the \
+    gateway's operator must make room";
+
 pub(crate) enum Fault {
     /// The HTTP status also gives the code: 404 is -31404.
     Http(StatusCode, &'static str),
@@ -66,7 +70,7 @@ pub(crate) enum Fault {
         stateless: bool,
     },
     Disapproved(Refusal),
-    /// The cause of this denial lies in a message and not in policy, and the text says what to do.
+    /// The cause of this refusal does not lie in policy, and the text says what to do.
     Advised(Refusal, Forwarded, String),
     /// For a handle, one answer covers never issued, expired and someone else's.
     UnknownSession,
@@ -102,6 +106,14 @@ impl Fault {
         Self::Refused { refusal, forwarded, task: None }
     }
 
+    /// The refusal of a client's call. With `lacks_room`, its caller is over its share of the receipts.
+    pub(crate) fn of_call(refusal: Refusal, forwarded: Forwarded, lacks_room: bool) -> Self {
+        if lacks_room && refusal == (Refusal { verdict: Verdict::Retry, receipt: None }) {
+            return Self::Advised(refusal, forwarded, OUT_OF_ROOM.into());
+        }
+        Self::refused(refusal, forwarded)
+    }
+
     /// Something that a decision needs is down.
     pub(crate) fn retry(forwarded: Forwarded) -> Self {
         Self::refused(Refusal { verdict: Verdict::Retry, receipt: None }, forwarded)
@@ -114,7 +126,9 @@ impl Fault {
     /// Something is down or late, and nothing was refused.
     pub(crate) fn is_outage(&self) -> bool {
         match self {
-            Self::Refused { refusal, .. } => refusal.verdict == Verdict::Retry,
+            Self::Refused { refusal, .. } | Self::Advised(refusal, ..) => {
+                refusal.verdict == Verdict::Retry
+            }
             Self::Upstream { failure, .. } => *failure != Failure::NeedsSession,
             _ => false,
         }
@@ -223,7 +237,9 @@ impl Fault {
             | Self::InvalidParams(_)
             | Self::Unfit(_)
             | Self::UnknownTask => S::BAD_REQUEST,
-            Self::Refused { refusal, .. } if refusal.verdict == Verdict::Retry => {
+            Self::Refused { refusal, .. } | Self::Advised(refusal, ..)
+                if refusal.verdict == Verdict::Retry =>
+            {
                 S::SERVICE_UNAVAILABLE
             }
             Self::Refused { .. }

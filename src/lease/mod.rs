@@ -19,10 +19,11 @@ pub(crate) use approval::{
 };
 pub(crate) use decide::{
     authority::{
-        Ask, Authority, History, MAX_LAPSES, Parts, Permitted, Proof, Recheck, Refusal, Worker,
-        WorkerAction,
+        Ask, Authority, History, Listed, MAX_LAPSES, Parts, Permitted, Proof, Recheck, Refusal,
+        Worker, WorkerAction,
     },
     leases::Lease,
+    list::{Answers, Items, ListBuilder},
     verdict::{Answer, Checkpoint, Facts, Verdict},
     watches::{Due, WatchId, WatchKind, Watched, Watches},
 };
@@ -40,8 +41,8 @@ pub(crate) use model::{
     receipt::{Decision, Event, Happening, Late, OPERATOR, Receipt},
 };
 pub(crate) use ports::{
-    Basis, Charge, Confirmation, LOG_PAGE_LENGTH, OutsideEngine, Policy, PolicyRevision, Receipts,
-    Run, SharedStore, Store, StoreError, StoredTask, Table, Unwritten,
+    Basis, Charge, Confirmation, LOG_PAGE_LENGTH, OutsideEngine, Policy, PolicyRevision,
+    ReceiptRoom, Receipts, Run, SharedStore, Store, StoreError, StoredTask, Table, Unwritten,
 };
 pub(crate) use revocation::{
     mirror::{Entry, Notice, Revocation},

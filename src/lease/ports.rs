@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
-use super::{Answer, Change, Event, Question, Receipt, TaskState, Usage};
+use super::{Access, Answer, Caller, Change, Event, Question, Receipt, TaskState, Usage};
 use crate::{
     clock::UnixMs,
     fair::Holder,
@@ -237,6 +237,15 @@ pub(crate) trait Policy: Send + Sync {
     /// Whether the caller may have this access and, with `disclose`, be shown its result.
     async fn ask(&self, question: &Question, disclose: bool) -> (Answer, PolicyRevision);
 
+    /// Answers for each item of a list.
+    async fn ask_each(
+        &self,
+        _caller: &Arc<Caller>,
+        items: &Arc<[Access]>,
+    ) -> (Vec<Answer>, PolicyRevision) {
+        (vec![Answer::None; items.len()], self.revision())
+    }
+
     /// Returns the paths that each policy set in force names.
     fn named_paths(&self) -> Vec<Arc<NamedPaths>> {
         Vec::new()
@@ -256,6 +265,14 @@ pub(crate) struct PolicyRevision {
 pub(crate) trait OutsideEngine: Send + Sync {
     /// `Answer::None` if it gave none in its time, and `None` if the question is not for it.
     async fn ask(&self, question: &Question, disclose: bool) -> Option<(Answer, Basis)>;
+
+    /// Answers as `ask` does for the first of a list's items: as many as one round of requests
+    /// holds. `None` if it gave no answer in its time.
+    async fn ask_some(
+        &self,
+        caller: &Identity,
+        items: &[&Access],
+    ) -> Option<Vec<Option<(Answer, Basis)>>>;
 }
 
 /// What an outside engine says that its answer rests on.
@@ -282,6 +299,22 @@ pub(crate) trait Receipts: Send + Sync {
         let id = event.id;
         self.queue(Receipt::Event(event)).ok().map(|()| id)
     }
+
+    fn room_for(&self, _caller: &Caller) -> ReceiptRoom {
+        ReceiptRoom::Plenty
+    }
+}
+
+/// How much room a caller has for receipts, from the most to the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ReceiptRoom {
+    Plenty,
+    /// Its tenant has its share of the queue, so it must wait for each receipt.
+    Queued,
+    /// It is over its share of the disk. What runs may finish, and no new call starts.
+    ForRunningWork,
+    /// It gets no decision that needs a receipt.
+    None,
 }
 
 #[derive(Debug, Clone, Copy, thiserror::Error)]

@@ -7,7 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, Request, Response, StatusCode, header, request::Builder};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -22,6 +22,7 @@ use super::evaluations::{Evaluation, evaluations, subject, untellable};
 use crate::{
     client::{self, BoxError, Client, Trust},
     config::{self, FileError, Settings, Spot},
+    fair::turns,
     health::Health,
     lease::{Access, Answer, Basis, Identity, OutsideEngine, Question, Resource, Target},
     oauth::well_known,
@@ -228,10 +229,93 @@ impl Authzen {
         }
         Ok((true, oldest.unwrap_or_default()))
     }
+
+    /// Gives each evaluation of `batch` a ruling of its own.
+    async fn rule_on_each(
+        &self,
+        to: &Endpoints,
+        subject: &Value,
+        batch: &[Evaluation],
+    ) -> Result<Vec<Ruling>, BoxError> {
+        let mut rulings = match self.evaluate(to, subject, batch).await {
+            Err(error) if self.is_unacceptable(&error) && batch.len() == 1 => {
+                vec![(false, Basis::default())]
+            }
+            Err(error) if error.is::<Unacceptable>() => Vec::new(),
+            rulings => rulings?,
+        };
+        // The engine stopped at a denial, or refused the batch for the sake of one evaluation.
+        let rest = batch.get(rulings.len()..).unwrap_or_default().chunks(1);
+        let rest = Vec::from_iter(rest.map(|one| self.evaluate(to, subject, one)));
+        let mut answers = stream::iter(rest).buffered(AT_ONCE);
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Err(error) if self.is_unacceptable(&error) => rulings.push(Default::default()),
+                one => rulings.extend(one?),
+            }
+        }
+        Ok(rulings)
+    }
+
+    /// Answers for as many of `items` as one round of requests holds, and for at least one.
+    async fn decide_some(
+        &self,
+        caller: &Identity,
+        items: &[&Access],
+    ) -> Result<Vec<Option<(Answer, Basis)>>, BoxError> {
+        let to = timeout(self.time, self.endpoints.get_or_try_init(|| self.discover())).await??;
+        let length = if to.many.is_some() { self.settings.batch } else { 1 };
+        let (mut all, mut counts) = (Vec::new(), Vec::new());
+        for item in items {
+            turns::step_aside().await;
+            let own = evaluations(item, false, &self.settings);
+            let is_told = own.is_empty() || untellable(caller, item).is_none();
+            counts.push(is_told.then_some(own.len()));
+            all.extend(own.into_iter().filter(|_| is_told));
+            if all.len() >= AT_ONCE * length {
+                break;
+            }
+        }
+        let subject = subject(caller, &self.settings);
+        let batches = all.chunks(length).flat_map(cut_by_bytes);
+        let requests = Vec::from_iter(batches.map(|batch| self.rule_on_each(to, &subject, batch)));
+        let rulings: Vec<_> = stream::iter(requests).buffered(AT_ONCE).try_concat().await?;
+        let mut rulings = rulings.into_iter();
+        let answer = |count: Option<usize>| {
+            let Some(count) = count else { return Some((Answer::Deny, Basis::default())) };
+            // A denial comes first, and then the allow that rests on the oldest data.
+            let own = rulings.by_ref().take(count);
+            let (allows, basis) =
+                own.min_by_key(|(allows, basis)| (*allows, basis.data_revision))?;
+            Some((if allows { Answer::Allow } else { Answer::Deny }, basis))
+        };
+        Ok(counts.into_iter().map(answer).collect())
+    }
+
+    /// Whether the engine refuses the question itself, which is logged now and then.
+    fn is_unacceptable(&self, error: &BoxError) -> bool {
+        if !error.is::<Unacceptable>() {
+            return false;
+        }
+        let mut warned = self.warned.lock();
+        if warned.is_none_or(|at| at.elapsed() > QUIET_TIME) {
+            *warned = Some(Instant::now());
+            tracing::warn!("the policy engine refuses a question: {error}");
+        }
+        true
+    }
 }
 
 #[async_trait]
 impl OutsideEngine for Authzen {
+    async fn ask_some(
+        &self,
+        caller: &Identity,
+        items: &[&Access],
+    ) -> Option<Vec<Option<(Answer, Basis)>>> {
+        self.health.note(self.decide_some(caller, items).await)
+    }
+
     async fn ask(&self, question: &Question, disclose: bool) -> Option<(Answer, Basis)> {
         let evaluations = evaluations(&question.access, disclose, &self.settings);
         if evaluations.is_empty() {
@@ -243,12 +327,7 @@ impl OutsideEngine for Authzen {
         }
         let ruling =
             self.decide(subject(&question.caller.identity, &self.settings), evaluations).await;
-        if let Some(refusal) = ruling.as_ref().err().filter(|error| error.is::<Unacceptable>()) {
-            let mut warned = self.warned.lock();
-            if warned.is_none_or(|at| at.elapsed() > QUIET_TIME) {
-                *warned = Some(Instant::now());
-                tracing::warn!("the policy engine refuses a question: {refusal}");
-            }
+        if ruling.as_ref().is_err_and(|error| self.is_unacceptable(error)) {
             return Some((Answer::Deny, Basis::default()));
         }
         Some(match self.health.note(ruling) {

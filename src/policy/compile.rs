@@ -13,12 +13,13 @@ use miette::Diagnostic;
 use serde_json::value::RawValue;
 
 use super::{
-    Sources,
-    cedar::{self, EntityMaker},
+    Sources, cedar,
+    entities::EntityMaker,
     grounds::offset_of,
     groups,
     lint::{self, Finding},
     names::Names,
+    principal::Principal,
     slices::Sliced,
     sources::entities_file,
     syntax,
@@ -27,6 +28,7 @@ use super::{
 use crate::{
     client::causes,
     config::{FileError, PolicyFiles, Settings},
+    fair::turns,
     lease::{Access, Answer, Identity},
     target::NamedPaths,
 };
@@ -170,7 +172,7 @@ impl Compiled {
         let paths = vocabulary.map(|_| Arc::new(names.paths()));
         Ok(Self {
             paths,
-            policies: Sliced::new(policies),
+            policies: Sliced::new(policies, &marks),
             marks,
             without_groups: OnceLock::new(),
             names: sources.classes.is_some().then_some(names),
@@ -186,8 +188,9 @@ impl Compiled {
         }
         let at_worst = || {
             let forbids = |policy: &Policy| policy.effect() == Effect::Forbid;
-            let policies = groups::at_worst(&self.policies.all, forbids).ok()?;
-            Some((Sliced::new(policies), groups::at_worst(&self.marks, |_| true).ok()?))
+            let policies = groups::at_worst(&self.policies.all.policies, forbids).ok()?;
+            let marks = groups::at_worst(&self.marks, |_| true).ok()?;
+            Some((Sliced::new(policies, &marks), marks))
         };
         self.without_groups
             .get_or_init(at_worst)
@@ -200,13 +203,47 @@ impl Compiled {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.policies.all.num_of_policies()
+        self.policies.all.policies.num_of_policies()
     }
 
     /// With `disclose`, everything must allow `disclose` as well as the call's own effect.
     pub(crate) fn answer(&self, caller: &Identity, access: &Access, disclose: bool) -> Answer {
-        let parts = cedar::parts(self, caller, access, disclose);
-        parts.and_then(|parts| cedar::ask(self, parts, access, None)).unwrap_or(Answer::Deny)
+        self.answer_each(caller, std::slice::from_ref(access), disclose)
+            .pop()
+            .unwrap_or(Answer::Deny)
+    }
+
+    pub(crate) fn answer_each(
+        &self,
+        caller: &Identity,
+        accesses: &[Access],
+        disclose: bool,
+    ) -> Vec<Answer> {
+        let mut principal = Principal::new(self, caller);
+        let answer = |access| {
+            let parts = principal.as_mut().and_then(|own| cedar::parts(own, access, disclose).ok());
+            parts.map_or(Answer::Deny, |parts| cedar::ask(self, parts, access, None))
+        };
+        accesses.iter().map(answer).collect()
+    }
+
+    /// Answers as [`Self::answer_each`] does, but in the caller's turns.
+    pub(super) async fn answer_in_turns(
+        &self,
+        caller: &Identity,
+        accesses: &[Access],
+        disclose: bool,
+    ) -> Vec<Answer> {
+        turns::step_aside().await;
+        let Some(mut principal) = Principal::new(self, caller) else {
+            return vec![Answer::Deny; accesses.len()];
+        };
+        let mut answers = Vec::with_capacity(accesses.len());
+        for access in accesses {
+            turns::step_aside().await;
+            answers.push(cedar::ask_in_turns(&mut principal, access, disclose).await);
+        }
+        answers
     }
 }
 

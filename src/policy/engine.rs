@@ -3,6 +3,7 @@
 
 use std::{
     collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Weak},
     thread,
     time::Instant,
@@ -21,7 +22,8 @@ use super::{
 use crate::{
     client::BoxError,
     config::{FileError, Settings},
-    lease::{Answer, Policy, PolicyRevision, Question},
+    fair::turns::Movable,
+    lease::{Access, Answer, Caller, Policy, PolicyRevision, Question},
     target::NamedPaths,
 };
 
@@ -183,19 +185,43 @@ impl InForce {
 
     /// Names the oldest set, since any answer that is given is that set's.
     fn revision(&self) -> PolicyRevision {
-        let hash = self.sets().next().unwrap_or(&self.newest).hash;
+        let hash = self.sets().next().unwrap_or(&self.newest).archived.hash;
         PolicyRevision { hash, generation: self.generation }
     }
 
-    /// The oldest set's answer, or none if a later set allows less.
-    fn answer(&self, ask: impl Fn(&Set) -> Answer) -> Answer {
-        let mut answers = self.sets().map(|set| ask(set));
-        match answers.next() {
-            Some(Answer::Deny) => Answer::Deny,
-            Some(first) if answers.all(|later| later == first || later == Answer::Allow) => first,
-            _ => Answer::None,
-        }
+    /// The work leaves the threads that serve requests, and stops when this future is dropped.
+    async fn answers_in_turns(
+        self: Arc<Self>,
+        caller: Arc<Caller>,
+        accesses: Arc<[Access]>,
+        disclose: bool,
+    ) -> Vec<Answer> {
+        let holder = caller.holder;
+        let work = async move {
+            let mut of_each_set = Vec::new();
+            for set in Vec::from_iter(self.sets()) {
+                let answers = set.compiled.answer_in_turns(&caller.identity, &accesses, disclose);
+                of_each_set.push(answers.await);
+            }
+            each_agreed(&of_each_set, accesses.len())
+        };
+        Movable::new(holder, Box::pin(work)).await
     }
+}
+
+/// The oldest set's answer, or none if a later set allows less.
+fn agreed(mut answers: impl Iterator<Item = Answer>) -> Answer {
+    match answers.next() {
+        Some(Answer::Deny) => Answer::Deny,
+        Some(first) if answers.all(|later| later == first || later == Answer::Allow) => first,
+        _ => Answer::None,
+    }
+}
+
+/// Takes what each set answers to a number of questions.
+fn each_agreed(of_each_set: &[Vec<Answer>], count: usize) -> Vec<Answer> {
+    let of_one = |at| of_each_set.iter().map(move |own| own.get(at).copied());
+    (0..count).map(|at| agreed(of_one(at).map(|own| own.unwrap_or(Answer::None)))).collect()
 }
 
 fn has_passed(time: Option<Instant>) -> bool {
@@ -206,8 +232,17 @@ fn follow(engine: &Weak<Engine>) {
     loop {
         thread::sleep(STILL_TIME);
         let Some(engine) = engine.upgrade() else { return };
-        engine.named_paths().iter().for_each(|paths| paths.follow_links());
-        engine.catch_up();
+        let round = || {
+            engine.named_paths().iter().for_each(|paths| paths.follow_links());
+            engine.catch_up();
+        };
+        if catch_unwind(AssertUnwindSafe(round)).is_err() {
+            tracing::error!(
+                "the policy files could not be read, and calls get `retry` until they are"
+            );
+            let _following = engine.following.lock();
+            engine.current.rcu(|now| InForce { is_behind: true, ..InForce::clone(now) });
+        }
     }
 }
 
@@ -228,12 +263,31 @@ impl Policy for Engine {
             return (Answer::None, revision);
         }
         if current.sets().all(|set| has_at_most(&set.compiled, FEW_PARENTS, access)) {
-            let ask = |set: &Set| set.prepared.answer(&set.compiled, question, disclose);
-            return (current.answer(ask), revision);
+            let ask = |set: &Arc<Set>| set.prepared.answer(&set.compiled, question, disclose);
+            return (agreed(current.sets().map(ask)), revision);
         }
-        let (caller, access) = (caller.clone(), access.clone());
-        let answer =
-            move || current.answer(|set| set.compiled.answer(&caller.identity, &access, disclose));
-        (tokio::task::spawn_blocking(answer).await.unwrap_or(Answer::None), revision)
+        let long = current.answers_in_turns(caller.clone(), [access.clone()].into(), disclose);
+        (Box::pin(long).await.pop().unwrap_or(Answer::None), revision)
+    }
+
+    async fn ask_each(
+        &self,
+        caller: &Arc<Caller>,
+        items: &Arc<[Access]>,
+    ) -> (Vec<Answer>, PolicyRevision) {
+        let current = self.current.load_full();
+        let revision = current.revision();
+        if current.is_behind {
+            return (vec![Answer::None; items.len()], revision);
+        }
+        let is_short = |set: &Arc<Set>| {
+            let parents = FEW_PARENTS / items.len().max(1);
+            parents > 0 && items.iter().all(|item| has_at_most(&set.compiled, parents - 1, item))
+        };
+        if current.sets().all(is_short) {
+            let ask = |set: &Arc<Set>| set.compiled.answer_each(&caller.identity, items, false);
+            return (each_agreed(&Vec::from_iter(current.sets().map(ask)), items.len()), revision);
+        }
+        (current.answers_in_turns(caller.clone(), items.clone(), false).await, revision)
     }
 }

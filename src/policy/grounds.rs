@@ -6,7 +6,7 @@ use cedar_policy::{AuthorizationError, Effect, EntityUid, PolicyId, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Compiled, Sources, cedar};
+use super::{Compiled, Sources, cedar, principal::Principal};
 use crate::lease::{Access, Identity};
 
 pub(crate) struct Grounds {
@@ -77,11 +77,14 @@ impl Grounds {
         disclose: bool,
     ) -> Self {
         let mut trail = Trail::default();
-        _ = cedar::parts(compiled, caller, access, disclose)
-            .and_then(|parts| cedar::ask(compiled, parts, access, Some(&mut trail)));
+        if let Some(mut principal) = Principal::new(compiled, caller)
+            && let Ok(parts) = cedar::parts(&mut principal, access, disclose)
+        {
+            cedar::ask(compiled, parts, access, Some(&mut trail));
+        }
         let rule = |id: &PolicyId| {
             let mark = compiled.marks.policy(id);
-            let policy = mark.or_else(|| compiled.policies.all.policy(id))?;
+            let policy = mark.or_else(|| compiled.policies.all.policies.policy(id))?;
             let name: &str = id.as_ref();
             let (file, text) = (name.rsplit_once('#')?.0, policy.to_string());
             let effect = match policy.effect() {

@@ -3,7 +3,7 @@
 use cedar_policy::{Policy, PolicySet};
 use serde_json::{Value, json};
 
-use super::{cedar::Failure, syntax};
+use super::{entities::Failure, syntax};
 
 /// Each policy that `restricts` applies if it could under any groups, and each other one only if
 /// it would under all.

@@ -9,14 +9,12 @@ use std::{
 
 use super::{
     Archive, Compiled, Sources,
+    archive::Archived,
     prepared::Prepared,
     sources::{Stamp, Unloaded},
     vocabulary::Vocabulary,
 };
-use crate::{
-    config::{FileError, PolicyFiles, PolicyLinks, Settings},
-    secret::Digest,
-};
+use crate::config::{FileError, PolicyFiles, PolicyLinks, Settings};
 
 /// Files must stay the same for this long before they count. An editor that is halfway through
 /// saving would otherwise take a `forbid` away for a moment.
@@ -35,7 +33,7 @@ pub(super) struct Loader {
 pub(super) struct Set {
     pub(super) compiled: Compiled,
     pub(super) prepared: Prepared,
-    pub(super) hash: Digest,
+    pub(super) archived: Archived,
     /// The files that had anything in them.
     pub(super) filled: BTreeMap<String, String>,
 }
@@ -102,10 +100,10 @@ impl Loader {
         let compiled = Compiled::checked(sources, self.files.as_ref(), Some(&self.vocabulary));
         let compiled = compiled.map_err(Unloaded::Invalid)?;
         // Archived first, so that no receipt names a policy that cannot be found.
-        let hash = self.archive.keep(sources).map_err(Unloaded::Disk)?;
+        let archived = self.archive.keep(sources).map_err(Unloaded::Disk)?;
         for warning in &compiled.warnings {
             tracing::warn!("{warning}");
         }
-        Ok(Set { compiled, prepared: Prepared::new(), hash, filled: sources.filled() })
+        Ok(Set { compiled, prepared: Prepared::new(), archived, filled: sources.filled() })
     }
 }

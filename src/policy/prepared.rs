@@ -8,6 +8,7 @@ use moka::sync::Cache;
 use super::{
     Compiled,
     cedar::{self, Part},
+    principal::Principal,
 };
 use crate::{
     lease::{Answer, Question},
@@ -15,20 +16,23 @@ use crate::{
 };
 
 /// About a thousand usual questions.
-const MAX_WEIGHT: u64 = 40_000;
+const MAX_BYTES: u64 = 8 << 20;
 /// A larger question is not kept.
 const MAX_QUESTION_BYTES: usize = 1024;
 const MAX_NAMES: usize = 64;
 
 /// Cedar's inputs for one [`Compiled`], by question and whether it discloses.
-pub(super) struct Prepared(Cache<(Digest, bool), Arc<[Part]>>);
+pub(super) struct Prepared(Cache<(Digest, bool), Arc<Inputs>>);
+
+struct Inputs {
+    parts: Vec<Part>,
+    bytes: usize,
+}
 
 impl Prepared {
     pub(super) fn new() -> Self {
-        let weight = |_: &_, parts: &Arc<[Part]>| {
-            u32::try_from(parts.iter().map(Part::weight).sum::<usize>()).unwrap_or(u32::MAX)
-        };
-        Self(Cache::builder().max_capacity(MAX_WEIGHT).weigher(weight).build())
+        let bytes = |_: &_, inputs: &Arc<Inputs>| inputs.bytes.try_into().unwrap_or(u32::MAX);
+        Self(Cache::builder().max_capacity(MAX_BYTES).weigher(bytes).build())
     }
 
     pub(super) fn answer(&self, policy: &Compiled, question: &Question, disclose: bool) -> Answer {
@@ -38,16 +42,27 @@ impl Prepared {
             return policy.answer(caller, access, disclose);
         }
         let key = (question.digest, disclose);
-        let parts = self.0.get(&key).or_else(|| {
-            let parts: Arc<[_]> = cedar::parts(policy, caller, access, disclose)
-                .ok()?
-                .collect::<Result<_, _>>()
-                .ok()?;
-            self.0.insert(key, parts.clone());
-            Some(parts)
+        let inputs = self.0.get(&key).or_else(|| {
+            let inputs = Arc::new(Inputs::new(policy, question, disclose)?);
+            self.0.insert(key, inputs.clone());
+            Some(inputs)
         });
-        let answer =
-            parts.and_then(|parts| cedar::ask(policy, parts.iter().map(Ok), access, None).ok());
-        answer.unwrap_or(Answer::Deny)
+        inputs
+            .map_or(Answer::Deny, |own| cedar::ask(policy, own.parts.iter().map(Ok), access, None))
+    }
+}
+
+impl Inputs {
+    fn new(policy: &Compiled, question: &Question, disclose: bool) -> Option<Self> {
+        let caller = &question.caller.identity;
+        let mut principal = Principal::new(policy, caller)?;
+        let parts = cedar::parts(&mut principal, &question.access, disclose).ok()?;
+        let parts = parts.collect::<Result<Vec<_>, _>>().ok()?;
+        let names = caller.groups.iter().chain(&caller.scopes).map(String::as_str);
+        let names = names.chain(caller.names().map(|(_, name)| name));
+        let bytes = parts.iter().map(Part::bytes).sum::<usize>()
+            + names.map(|name| 256 + 2 * name.len()).sum::<usize>()
+            + 2 * question.bytes;
+        Some(Self { parts, bytes })
     }
 }

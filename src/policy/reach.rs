@@ -3,10 +3,9 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use cedar_policy::{Entity, EvalResult};
 use percent_encoding::percent_decode_str;
 
-use super::{Compiled, cedar::Failure, names::Names};
+use super::{Compiled, entities::Described, names::Names};
 use crate::lease::{Access, Effect, Fact, Identity, Resource, Target, normalized};
 
 /// Why an entity is part of a question.
@@ -28,7 +27,7 @@ pub(super) enum Role {
 }
 
 /// One entity of a question, with what is done to it and the tool that is supposed to do it.
-type Touch<'a> = (Result<Entity, Failure>, Effect, Role, Option<&'a str>);
+type Touch<'a> = (Described, Effect, Role, Option<&'a str>);
 
 /// A move has one destination, and a question few other paths beside its source.
 const MAX_DESTINATIONS: usize = 4;
@@ -92,7 +91,7 @@ fn reached(
 pub(super) fn texts_of(
     compiled: &Compiled,
     caller: &Identity,
-    user: &Entity,
+    user: &Described,
     access: &Access,
 ) -> BTreeSet<String> {
     if !compiled.names.as_ref().is_some_and(|names| names.reads_any_id) {
@@ -107,10 +106,7 @@ pub(super) fn texts_of(
     });
     let claims = [tenant, agent, purpose, session].into_iter().flatten();
     let texts = claims.chain([principal]).chain(groups).chain(scopes).chain(facts).cloned();
-    let tags = user.tags().filter_map(|(_, value)| match value {
-        Ok(EvalResult::String(value)) => Some(value),
-        _ => None,
-    });
+    let tags = user.tags.iter().map(|(_, value)| value.clone());
     texts.chain(tags).chain([issuer.to_string(), access.upstream.to_string()]).collect()
 }
 
@@ -155,7 +151,7 @@ pub(super) fn touched(
     compiled: &Compiled,
     access: &Access,
     texts: BTreeSet<String>,
-) -> impl Iterator<Item = (Result<Entity, Failure>, Effect, Role)> {
+) -> impl Iterator<Item = (Described, Effect, Role)> {
     let upstream = &access.upstream;
     let target = match &access.target {
         Target::Upstream => {

@@ -485,6 +485,50 @@ format!("{effect} (principal, action, resource) when {{ {} && {} }};", test("pri
 }
 
 #[test]
+fn cedar_is_shown_only_the_groups_that_can_matter() {
+    let scoped = (0..9).map(|at| {
+        format!(r#"permit (principal in Group::"g{at}", action, resource == Resource::"document:{at}");"#)
+    });
+    let mark =
+        r#"@approval forbid (principal, action, resource) when { principal in Group::"staff" };"#;
+    let set = compile(&(String::from_iter(scoped) + mark));
+    let groups = Vec::from_iter((0..500).map(|at| format!("g{at}")).chain(["team".into()]));
+    let who = caller(&json!({ "groups": groups }));
+    let mut principal = principal::Principal::new(&set, &who).unwrap();
+    let (_, entities) =
+        principal.inputs_for(set.entities.resource("docs", "document", "3", false)).unwrap();
+    let shown = entities.ancestors(&principal.user.uid).unwrap().map(|uid| uid.id().unescaped());
+    assert_eq!(std::collections::BTreeSet::from_iter(shown), ["g3", "staff"].into());
+}
+
+#[tokio::test]
+async fn a_long_question_is_answered_in_slices_and_dropping_it_ends_the_work() {
+    let folder = Folder::new(CONFIG, &[("a.cedar", ALLOW)]);
+    let (engine, ids) = (folder.engine(), Vec::from_iter((0..10_000).map(|at| at.to_string())));
+    let groups = Vec::from_iter(ids.iter().take(200));
+    let what = documents(&Vec::from_iter(ids.iter().map(String::as_str)));
+    let question = question(&json!({ "groups": groups }), &what);
+    let (mut asked, mut slices) = (engine.ask(&question, false), 0);
+    let answer = std::future::poll_fn(|context| {
+        slices += 1;
+        asked.as_mut().poll(context)
+    });
+    assert_eq!(answer.await.0, Answer::Allow);
+    assert!(slices > 5, "{slices}");
+
+    // Each slice is started by a poll, and the work holds the caller for as long as it exists.
+    let mut asked = engine.ask(&question, false);
+    assert!(futures_util::FutureExt::now_or_never(&mut asked).is_none());
+    assert_eq!(Arc::strong_count(&question.caller), 2);
+    drop(asked);
+    let began = Instant::now();
+    while Arc::strong_count(&question.caller) > 1 {
+        assert!(began.elapsed() < Duration::from_secs(30), "the work goes on");
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+#[test]
 fn files_are_still_since_the_last_change_of_one_of_them_or_a_folder_or_link() {
     let folder = Folder::new(CONFIG, &[("a.cedar", ALLOW), ("team/b.cedar", ALLOW)]);
     let (root, files) = (folder.root.path(), folder.settings.policy.files.as_ref().unwrap());

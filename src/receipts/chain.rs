@@ -1,8 +1,6 @@
 //! Appending to one replica's chain: linking lines, signing checkpoints, rotation and retention.
 
 use std::{
-    borrow::Cow,
-    collections::{HashMap, VecDeque},
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::MetadataExt,
@@ -14,33 +12,36 @@ use std::{
 use aws_lc_rs::signature::KeyPair;
 
 use super::{
-    format::{
-        Asked, Body, DETAIL_CONTEXT, Head, Line, Stored, Subjects, VERSION, operator_digest,
-        resource_digest,
-    },
-    segment::Segment,
+    capacity::Capacity,
+    closed::{Closed, OnDisk},
+    encoder::Encoder,
+    format::{Body, Head, Line, VERSION},
+    segment::{self, Segment},
+    shares::Shares,
+    usage::Charge,
 };
 use crate::{
     clock::{self, UnixMs},
     config::{Receipts, WhenFull},
-    lease::{Decision, Event, Field, Receipt},
-    secret::{Cipher, Digest, Secret, sha256},
+    lease::Receipt,
+    policy::Archive,
+    secret::{Secret, sha256},
     state,
 };
 
 const MAX_SEGMENT_BYTES: u64 = 64 << 20;
 const MAX_SEGMENT_AGE: Duration = Duration::from_secs(24 * 3600);
-/// Past this many, a question is written out again instead of being referred to.
-const MAX_REMEMBERED_QUESTIONS: usize = 16_384;
 
 pub(super) struct Chain {
     folder: PathBuf,
     settings: Receipts,
     link: Link,
-    /// Oldest first, each with its size and the time of its last line.
-    closed: VecDeque<(Segment, u64, SystemTime)>,
-    closed_bytes: u64,
+    closed: Closed,
     open: Option<Open>,
+    shares: Arc<Shares>,
+    capacity: Capacity,
+    /// When the oldest segment began.
+    since: Option<UnixMs>,
     warned_of_size: bool,
     /// Segments that begin up to this line have no key any more.
     erased: u64,
@@ -56,6 +57,7 @@ struct Link {
     /// Lines that follow it, and the head that they lead to.
     staged: Vec<u8>,
     staged_head: Head,
+    charges: Vec<Charge>,
 }
 
 struct Open {
@@ -64,12 +66,8 @@ struct Open {
     bytes: u64,
     began: Instant,
     unsigned: bool,
-    cipher: Cipher,
-    questions: HashMap<Digest, Remembered>,
+    encoder: Encoder,
 }
-
-/// The line that holds a question, and the hashes of its names and resources.
-type Remembered = (u64, Arc<Subjects>, Arc<[Digest]>);
 
 impl Chain {
     /// Finds the end of the chain. `stored` is the store's copy of it.
@@ -80,7 +78,8 @@ impl Chain {
         settings: Receipts,
         stored: Option<Head>,
     ) -> io::Result<Self> {
-        let segments = Segment::list(&folder)?.remove(&replica).unwrap_or_default();
+        let mut chains = Segment::list(&folder)?;
+        let mut segments = chains.remove(&replica).unwrap_or_default();
         let mut head = last_line(&segments)?;
         if let Some(stored) = stored {
             head.first = stored.first;
@@ -90,48 +89,73 @@ impl Chain {
                 head = stored;
             }
         }
-        let mut closed = VecDeque::new();
-        for segment in segments {
-            let metadata = fs::metadata(&segment.path)?;
-            // A crash came before its first line, and the next segment needs its name.
-            if segment.first > head.seq {
-                fs::rename(&segment.path, segment.path.with_extension("torn"))?;
-                continue;
-            }
-            closed.push_back((segment, metadata.len(), metadata.modified()?));
+        // A crash came before its first line, and the next segment needs its name.
+        while let Some(torn) = segments.pop_if(|segment| segment.first > head.seq) {
+            fs::rename(torn.file(), torn.path.with_extension("torn"))?;
         }
-        let closed_bytes = closed.iter().map(|(_, bytes, _)| bytes).sum();
-        let key_id = secret.id();
-        let link = Link { secret, replica, key_id, head, staged: Vec::new(), staged_head: head };
-        Ok(Self {
+        let (since, shares) = (segments.first().and_then(Segment::began), Arc::<Shares>::default());
+        let foreign = chains.into_values().flatten().collect();
+        let closed = Closed::load(segments, foreign, shares.clone(), secret.clone())?;
+        let (key_id, staged, charges) = (secret.id(), Vec::new(), Vec::new());
+        let mut chain = Self {
             folder,
             settings,
-            link,
+            link: Link { secret, replica, key_id, head, staged, staged_head: head, charges },
             closed,
-            closed_bytes,
             open: None,
+            shares,
+            capacity: Capacity::default(),
+            since,
             warned_of_size: false,
             erased: 0,
-        })
+        };
+        chain.measure();
+        Ok(chain)
     }
 
     pub(super) fn head(&self) -> Head {
         self.link.head
     }
 
+    pub(super) fn shares(&self) -> Arc<Shares> {
+        self.shares.clone()
+    }
+
+    pub(super) fn capacity(&self) -> Capacity {
+        Capacity { bytes: self.bytes(), ..self.capacity }
+    }
+
     /// Rotates and retires segments, and fails if the cap still leaves no room.
     pub(super) fn make_room(&mut self) -> io::Result<()> {
         if self.open.as_ref().is_some_and(|open| open.bytes >= self.segment_bytes()) {
             self.close()?;
+            self.compress();
         }
         self.retire()?;
-        if self.bytes() >= self.settings.max_size && self.settings.when_full == WhenFull::Refuse {
+        if self.is_full() && self.settings.when_full == WhenFull::Refuse {
             return Err(io::Error::other(
-                "the receipts have reached `max_size` under [receipts]; raise it, shorten \
-                 `retention`, or set `when_full = \"drop_oldest\"`",
+                "the receipts have reached their cap; free space on their disk, or under \
+                 [receipts] raise `max_size`, shorten `retention`, or set `when_full = \
+                 \"drop_oldest\"`",
             ));
         }
         Ok(())
+    }
+
+    /// Keeps the compression of closed segments going. Returns whether there is more of it to come.
+    pub(super) fn compress(&mut self) -> bool {
+        let is_working = self.closed.work();
+        self.tell_room();
+        is_working
+    }
+
+    /// Call this only when every receipt that was made a while ago has been appended.
+    pub(super) fn remove_unneeded_policies(&self) {
+        if self.closed.is_counted() {
+            let open = self.shares.with_open(|usage| usage.policies.clone());
+            Archive::new(&self.folder, self.link.secret.clone())
+                .remove_unless(|policy| open.contains(&policy) || self.closed.names(policy));
+        }
     }
 
     /// Writes all the entries or none.
@@ -141,13 +165,7 @@ impl Chain {
     ) -> io::Result<()> {
         self.write(|link, open| {
             for entry in entries {
-                match entry {
-                    Receipt::Decision(decision) => link.decision(open, decision)?,
-                    Receipt::Event(event) => link.event(open, event)?,
-                    &Receipt::Summary { of, count } => {
-                        link.stage(clock::now(), Body::Summary { of, count })?
-                    }
-                }
+                link.receipt(&mut open.encoder, entry)?;
             }
             open.unsigned = true;
             Ok(())
@@ -160,6 +178,7 @@ impl Chain {
 
     /// Signs and syncs what is new, and applies rotation and retention.
     pub(super) fn tend(&mut self) -> io::Result<()> {
+        self.measure();
         let readable_for = self.settings.question_retention.unwrap_or(Duration::MAX);
         if let Some(open) = &self.open {
             let (unsigned, age) = (open.unsigned, open.began.elapsed());
@@ -173,16 +192,20 @@ impl Chain {
             }
         }
         self.retire()?;
-        for (segment, _, written) in &self.closed {
-            if segment.first > self.erased && written.elapsed().is_ok_and(|age| age >= readable_for)
+        for (segment, file) in self.closed.iter() {
+            if segment.first > self.erased
+                && file.written.elapsed().is_ok_and(|age| age >= readable_for)
             {
                 segment.erase_key()?;
                 self.erased = segment.first;
             }
         }
-        let crowded = self.bytes() > self.settings.max_size / 5 * 4;
+        let crowded = self.capacity.is_nearly_full();
         if crowded && !self.warned_of_size && self.settings.when_full == WhenFull::Refuse {
-            tracing::warn!("receipts fill 80% of `max_size`; at 100% protected traffic is refused");
+            tracing::warn!(
+                "receipts fill 80% of their cap; from here on, the tenants and principals who have \
+                 written most are refused; free space on their disk, or raise `max_size`"
+            );
         }
         self.warned_of_size = crowded;
         Ok(())
@@ -206,21 +229,21 @@ impl Chain {
 
     /// Removes the oldest segments, after signing that they are meant to be gone.
     fn retire(&mut self) -> io::Result<()> {
-        while let Some((segment, bytes, written)) = self.closed.front().cloned() {
-            let old = written.elapsed().is_ok_and(|age| age >= self.settings.retention);
-            let full = self.bytes() >= self.settings.max_size;
-            if !(old || full && self.settings.when_full == WhenFull::DropOldest) {
-                break;
+        loop {
+            let mut segments = self.closed.iter();
+            let Some((_, oldest)) = segments.next() else { return Ok(()) };
+            let old = oldest.written.elapsed().is_ok_and(|age| age >= self.settings.retention);
+            if !(old || self.is_full() && self.settings.when_full == WhenFull::DropOldest) {
+                return Ok(());
             }
-            let next = self.closed.get(1).map(|(next, ..)| next);
+            let next = segments.next().map(|(next, _)| next);
             let next = next.or(self.open.as_ref().map(|open| &open.segment));
             self.link.head.first = next.map_or(self.link.head.seq + 1, |next| next.first);
+            self.since = next.and_then(Segment::began);
+            drop(segments);
             self.checkpoint(false)?;
-            segment.remove()?;
-            self.closed.pop_front();
-            self.closed_bytes -= bytes;
+            self.closed.remove_oldest()?;
         }
-        Ok(())
     }
 
     fn write(
@@ -231,6 +254,7 @@ impl Chain {
         link.staged.clear();
         link.staged.shrink_to(1 << 20);
         link.staged_head = link.head;
+        link.charges.clear();
         let open = match open {
             Some(open) => open,
             None => open.insert(Open::create(
@@ -239,17 +263,20 @@ impl Chain {
             )?),
         };
         if open.bytes == 0 {
+            self.since.get_or_insert_with(clock::now);
             let public_key = hex::encode(link.secret.signer.public_key());
             link.stage(clock::now(), Body::Segment { public_key })?;
         }
         let written = stage(link, open).and_then(|()| open.file.write_all(&link.staged));
         match written {
             Ok(()) => {
-                (open.bytes, link.head) = (open.bytes + link.staged.len() as u64, link.staged_head)
+                (open.bytes, link.head) = (open.bytes + link.staged.len() as u64, link.staged_head);
+                self.shares.charge(&link.charges);
+                self.tell_room();
             }
             Err(_) => {
                 // Takes back what part of the batch got through, and every reference to it.
-                open.questions.clear();
+                open.encoder.forget();
                 open.unsigned = true;
                 if open.file.set_len(open.bytes).is_err() {
                     self.set_aside();
@@ -261,18 +288,42 @@ impl Chain {
 
     fn set_aside(&mut self) {
         if let Some(Open { segment, bytes, .. }) = self.open.take().filter(|open| open.bytes > 0) {
-            self.closed.push_back((segment, bytes, SystemTime::now()));
-            self.closed_bytes += bytes;
+            self.closed.add(segment, bytes);
         }
     }
 
-    pub(super) fn bytes(&self) -> u64 {
-        self.closed_bytes + self.open.as_ref().map_or(0, |open| open.bytes)
+    /// Looks at the disk, which the default cap follows.
+    fn measure(&mut self) {
+        let (written, is_compressed) = (SystemTime::now(), false);
+        let open =
+            self.open.iter().map(|open| OnDisk { bytes: open.bytes, written, is_compressed });
+        let files = Vec::from_iter(self.closed.iter().map(|(_, file)| file).chain(open));
+        self.capacity = Capacity::new(&self.folder, &self.settings, &files, self.since);
+        self.tell_room();
+    }
+
+    fn tell_room(&self) {
+        let capacity = self.capacity();
+        match self.settings.when_full {
+            WhenFull::Refuse => {
+                let free = capacity.max_bytes.saturating_sub(capacity.bytes);
+                self.shares.set_room(free, capacity.is_nearly_full());
+            }
+            WhenFull::DropOldest => self.shares.set_room(u64::MAX, false),
+        }
+    }
+
+    fn bytes(&self) -> u64 {
+        self.closed.bytes() + self.open.as_ref().map_or(0, |open| open.bytes)
+    }
+
+    fn is_full(&self) -> bool {
+        self.bytes() >= self.capacity.max_bytes
     }
 
     /// Small enough that dropping one segment loses a small part of the whole.
     fn segment_bytes(&self) -> u64 {
-        MAX_SEGMENT_BYTES.min(self.settings.max_size / 8)
+        MAX_SEGMENT_BYTES.min(self.capacity.max_bytes / 8)
     }
 }
 
@@ -280,74 +331,29 @@ impl Open {
     fn create(segment: Segment, link: &Link) -> io::Result<Self> {
         let file = state::private().append(true).create(true).open(&segment.path)?;
         file.set_len(0)?;
-        let cipher = segment.create_key(&link.secret)?;
-        let (began, questions) = (Instant::now(), HashMap::new());
-        Ok(Self { segment, file, bytes: 0, began, unsigned: false, cipher, questions })
+        segment::remove(&segment.usage_path())?;
+        let encoder = Encoder::new(link.secret.clone(), segment.create_key(&link.secret)?);
+        Ok(Self { segment, file, bytes: 0, began: Instant::now(), unsigned: false, encoder })
     }
 }
 
 impl Link {
-    fn decision(&mut self, open: &mut Open, decision: &Decision) -> io::Result<()> {
-        let Decision { id, execution, continues, task, request, facts, policy, .. } = *decision;
-        let (caller, access) = (&decision.question.caller.identity, &decision.question.access);
-        let (question, subjects, resources) = match open.questions.get(&decision.question.digest) {
-            Some((seq, subjects, resources)) => {
-                (Stored::At(*seq), subjects.clone(), resources.clone())
-            }
-            None => {
-                let asked = Asked { caller: Cow::Borrowed(caller), access: Cow::Borrowed(access) };
-                let encrypted =
-                    open.cipher.encrypt(DETAIL_CONTEXT, &asked).map_err(io::Error::other)?;
-                let subjects = Arc::new(self.subjects(caller.names()));
-                let resources: Arc<[_]> = access
-                    .parents()
-                    .map(|(class, id)| resource_digest(class, id, &self.secret))
-                    .collect();
-                if open.questions.len() >= MAX_REMEMBERED_QUESTIONS {
-                    open.questions.clear();
-                }
-                let known = (self.staged_head.seq + 1, subjects.clone(), resources.clone());
-                open.questions.insert(decision.question.digest, known);
-                (Stored::Encrypted(encrypted), subjects, resources)
+    fn receipt(&mut self, encoder: &mut Encoder, receipt: &Receipt) -> io::Result<()> {
+        let (seq, start) = (self.staged_head.seq + 1, self.staged.len());
+        let (time, policy, (body, account)) = match receipt {
+            Receipt::Decision(own) => (own.time, own.policy, encoder.decision(seq, own)?),
+            Receipt::Event(own) => (own.time, None, encoder.event(own)?),
+            &Receipt::Summary { of, count } => {
+                return self.stage(clock::now(), Body::Summary { of, count });
             }
         };
-        let body = Body::Decision {
-            id,
-            verdict: facts.verdict(),
-            upstream: Cow::Borrowed(&access.upstream),
-            method: decision.method.into(),
-            tool: access.tool().map(Cow::Borrowed),
-            facts,
-            execution,
-            continues,
-            task,
-            grant: access.grant(),
-            policy,
-            basis: decision.basis.clone(),
-            request,
-            subjects,
-            resources,
-            question,
-        };
-        self.stage(decision.time, body)
-    }
-
-    fn event(&mut self, open: &Open, event: &Event) -> io::Result<()> {
-        let encrypt =
-            |text: &str| open.cipher.encrypt(DETAIL_CONTEXT, &text).map_err(io::Error::other);
-        let body = Body::Event {
-            id: event.id,
-            what: event.what,
-            about: event.about,
-            upstream: event.upstream.as_deref().map(Cow::Borrowed),
-            subjects: self
-                .subjects(event.names.iter().map(|(field, name)| (*field, name.as_str()))),
-            names: open.cipher.encrypt(DETAIL_CONTEXT, &event.names).map_err(io::Error::other)?,
-            reason: event.reason.as_deref().map(encrypt).transpose()?,
-            operator: event.operator.as_deref().map(|name| operator_digest(name, &self.secret)),
-            operator_name: event.operator.as_deref().map(encrypt).transpose()?,
-        };
-        self.stage(event.time, body)
+        self.stage(time, body)?;
+        let bytes = (self.staged.len() - start) as u64;
+        match self.charges.last_mut() {
+            Some(last) if (last.account, last.policy) == (account, policy) => last.bytes += bytes,
+            _ => self.charges.push(Charge { account, policy, bytes }),
+        }
+        Ok(())
     }
 
     fn checkpoint(&mut self, closed: bool) -> io::Result<()> {
@@ -367,10 +373,6 @@ impl Link {
         self.staged_head.hash = sha256(self.staged.get(start..).unwrap_or_default());
         self.staged.push(b'\n');
         Ok(())
-    }
-
-    fn subjects<'a>(&self, names: impl Iterator<Item = (Field, &'a str)>) -> Subjects {
-        names.map(|(field, name)| (field, field.digest(name, &self.secret))).collect()
     }
 }
 

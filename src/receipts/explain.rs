@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use super::{Found, Revealer};
+use super::{Found, Revealer, format::ListCounts};
 use crate::{
     lease::{Answer, Cause, Checkpoint, Facts, Flaw, Happening, Verdict},
     policy::{Archive, Compiled, Grounds},
@@ -25,6 +25,19 @@ pub(crate) fn explanation(found: &Found) -> Vec<String> {
         let by = found.line.contains_key("operator").then_some("An operator's request caused it.");
         return what.map(event).into_iter().chain(by).map(Into::into).collect();
     };
+    if let Some(ListCounts { items, denied }) = found.member("list") {
+        let fate = if facts.observed {
+            "They were shown only because the upstream was in observe mode."
+        } else {
+            "They were left out."
+        };
+        let counts = format!(
+            "The list had {items} items, of which policy or the outside engine denied {denied}."
+        );
+        let first =
+            ["It decided which items of a list to show, and called none of them.".into(), counts];
+        return first.into_iter().chain((denied > 0).then(|| fate.into())).collect();
+    }
     let verdict = match facts.verdict() {
         Verdict::Allow => "It was allowed.",
         Verdict::Deny => "It was denied.",

@@ -7,14 +7,17 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    lease::{Access, Basis, Facts, Field, Happening, Identity, Verdict},
+    lease::{Access, Answer, Answers, Basis, Fact, Facts, Field, Happening, Identity, Verdict},
     secret::{Digest, Secret, as_hex},
 };
 
-pub(super) const VERSION: u32 = 1;
+/// Version 1 has each question whole, and no lists.
+pub(super) const VERSION: u32 = 2;
 
 /// What a segment's own key encrypts.
 pub(super) const DETAIL_CONTEXT: &[u8] = b"receipt detail";
+pub(super) const VALUES_CONTEXT: &[u8] = b"receipt values";
+pub(super) const ITEMS_CONTEXT: &[u8] = b"receipt items";
 
 // Its schema describes what the admin API shows of a line, and so skips what `Found::row` hides.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -86,7 +89,13 @@ pub(super) enum Body<'a> {
         /// A keyed hash of each resource.
         resources: Arc<[Digest]>,
         #[schemars(skip)]
-        question: Stored,
+        question: StoredQuestion,
+        /// Present if the decision was on the items of a list.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        list: Option<ListCounts>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(skip)]
+        items: Option<Box<StoredItems>>,
     },
     Event {
         #[schemars(with = "String", extend("format" = "uuid"))]
@@ -116,7 +125,7 @@ pub(super) enum Body<'a> {
         #[schemars(skip)]
         operator_name: Option<String>,
     },
-    /// The decision `of` was made `count` more times.
+    /// The decision or event `of` came `count` more times.
     #[schemars(skip)]
     Summary { of: Uuid, count: u64 },
     #[schemars(skip)]
@@ -131,19 +140,75 @@ pub(super) enum Body<'a> {
 
 pub(super) type Subjects = BTreeMap<Field, Digest>;
 
-/// An encrypted [`Asked`], or the `seq` of the line in this segment that holds it.
-#[derive(Serialize, Deserialize)]
+/// Something encrypted, or the `seq` of the line in this segment that holds it.
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(super) enum Stored {
     At(u64),
     Encrypted(String),
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Asked<'a> {
-    pub(super) caller: Cow<'a, Identity>,
-    pub(super) access: Cow<'a, Access>,
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum StoredQuestion {
+    /// The `seq` of the line in this segment that holds the same question.
+    At(u64),
+    Parts(Parts),
+    /// An encrypted [`Asked`], as version 1 has it.
+    Whole(String),
 }
+
+/// A question in parts, each of which a segment holds once.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Parts {
+    /// The [`Identity`] without its groups.
+    pub(super) caller: Stored,
+    /// They are on the line that holds the caller, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) groups: Option<Stored>,
+    /// The [`Access`]. With `values`, it has blanks in their place.
+    pub(super) access: Stored,
+    /// The [`Values`], encrypted under the line's `seq`. Hex compresses best beside hashes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) values: Option<String>,
+}
+
+/// The ids and the facts of an [`Access`], in their order.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Values(Vec<String>, Vec<Fact>);
+
+#[derive(Deserialize)]
+pub(super) struct Asked {
+    pub(super) caller: Identity,
+    pub(super) access: Access,
+}
+
+/// How many items a list had.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(super) struct ListCounts {
+    /// The items that were decided. Those that the config hides are not.
+    pub(super) items: usize,
+    /// The items that policy or the outside engine denied.
+    pub(super) denied: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredItems {
+    /// The packed items, in hex and encrypted under the line's `seq`.
+    pub(super) questions: Stored,
+    /// One letter for each item.
+    policy: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    engine: Option<String>,
+}
+
+/// The letter of each answer to an item.
+const LETTERS: [(char, Option<Answer>); 4] = [
+    ('a', Some(Answer::Allow)),
+    ('d', Some(Answer::Deny)),
+    ('p', Some(Answer::Approval)),
+    ('-', None),
+];
 
 /// The end of a chain. A copy in the store shows when a tail has been cut off.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -164,6 +229,53 @@ impl Line<'_> {
         let Self { v, seq, time, replica, key, prev, .. } = self;
         let prev = hex::encode(prev);
         format!("leasegate checkpoint {v} {replica} {key} {seq} {time} {prev} {first} {closed}")
+    }
+}
+
+impl Values {
+    /// Leaves blanks in `access`. Returns `None` if it has no values.
+    pub(super) fn take(access: &mut Access) -> Option<Self> {
+        let ids = Vec::from_iter(access.ids_mut().map(std::mem::take));
+        let facts = access.facts.values_mut().map(|fact| std::mem::replace(fact, Fact::Unknown));
+        let facts = Vec::from_iter(facts);
+        (!ids.is_empty() || !facts.is_empty()).then_some(Self(ids, facts))
+    }
+
+    /// Returns `None` unless they fill the blanks exactly.
+    pub(super) fn fill(self, mut access: Access) -> Option<Access> {
+        let Self(ids, facts) = self;
+        if (ids.len(), facts.len()) != (access.ids_mut().count(), access.facts.len()) {
+            return None;
+        }
+        access.ids_mut().zip(ids).for_each(|(blank, id)| *blank = id);
+        access.facts.values_mut().zip(facts).for_each(|(blank, fact)| *blank = fact);
+        Some(access)
+    }
+}
+
+impl ListCounts {
+    pub(super) fn of(answers: &[Answers]) -> Self {
+        Self { items: answers.len(), denied: answers.iter().filter(|own| own.deny()).count() }
+    }
+}
+
+impl StoredItems {
+    pub(super) fn new(questions: Stored, answers: &[Answers]) -> Self {
+        let letter = |answer| LETTERS.iter().find(|own| own.1 == answer).map_or('-', |own| own.0);
+        let policy = answers.iter().map(|own| letter(Some(own.policy))).collect();
+        let was_asked = answers.iter().any(|own| own.engine.is_some());
+        let engine = was_asked.then(|| answers.iter().map(|own| letter(own.engine)).collect());
+        Self { questions, policy, engine }
+    }
+
+    pub(super) fn answers(&self) -> Vec<Answers> {
+        let answer = |letter| LETTERS.iter().find(|own| own.0 == letter)?.1;
+        let mut engine = self.engine.iter().flat_map(|letters| letters.chars());
+        let both = |policy| Answers {
+            policy: answer(policy).unwrap_or(Answer::None),
+            engine: engine.next().and_then(answer),
+        };
+        self.policy.chars().map(both).collect()
     }
 }
 

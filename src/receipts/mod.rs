@@ -1,17 +1,28 @@
 //! Receipts: a hash chain of JSON lines with signed checkpoints. `docs/reference/receipts.md` has the format.
 
+mod capacity;
 mod chain;
+mod closed;
+mod compressed;
+mod encoder;
 mod explain;
 mod format;
 mod journal;
+mod known;
 mod questions;
+mod queue;
+mod repeats;
 mod replay;
 mod reveal;
 mod search;
 mod segment;
+mod shares;
 mod tail;
+mod usage;
 mod verify;
+mod writer;
 
+pub(crate) use capacity::Capacity;
 pub(crate) use explain::{explanation, grounds};
 pub(crate) use format::{Head, Line, operator_digest, resource_digest};
 pub(crate) use journal::Journal;

@@ -1,26 +1,27 @@
 //! Deriving each verdict again: from its facts, and from the archived policy and encrypted question.
 
-use std::{collections::HashMap, io, path::Path, sync::Arc};
+use std::{io, path::Path, rc::Rc, sync::Arc};
 
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::{
     Report,
-    format::{Body, Line, Stored},
+    format::{Body, Line, ListCounts, Stored, StoredItems, StoredQuestion},
+    known::Known,
     questions::Questions,
     segment::Segment,
     verify::Progress,
 };
 use crate::{
-    lease::{Answer, Facts, Verdict},
+    lease::{Answer, Answers, Facts, Verdict},
     policy::{Archive, Compiled},
-    secret::Secret,
+    secret::{Digest, Secret},
 };
 
 /// Compiled policy sets that are kept at once. Receipts name them in runs.
 const MAX_POLICIES: usize = 16;
-const MAX_ANSWERS: usize = 65_536;
+const ANSWERS_BYTES: usize = 8 << 20;
 
 /// Another policy, and who hears of each decision that it would change.
 pub(crate) type Rival<'a> = (&'a Compiled, &'a mut dyn FnMut(Changed<'_>));
@@ -37,79 +38,161 @@ pub(crate) struct Changed<'a> {
     pub(crate) would_be: Verdict,
 }
 
+struct Replay<'a> {
+    archive: Archive,
+    policies: Vec<(Digest, Option<Rc<Compiled>>)>,
+    rival: Option<Rival<'a>>,
+    /// These two are of the segment that is being read.
+    questions: Option<Questions>,
+    answers: Known<Asking, Rc<[Reply]>>,
+}
+
+/// The lines that hold a question and its items, and how it is asked.
+#[derive(PartialEq, Eq, Hash)]
+struct Asking {
+    question: u64,
+    items: Option<u64>,
+    disclose: bool,
+    policy: Digest,
+}
+
+/// What policy says now to a question, or to one item of a list.
+struct Reply {
+    archived: Answer,
+    rival: Answer,
+    tool: Option<String>,
+}
+
 /// Counts the decisions that were reproduced, and names those that were not.
 pub(crate) fn replay(
     folder: &Path,
     secret: &Arc<Secret>,
-    mut rival: Option<Rival<'_>>,
+    rival: Option<Rival<'_>>,
     progress: Progress<'_>,
 ) -> io::Result<Report> {
-    let (archive, mut policies) = (Archive::new(folder, secret.clone()), HashMap::new());
+    let (archive, answers) = (Archive::new(folder, secret.clone()), Known::new(ANSWERS_BYTES));
+    let mut replay = Replay { archive, policies: Vec::new(), rival, questions: None, answers };
     let segments: Vec<_> = Segment::list(folder)?.into_values().flatten().collect();
     let (mut done, total) = (0, segments.iter().map(Segment::bytes).sum());
     let mut report = Report::default();
     for segment in segments {
-        let (mut questions, mut answers) = (Questions::of(&segment, secret), HashMap::new());
-        if questions.is_none() {
-            let file = segment.path.display();
+        replay.questions = Questions::of(&segment, secret);
+        replay.answers.clear();
+        let file = segment.file();
+        let file = file.display();
+        if replay.questions.is_none() {
             report.notes.push(format!("{file} has no key, so only its facts were replayed"));
         }
-        segment.read(|number, line| {
+        let read = segment.read(|number, line| {
             done += line.len() as u64 + 1;
             progress(done, total);
-            let place = format_args!("{}:{number}", segment.path.display());
-            let Ok(Line { seq, time, body, .. }) = serde_json::from_slice(line) else {
-                return report.problem(place, "this line is not a receipt");
-            };
-            let Body::Decision {
-                id, verdict, facts, policy, question, upstream, method, tool, ..
-            } = body
-            else {
-                return;
-            };
-            if facts.verdict() != verdict {
-                return report.problem(place, "its recorded facts give a different verdict");
+            match replay.line(line) {
+                Ok(is_decision) => report.receipts += u64::from(is_decision),
+                Err(problem) => report.problem(format_args!("{file}:{number}"), problem),
             }
-            if facts.policy != Answer::None
-                && let Some(questions) = questions.as_mut()
-            {
-                if policies.len() > MAX_POLICIES || answers.len() > MAX_ANSWERS {
-                    policies.clear();
-                    answers.clear();
-                }
-                let disclose = facts.checkpoint.discloses();
-                let held_at = if let Stored::At(earlier) = question { earlier } else { seq };
-                let ask = || {
-                    let compile = |hash| Compiled::new(&archive.find(hash)?, None).ok();
-                    let compiled =
-                        policies.entry(policy).or_insert_with(|| policy.and_then(compile));
-                    let asked = questions.asked(&question)?;
-                    let answer =
-                        |set: &Compiled| set.answer(&asked.caller, &asked.access, disclose);
-                    Some((answer(compiled.as_ref()?), rival.as_ref().map(|rival| answer(rival.0))))
-                };
-                let Some((own, other)) =
-                    *answers.entry((held_at, disclose, policy)).or_insert_with(ask)
-                else {
-                    return report.problem(
-                        place,
-                        "its archived policy or its recorded request cannot be read or decrypted",
-                    );
-                };
-                if own != facts.policy {
-                    return report.problem(place, "its archived policy gives a different answer");
-                }
-                let enforced = |policy| Facts { policy, observed: false, ..facts }.verdict();
-                let (was, would_be) = (enforced(own), enforced(other.unwrap_or(own)));
-                if was != would_be
-                    && let Some((_, tell)) = rival.as_mut()
-                {
-                    let (upstream, method, tool) = (&*upstream, &*method, tool.as_deref());
-                    tell(Changed { id, time: &time, upstream, method, tool, was, would_be });
-                }
-            }
-            report.receipts += 1;
-        })?;
+        });
+        // Retention may have taken it since it was listed.
+        if let Some(error) = read.err().filter(|own| own.kind() != io::ErrorKind::NotFound) {
+            report.problem(file, format_args!("it cannot be read: {error}"));
+        }
     }
     Ok(report)
+}
+
+impl Replay<'_> {
+    /// Returns whether the line is a decision.
+    fn line(&mut self, line: &[u8]) -> Result<bool, &'static str> {
+        let Line { seq, time, body, .. } =
+            serde_json::from_slice(line).or(Err("this line is not a receipt"))?;
+        let Body::Decision {
+            id,
+            verdict,
+            facts,
+            policy,
+            question,
+            upstream,
+            method,
+            list,
+            items,
+            ..
+        } = body
+        else {
+            return Ok(false);
+        };
+        let of_items = items.as_deref().map(StoredItems::answers);
+        if facts.verdict() != verdict || list != of_items.as_deref().map(ListCounts::of) {
+            return Err("its recorded facts give a different verdict");
+        }
+        if facts.policy == Answer::None || self.questions.is_none() {
+            return Ok(true);
+        }
+        let disclose = facts.checkpoint.discloses();
+        let replies = policy
+            .and_then(|policy| self.replies(seq, &question, items.as_deref(), disclose, policy))
+            .ok_or("its archived policy or its recorded request cannot be read or decrypted")?;
+        let own = Answers { policy: facts.policy, engine: facts.engine };
+        let recorded = Vec::from_iter([own].into_iter().chain(of_items.into_iter().flatten()));
+        if !recorded.iter().map(|own| own.policy).eq(replies.iter().map(|own| own.archived)) {
+            return Err("its archived policy gives a different answer");
+        }
+        let Some((_, tell)) = &mut self.rival else { return Ok(true) };
+        for (Answers { engine, .. }, reply) in recorded.into_iter().zip(&*replies) {
+            let enforced = |policy| Facts { policy, engine, observed: false, ..facts }.verdict();
+            let (was, would_be) = (enforced(reply.archived), enforced(reply.rival));
+            if was != would_be {
+                let (upstream, method, tool) = (&*upstream, &*method, reply.tool.as_deref());
+                tell(Changed { id, time: &time, upstream, method, tool, was, would_be });
+            }
+        }
+        Ok(true)
+    }
+
+    /// Returns the reply to the question of line `seq`, and then those to its items.
+    fn replies(
+        &mut self,
+        seq: u64,
+        question: &StoredQuestion,
+        items: Option<&StoredItems>,
+        disclose: bool,
+        policy: Digest,
+    ) -> Option<Rc<[Reply]>> {
+        let held_at = |items: &StoredItems| match items.questions {
+            Stored::At(earlier) => earlier,
+            Stored::Encrypted(_) => seq,
+        };
+        let first = if let StoredQuestion::At(earlier) = question { *earlier } else { seq };
+        let asking = Asking { question: first, items: items.map(held_at), disclose, policy };
+        if let Some(known) = self.answers.get(&asking) {
+            return Some(known.clone());
+        }
+        let (archived, questions) = (self.compiled(policy)?, self.questions.as_mut()?);
+        let asked = questions.asked(seq, question)?;
+        let mut all = vec![asked.access];
+        if let Some(items) = items {
+            all.extend(questions.items(seq, items)?);
+        }
+        let ask = |set: &Compiled| set.answer_each(&asked.caller, &all, disclose);
+        let archived = ask(&archived);
+        let rival = self.rival.as_ref().map_or_else(|| archived.clone(), |(set, _)| ask(set));
+        let tools = all.iter().map(|access| access.tool().map(String::from));
+        let replies = archived.into_iter().zip(rival).zip(tools);
+        let replies: Rc<[_]> =
+            replies.map(|((archived, rival), tool)| Reply { archived, rival, tool }).collect();
+        let names: usize = replies.iter().flat_map(|own| &own.tool).map(String::len).sum();
+        self.answers.insert(asking, replies.clone(), size_of_val(&*replies) + names);
+        Some(replies)
+    }
+
+    fn compiled(&mut self, hash: Digest) -> Option<Rc<Compiled>> {
+        if let Some((_, known)) = self.policies.iter().find(|(own, _)| *own == hash) {
+            return known.clone();
+        }
+        if self.policies.len() == MAX_POLICIES {
+            self.policies.clear();
+        }
+        let compiled = self.archive.find(hash).and_then(|own| Compiled::new(&own, None).ok());
+        let compiled = compiled.map(Rc::new);
+        self.policies.push((hash, compiled.clone()));
+        compiled
+    }
 }

@@ -9,15 +9,19 @@ use std::{
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Filter, Found, format::Asked, questions::Questions};
+use super::{
+    Filter, Found,
+    format::{Asked, StoredItems},
+    questions::Questions,
+};
 use crate::{
     clock,
-    lease::{Field, MAX_GRANT_TIME},
+    lease::{Field, MAX_GRANT_TIME, Target},
     secret::Secret,
 };
 
-/// A list shows at most this much of one receipt's resources. Many short lines can refer to one
-/// question of 1 MiB.
+/// A list shows at most this much of one receipt's resources or items. Many short lines can refer to
+/// one question of 1 MiB.
 const LISTED_BYTES: usize = 16 << 10;
 const ELSEWHERE: &str = "[not in this replica's receipts; search the others for the grant]";
 
@@ -41,10 +45,8 @@ impl<'a> Revealer<'a> {
             let mut names = self.names(found)?;
             let approval = |grant: Uuid| approvals.get(&grant).unwrap_or(&elsewhere);
             names.extend(found.member("grant").map(approval).into_iter().flatten().cloned());
-            if is_list
-                && let Some(resources) = names.get_mut("resources").and_then(Value::as_array_mut)
-            {
-                cut(resources);
+            if is_list {
+                names.values_mut().filter_map(Value::as_array_mut).for_each(cut);
             }
             names.retain(|_, value| !value.is_null());
             Some(json!(names))
@@ -52,8 +54,22 @@ impl<'a> Revealer<'a> {
         Ok(found.iter().map(one).collect())
     }
 
-    pub(super) fn asked(&mut self, found: &Found) -> Option<Asked<'static>> {
-        self.questions(found)?.asked(&found.member("question")?)
+    pub(super) fn asked(&mut self, found: &Found) -> Option<Asked> {
+        self.questions(found)?.asked(found.member("seq")?, &found.member("question")?)
+    }
+
+    /// The names of a list's items: those that were allowed, and those that were denied.
+    fn items(&mut self, found: &Found) -> Option<[(&'static str, Value); 2]> {
+        let stored: StoredItems = found.member("items")?;
+        let items = self.questions(found)?.items(found.member("seq")?, &stored)?;
+        let (mut allowed, mut denied) = (Vec::new(), Vec::new());
+        for (item, answers) in items.into_iter().zip(stored.answers()) {
+            if let Target::Tool(name) | Target::Prompt(name) | Target::Resource(name) = item.target
+            {
+                if answers.deny() { &mut denied } else { &mut allowed }.push(name);
+            }
+        }
+        Some([("allowed_items", allowed.into()), ("denied_items", denied.into())])
     }
 
     fn names(&mut self, found: &Found) -> Option<BTreeMap<&'static str, Value>> {
@@ -67,7 +83,8 @@ impl<'a> Revealer<'a> {
                 ("resources", access.parents().map(spelled).collect()),
                 ("destination", json!(access.destination)),
             ];
-            return Some(caller.names().map(named).chain(more).collect());
+            let items = self.items(found).into_iter().flatten();
+            return Some(caller.names().map(named).chain(more).chain(items).collect());
         }
         let questions = self.questions(found)?;
         let names: Vec<(Field, String)> = questions.open(&found.member::<String>("names")?)?;

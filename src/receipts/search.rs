@@ -1,16 +1,14 @@
 //! Finding receipts, a page at a time. A page's time and memory are bounded, whatever it finds.
 
 use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Read},
-    os::unix::fs::FileExt,
+    io::{self, SeekFrom},
     path::Path,
 };
 
 use memchr::memmem;
 use serde_json::{Map, Value, json};
 
-use super::segment::{MAX_LINE_BYTES, Segment};
+use super::segment::{MAX_LINE_BYTES, Segment, Text};
 use crate::{
     clock::{self, UnixMs},
     lease::Facts,
@@ -78,12 +76,11 @@ impl Filter {
         limit: usize,
     ) -> io::Result<Page> {
         let segments = self.segments(folder)?;
-        let mut page =
-            Page { total: segments.iter().map(|own| own.1.bytes()).sum(), ..Page::default() };
+        let mut page = Page { total: segments.iter().map(|own| own.2).sum(), ..Page::default() };
         let (mut read, mut held) = (0, 0);
         let span = [self.since, self.until].map(|time| time.map(clock::rfc3339));
-        for (key, segment) in segments {
-            let (size, back) = (segment.bytes(), self.newest_first);
+        for (key, segment, size) in segments {
+            let back = self.newest_first;
             let mut at = match after {
                 Some(Cursor(own, offset)) if *own == key => size.min(*offset),
                 Some(Cursor(own, _)) if (key < *own) != back => {
@@ -94,11 +91,11 @@ impl Filter {
                 _ => 0,
             };
             // Retention may have taken it since it was listed.
-            let file = match File::open(&segment.path) {
+            let mut file = match segment.text() {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 opened => opened?,
             };
-            while let Some((start, text)) = window(&file, at, size, back)? {
+            while let Some((start, text)) = window(&mut *file, at, size, back)? {
                 let mut lines: Vec<_> = memchr::memchr_iter(b'\n', &text)
                     .scan(0, |from, end| Some(std::mem::replace(from, end + 1)..end + 1))
                     .collect();
@@ -124,11 +121,11 @@ impl Filter {
         Ok(page)
     }
 
-    /// Those that may have a line in the time, each under a key that orders them.
-    fn segments(&self, folder: &Path) -> io::Result<Vec<(String, Segment)>> {
+    /// Those that may have a line in the time, each with a key that orders them, and its size.
+    fn segments(&self, folder: &Path) -> io::Result<Vec<(String, Segment, u64)>> {
         let mut wanted = Vec::new();
         for chain in Segment::list(folder)?.into_values() {
-            let starts: Vec<_> = chain.iter().map(began).collect();
+            let starts: Vec<_> = chain.iter().map(Segment::began).collect();
             let ends = starts.iter().skip(1).chain([&None]);
             for ((segment, start), end) in chain.into_iter().zip(&starts).zip(ends) {
                 let early = end
@@ -139,7 +136,9 @@ impl Filter {
                     .is_some_and(|(start, until)| start.saturating_sub(LAG_MS) > until);
                 let name = segment.path.file_stem().unwrap_or_default().to_string_lossy();
                 if !early && !late {
-                    wanted.push((format!("{:015}-{name}", start.unwrap_or_default()), segment));
+                    let (key, size) =
+                        (format!("{:015}-{name}", start.unwrap_or_default()), segment.bytes());
+                    wanted.push((key, segment, size));
                 }
             }
         }
@@ -184,7 +183,7 @@ impl Filter {
 impl Found {
     /// Returns the line without the members that are encrypted, or that only link the chain.
     pub(crate) fn row(&self) -> Map<String, Value> {
-        let hidden = ["v", "prev", "key", "question", "names", "reason", "operator_name"];
+        let hidden = ["v", "prev", "key", "question", "items", "names", "reason", "operator_name"];
         let shown = self.line.iter().filter(|(name, _)| !hidden.contains(&name.as_str()));
         shown.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
@@ -210,20 +209,20 @@ impl std::fmt::Display for Cursor {
     }
 }
 
-fn began(segment: &Segment) -> Option<UnixMs> {
-    let mut first = String::new();
-    BufReader::new(File::open(&segment.path).ok()?.take(4096)).read_line(&mut first).ok()?;
-    clock::parse(first.parse::<Value>().ok()?.get("time")?.as_str()?)
-}
-
 /// At least one whole line that follows `at`, or goes before it, and where the text starts.
-fn window(file: &File, at: u64, size: u64, back: bool) -> io::Result<Option<(u64, Vec<u8>)>> {
+fn window(
+    file: &mut dyn Text,
+    at: u64,
+    size: u64,
+    back: bool,
+) -> io::Result<Option<(u64, Vec<u8>)>> {
     let mut length = WINDOW_BYTES;
     loop {
         let (start, end) =
             if back { (at.saturating_sub(length), at) } else { (at, size.min(at + length)) };
         let mut text = vec![0; usize::try_from(end - start).map_err(io::Error::other)?];
-        file.read_exact_at(&mut text, start)?;
+        file.seek(SeekFrom::Start(start))?;
+        file.read_exact(&mut text)?;
         let first_end = memchr::memchr(b'\n', &text).map_or(text.len(), |at| at + 1);
         let partial = if back && start > 0 { first_end } else { 0 };
         text.drain(..partial);

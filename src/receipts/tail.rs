@@ -20,14 +20,19 @@ use crate::{
     lease::Happening,
 };
 
+/// Reading stops after the segment that brings the events to this many, which take a few MiB.
+const MAX_EVENTS: usize = 50_000;
+
 #[derive(Default)]
 pub(crate) struct Tail {
     /// Each event comes with the id that it is about, and its time.
     pub(crate) events: Vec<(Happening, Uuid, UnixMs)>,
     /// Retention has removed lines that the store does not know of.
     pub(crate) has_gap: bool,
-    /// The last line of each chain.
+    /// The last line of each chain that was read.
     pub(crate) ends: BTreeMap<String, u64>,
+    /// There is more to read from `ends` on.
+    pub(crate) has_more: bool,
 }
 
 impl Tail {
@@ -53,6 +58,10 @@ impl Tail {
         self.has_gap |= first.is_none();
         let mut end = known;
         for segment in segments.iter().skip(first.unwrap_or(0)) {
+            if self.events.len() >= MAX_EVENTS {
+                self.has_more = true;
+                break;
+            }
             segment.read(|number, text| {
                 let seq = segment.first.saturating_add(number as u64 - 1);
                 end = end.max(seq);

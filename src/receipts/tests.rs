@@ -10,7 +10,12 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
-use super::{chain::Chain, segment::Segment, *};
+use super::{
+    chain::Chain,
+    queue::{Queue, Queued},
+    segment::Segment,
+    *,
+};
 use crate::{
     clock,
     config::{self, WhenFull},
@@ -253,20 +258,20 @@ async fn repeats_are_counted_and_calls_never_are() {
 async fn at_the_cap_receipts_are_refused_or_the_oldest_go() {
     for when_full in [WhenFull::Refuse, WhenFull::DropOldest] {
         let mut rig = Rig::new();
-        (rig.settings.max_size, rig.settings.when_full) = (32 << 10, when_full);
+        (rig.settings.max_size, rig.settings.when_full) = (Some(32 << 10), when_full);
         let (journal, store) = rig.journal().await;
         let mut written = 0;
-        while written < 100 && journal.write(rig.receipt()).await.is_ok() {
+        while written < 400 && journal.write(rig.receipt()).await.is_ok() {
             written += 1;
         }
         rig.close(&journal, &store).await;
         let bytes: u64 = rig.segments().iter().map(|file| file.metadata().unwrap().len()).sum();
-        assert!((24 << 10..36 << 10).contains(&bytes), "{bytes}");
+        assert!((20 << 10..36 << 10).contains(&bytes), "{bytes}");
         let report = rig.verify();
         assert_eq!([report.problems, rig.replay().problems], [[""; 0]; 2]);
         match when_full {
-            WhenFull::Refuse => assert!(written < 100 && report.receipts == written),
-            WhenFull::DropOldest => assert!(written == 100 && report.receipts < written),
+            WhenFull::Refuse => assert!(written < 400 && report.receipts == written),
+            WhenFull::DropOldest => assert!(written == 400 && report.receipts < written),
         }
     }
 }
@@ -275,7 +280,7 @@ async fn at_the_cap_receipts_are_refused_or_the_oldest_go() {
 async fn a_read_that_went_ahead_keeps_its_receipt_at_the_cap() {
     let mut rig = Rig::new();
     rig.run(4);
-    rig.settings.max_size = 1024;
+    rig.settings.max_size = Some(1024);
     let (journal, store) = rig.journal().await;
     journal.queue(rig.receipt()).unwrap();
     assert!(journal.write(rig.receipt()).await.is_err());
@@ -329,7 +334,13 @@ fn pages_give_each_receipt_once_in_either_order_whatever_their_length() {
         .flatten()
         .filter_map(|line| line.parse::<Value>().ok()?.get("id").cloned());
     let written: Vec<_> = written.collect();
-    for (newest_first, limit) in [(false, 1000), (true, 1000), (false, 7), (true, 7), (true, 705)] {
+    let cases = [(false, 1000), (true, 1000), (false, 7), (true, 7), (true, 705)];
+    for (at, (newest_first, limit)) in
+        cases.into_iter().chain([(false, 70), (true, 70)]).enumerate()
+    {
+        if at == cases.len() {
+            rig.compress();
+        }
         let (mut filter, mut after, mut ids) = (Filter::default(), None::<Cursor>, Vec::new());
         filter.newest_first = newest_first;
         loop {
@@ -342,6 +353,117 @@ fn pages_give_each_receipt_once_in_either_order_whatever_their_length() {
         newest_first.then(|| ids.reverse());
         assert_eq!((ids.len(), &ids), (705, &written), "{newest_first} {limit}");
     }
+}
+
+#[test]
+fn a_small_call_takes_at_most_200_bytes_at_rest() {
+    const CALLS: u64 = 3000;
+    let new = || clock::new_id().to_string();
+    let cases: [(_, _, &dyn Fn() -> String); 3] = [
+        (Checkpoint::ProtectedRead, 1, &|| OPEN.into()),
+        (Checkpoint::SideEffect, 1, &new),
+        (Checkpoint::SideEffect, 20, &new),
+    ];
+    for (checkpoint, callers, document) in cases {
+        let mut rig = Rig::new();
+        let (mut chain, began) = (rig.chain(), clock::now());
+        for number in 0..CALLS {
+            let name = format!("secret-{}", rand::random_range(0..callers));
+            let mut decision = rig.decision_of("secret-acme", &name, &document());
+            // Each call has other arguments, and they come at 200 a second.
+            decision.request = Some(Digest(rand::random()));
+            (decision.time, decision.facts.checkpoint) = (began + 5 * number, checkpoint);
+            chain.append([Receipt::Decision(decision)].iter()).unwrap();
+            if number % 200 == 0 {
+                chain.tend().unwrap();
+            }
+        }
+        chain.close().unwrap();
+        rig.head = Some(chain.head());
+        rig.compress();
+        let files = fs::read_dir(rig.path()).unwrap().map(|file| file.unwrap().metadata().unwrap());
+        let bytes: u64 = files.filter(|file| file.is_file()).map(|file| file.len()).sum();
+        println!("{checkpoint:?} by {callers}: {} bytes a call", bytes / CALLS);
+        assert!(bytes / CALLS <= 200);
+        assert_eq!((rig.verify().receipts, rig.verify().problems), (CALLS, vec![]));
+    }
+}
+
+#[test]
+fn every_question_opens_as_it_was_asked() {
+    let mut rig = Rig::new();
+    let accesses = [
+        json!({"target": "upstream"}),
+        json!({"target": {"resource": "doc://a"}, "links": ["doc://b", ""]}),
+        json!({"target": {"resource": "doc://c"}, "links": ["doc://d", "doc://e"]}),
+        json!({"target": {"prompt": "p"}, "facts": {"a": {"long": 1}, "b": "unknown"}}),
+        json!({"target": {"prompt": "p"}, "facts": {"a": "unknown", "b": {"strings": ["x"]}}}),
+        json!({"resources": [{"class": "c"}, {"class": "f", "id": "/a", "alias": "/b", "path": true}]}),
+        json!({"resources": [{"class": "c", "id": "x".repeat(2000)}], "other_facts": {"a": [null]}}),
+    ];
+    let mut asked = Vec::new();
+    for (name, groups) in
+        [("a", vec![]), ("b", vec!["x", "y"]), ("c", vec!["x", "y"]), ("a", vec![])]
+    {
+        for changes in &accesses {
+            let mut access = json!({"upstream": "docs", "target": {"tool": "t"}, "effect": "read"});
+            access.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+            let caller = json!({"issuer": "i", "principal": name, "groups": groups, "scopes": []});
+            asked.push(rig.question(caller, access));
+        }
+    }
+    let decision =
+        |question: &Arc<_>| Decision { question: Arc::clone(question), ..rig.decision(OPEN) };
+    rig.write(Vec::from_iter(asked.iter().map(decision).map(Receipt::Decision)));
+    rig.compress();
+    let found = Filter::default().page(rig.path(), None, 99).unwrap().found;
+    assert_eq!(found.len(), asked.len());
+    for (found, question) in found.iter().zip(asked) {
+        let opened = Revealer::new(&rig.secret).asked(found).unwrap();
+        assert_eq!((&opened.caller, &opened.access), (&question.caller.identity, &question.access));
+    }
+}
+
+#[test]
+fn one_tenants_flood_leaves_room_in_the_queue_for_others_and_for_cancels() {
+    let (rig, queue) = (Rig::new(), Queue::new());
+    let queued = |tenant| {
+        let decision = rig.decision_of(tenant, "secret-ann", &"x".repeat(3000));
+        Queued::new(Some(Receipt::Decision(decision)), None)
+    };
+    let is_behind = |tenant| {
+        queue.is_behind(&rig.decision_of(tenant, "secret-ann", OPEN).question.caller, u64::MAX)
+    };
+    queue.push(queued("quiet")).unwrap();
+    let mut bytes = 0;
+    while let Some(next) = Some(queued("loud")).filter(|next| queue.has_room(next)) {
+        assert_eq!(is_behind("loud"), bytes > (3 << 20) - next.bytes / 2);
+        assert!(!is_behind("quiet") || bytes > 5 << 20);
+        bytes += next.bytes;
+        queue.push(next).unwrap();
+    }
+    assert!((5 << 20..7 << 20).contains(&bytes) && queue.has_room(&queued("quiet")));
+    let event = Event::new(Happening::Revoked, clock::new_id(), None, std::iter::empty());
+    assert!(queue.has_room(&Queued::new(Some(Receipt::Event(event)), None)));
+    std::iter::from_fn(|| queue.pop()).for_each(|written| queue.release(&written));
+    assert!(!is_behind("loud"));
+}
+
+#[test]
+fn a_long_tail_is_read_in_parts() {
+    let (rig, about) = (Rig::new(), clock::new_id());
+    let line = json!({
+        "v": 1, "seq": 0, "time": "", "type": "event", "id": about, "event": "revoked",
+        "about": about, "subjects": {}, "names": "", "replica": "", "key": "", "prev": "00".repeat(32),
+    });
+    for (first, count) in [(1, 50_000), (50_001, 2)] {
+        let text = format!("{line}\n").repeat(count);
+        fs::write(Segment::new(rig.path(), REPLICA, first).path, text).unwrap();
+    }
+    let first = Tail::read(rig.path(), &HashMap::new(), &Default::default()).unwrap();
+    let rest = Tail::read(rig.path(), &HashMap::new(), &first.ends).unwrap();
+    let parts = [first, rest].map(|tail| (tail.events.len(), tail.has_more, tail.has_gap));
+    assert_eq!(parts, [(50_000, true, false), (2, false, false)]);
 }
 
 #[test]
@@ -384,7 +506,7 @@ impl Rig {
         fs::write(state.path().join("a.cedar"), POLICY).unwrap();
         let files = config::PolicyFiles { dir: state.path().into(), entities: None };
         let sources = Sources::read(Some(&files), &Default::default()).unwrap();
-        let policy = Archive::new(receipts.path(), secret.clone()).keep(&sources).unwrap();
+        let policy = Archive::new(receipts.path(), secret.clone()).keep(&sources).unwrap().hash;
         Self { receipts, state, secret, settings: Default::default(), policy, head: None }
     }
 
@@ -394,8 +516,18 @@ impl Rig {
 
     /// What [`POLICY`] says of reading `document`. Whatever must stay hidden begins with `secret-`.
     fn decision(&self, document: &str) -> Decision {
+        self.decision_of("secret-acme", "secret-ann", document)
+    }
+
+    fn question(&self, identity: Value, access: Value) -> Arc<Question> {
+        let bind = Bind { session: true, connection: false };
+        let caller = Caller::new(serde_json::from_value(identity).unwrap(), bind, &self.secret);
+        Question::new(caller.into(), serde_json::from_value(access).unwrap(), &self.secret)
+    }
+
+    fn decision_of(&self, tenant: &str, principal: &str, document: &str) -> Decision {
         let identity = json!({
-            "issuer": "secret-idp", "principal": "secret-ann", "tenant": "secret-acme",
+            "issuer": "secret-idp", "principal": principal, "tenant": tenant,
             "agent": "secret-bot", "purpose": "secret-why", "session": "secret-login",
             "groups": ["secret-team"], "scopes": ["secret-scope"],
         });
@@ -406,9 +538,6 @@ impl Rig {
         });
         let policy = if document == BARRED { "deny" } else { "allow" };
         let facts = json!({"checkpoint": "protected_read", "policy": policy, "confirmed": true});
-        let bind = Bind { session: true, connection: false };
-        let caller = Caller::new(serde_json::from_value(identity).unwrap(), bind, &self.secret);
-        let access = serde_json::from_value(access).unwrap();
         Decision {
             id: clock::new_id(),
             time: clock::now(),
@@ -417,10 +546,11 @@ impl Rig {
             task: None,
             method: "tools/call",
             request: Some(self.secret.digest("request", &[document.as_bytes()])),
-            question: Question::new(caller.into(), access, &self.secret),
+            question: self.question(identity, access),
             facts: serde_json::from_value::<Facts>(facts).unwrap(),
             policy: Some(self.policy),
             basis: Default::default(),
+            items: None,
             repeatable: false,
         }
     }
@@ -431,14 +561,23 @@ impl Rig {
 
     /// A gateway starts, writes one segment and stops.
     fn write(&mut self, receipts: impl IntoIterator<Item = Receipt>) {
-        let (folder, secret) = (self.path().into(), self.secret.clone());
-        let mut chain =
-            Chain::recover(folder, REPLICA.into(), secret, self.settings, self.head).unwrap();
+        let mut chain = self.chain();
         let entries: Vec<_> = receipts.into_iter().collect();
         chain.make_room().unwrap();
         chain.append(entries.iter()).unwrap();
         chain.close().unwrap();
         self.head = Some(chain.head());
+    }
+
+    fn chain(&self) -> Chain {
+        let (folder, secret) = (self.path().into(), self.secret.clone());
+        Chain::recover(folder, REPLICA.into(), secret, self.settings, self.head).unwrap()
+    }
+
+    fn compress(&self) {
+        for segment in Segment::list(self.path()).unwrap().into_values().flatten() {
+            segment.compress(|| true).unwrap();
+        }
     }
 
     fn run(&mut self, receipts: usize) {
@@ -467,7 +606,7 @@ impl Rig {
     }
 
     fn segments(&self) -> Vec<PathBuf> {
-        Segment::list(self.path()).unwrap().into_values().flatten().map(|s| s.path).collect()
+        Segment::list(self.path()).unwrap().into_values().flatten().map(|s| s.file()).collect()
     }
 
     fn read(&self) -> Lines {

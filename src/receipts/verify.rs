@@ -60,24 +60,28 @@ pub(crate) fn verify(
             signed: 0,
         };
         for segment in segments {
-            let mut closed = false;
+            let (mut closed, file) = (false, segment.file());
             let torn = segment.read(|number, line| {
-                let place = format_args!("{}:{number}", segment.path.display());
+                let place = format_args!("{}:{number}", file.display());
                 if closed {
                     walk.report.problem(place, "this line was added after the segment was closed");
                 }
                 closed = walk.line(&place, line);
                 done += line.len() as u64 + 1;
                 progress(done, total);
-            })?;
-            if torn && closed {
-                walk.report
-                    .problem(segment.path.display(), "text was added after the segment was closed");
-            } else if torn {
-                let file = segment.path.display();
-                walk.report
-                    .notes
-                    .push(format!("{file} ends in part of a line, as a crash leaves it"));
+            });
+            let (file, report) = (file.display(), &mut *walk.report);
+            match torn {
+                Ok(false) => {}
+                Ok(true) if closed => {
+                    report.problem(file, "text was added after the segment was closed");
+                }
+                Ok(true) => {
+                    report
+                        .notes
+                        .push(format!("{file} ends in part of a line, as a crash leaves it"));
+                }
+                Err(error) => report.problem(file, format_args!("it cannot be read: {error}")),
             }
         }
         walk.finish();
@@ -117,7 +121,7 @@ impl Walk<'_> {
             return false;
         };
         let mut problem = |text: &dyn Display| self.report.problem(place, text);
-        if line.v != VERSION {
+        if !(1..=VERSION).contains(&line.v) {
             problem(&format_args!("format {} needs a newer leasegate, or was edited", line.v));
         }
         if bytes.ends_with(b"\r") {

@@ -113,7 +113,7 @@ async fn without_receipts_nothing_protected_goes_ahead() {
         "{TOOLS}\n[upstreams.open]\nurl = '{}'\npublic = true\n[receipts]\nmax_size = '16 KiB'",
         server.url()
     );
-    let gateway = Gateway::before(&server.url(), &more).await;
+    let mut gateway = Gateway::before(&server.url(), &more).await;
     let (alice, mut saved) = (gateway.client(Era::New, "alice").await, 0);
     let task = alice.report(&gateway.gate("gate")).await;
     let refused = loop {
@@ -123,6 +123,12 @@ async fn without_receipts_nothing_protected_goes_ahead() {
         }
     };
     assert_eq!((refused.code(), &refused.data()["forwarded"]), (RETRY, &json!("no")));
+    // A caller is stopped before it fills them, so the cap is lowered.
+    gateway.stop(Signal::TERM).await;
+    gateway.write("leasegate.toml", &gateway.read("leasegate.toml").replace("16 KiB", "1 KiB"));
+    gateway.serve(&[]).await;
+    let alice = alice.at(&gateway);
+    assert_eq!(alice.save("plan").await.code(), RETRY);
     wait("it is not ready", async || {
         http().get(format!("{}/readyz", gateway.base)).send().await.unwrap().status() == 503
     })

@@ -121,12 +121,11 @@ async fn a_store_that_is_older_than_the_oldest_receipt_keeps_the_gateway_from_st
         gateway.stop(Signal::TERM).await;
     }
     // As retention would, this removes all segments but the last.
-    let files =
-        fs::read_dir(gateway.path(".leasegate/receipts")).unwrap().map(|own| own.unwrap().path());
-    let mut segments =
-        Vec::from_iter(files.filter(|own| own.extension().is_some_and(|end| end == "jsonl")));
-    segments.sort();
-    segments.iter().rev().skip(1).for_each(|own| fs::remove_file(own).unwrap());
+    for plain in gateway.segments().iter().rev().skip(1) {
+        fs::remove_file(plain)
+            .or_else(|_| fs::remove_file(plain.with_extension("jsonl.zst")))
+            .unwrap();
+    }
     gateway.copy(STORE, "latest");
     gateway.copy("older", STORE);
     gateway.refuses_to_start("older than the oldest receipt").await;

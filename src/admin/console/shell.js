@@ -12,6 +12,16 @@ import { button, failure, muted, name, notice } from "./widgets.js";
 /** @import { Child } from "./dom.js" */
 /** @import { Poll } from "./live.js" */
 
+/** With fewer days of room for receipts, every page warns. */
+const FEW_DAYS = 14;
+/** The gateway gives this for any longer time. */
+const MAX_DAYS = 3650;
+
+/** @param {number} days */
+function daysLeft(days) {
+  return `${days >= MAX_DAYS ? "over " : ""}${days} ${days === 1 ? "day" : "days"} left`;
+}
+
 function signOut() {
   forgetCredential();
   // Nothing that was loaded stays in memory.
@@ -35,7 +45,7 @@ function sidebar(pages, current) {
       me && h("p", { class: "operator" }, h("strong", {}, name(me.name)), " ", muted(me.roles.join(", "), me.tenant && [" of ", name(me.tenant)])),
       themePicker(),
       h("div", { class: "actions" }, button("Shortcuts", openHelp, { class: "link" }), button("Sign out", signOut, { class: "link" })),
-      me && h("small", { class: "muted" }, `Times in ${ZONE}`, h("br"), `${me.version}, replica ${me.replica}`),
+      me && h("small", { class: "muted" }, `Times in ${ZONE}`, h("br"), `${me.version}, replica ${me.replica}`, h("br"), `Receipts: ${daysLeft(me.receipts_days_left)}`),
     ),
   );
 }
@@ -53,9 +63,11 @@ function trouble(polls, retry) {
 }
 
 function modes() {
-  const { observed = [], receipts_writable = true } = session.me ?? {};
+  const { observed = [], receipts_writable = true, receipts_days_left = MAX_DAYS } = session.me ?? {};
   return [
     !receipts_writable && notice("bad", h("strong", {}, "Receipts cannot be written. "), "Protected calls get retry until they can. Revoking and cancelling still work."),
+    receipts_writable && receipts_days_left < FEW_DAYS && notice("observe", h("strong", {}, `Room for receipts: ${daysLeft(receipts_days_left)}. `),
+      "Near the cap, those who have written most are refused, unless the config drops the oldest receipts. Free space on the disk, or raise max_size."),
     observed.length > 0 && notice("observe", h("strong", {}, `Observe mode on ${observed.join(", ")}. `), "What policy would refuse there is recorded and let through. ",
       h("a", { href: href("decisions", { verdict: "would_refuse" }) }, "See what it would refuse")),
   ];

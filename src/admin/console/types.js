@@ -16,6 +16,7 @@
  * @property {string} replica
  * @property {string[]} observed
  * @property {boolean} receipts_writable
+ * @property {number} receipts_days_left
  */
 
 /**

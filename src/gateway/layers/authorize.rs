@@ -87,7 +87,9 @@ async fn decide(call: &Call) -> Result<Permitted, Fault> {
     }
     let forwarded = if call.is_resumed() { Forwarded::Yes } else { Forwarded::No };
     let decided = authority.decide(Ask::call(execution, call.checkpoint())).await;
-    decided.map_err(|refusal| Fault::refused(refusal, forwarded))
+    decided.map_err(|refusal| {
+        Fault::of_call(refusal, forwarded, authority.lacks_room(&context.caller))
+    })
 }
 
 /// A request from a program, or on a standing stream, does not say which call it is for. So the

@@ -2,30 +2,18 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
-
 use super::skills;
 use crate::{
     content::loosen,
+    fair::turns,
     gateway::{call::state::Call, context::RequestContext, fault::Fault, request::access},
-    lease::{Access, Ask, MAX_PARENTS, Proof, Refusal, Target, Verdict},
+    lease::{Access, Ask, ListBuilder, Listed, MAX_PARENTS, Proof, Target},
     mcp::{Edits, Listing, Value},
     upstream::Forwarded,
 };
 
-/// Each item may be a request to an outside engine.
-const AT_ONCE: usize = 16;
-
-/// An item that the caller may see.
-struct Shown {
-    text: String,
-    /// An item that needs approval has none.
-    proof: Option<Proof>,
-    lease: Duration,
-}
-
-/// Returns how long the shortest lease behind the list still runs. The decisions on the items
-/// that are shown join `proof`.
+/// Returns how long the shortest lease behind the list still runs. The decision on its items joins
+/// `proof`.
 pub(super) async fn filter(
     call: &Call,
     listing: Listing,
@@ -33,41 +21,71 @@ pub(super) async fn filter(
     edits: &mut Edits,
     proof: &mut Proof,
 ) -> Result<Duration, Fault> {
-    let (mut texts, mut shortest) = (Vec::new(), Duration::MAX);
-    let Some(list) = result.get(listing.keys().0) else { return Ok(shortest) };
-    let items: Vec<_> = list.items().collect();
-    for items in items.chunks(AT_ONCE) {
-        let decisions: Vec<_> = items.iter().map(|item| decide(call, listing, *item)).collect();
-        for decided in join_all(decisions).await {
-            if let Some(shown) =
-                decided.map_err(|refusal| Fault::refused(refusal, Forwarded::Yes))?
-            {
-                proof.join(shown.proof);
-                shortest = shortest.min(shown.lease);
-                texts.push(shown.text);
+    let Some(list) = result.get(listing.keys().0) else { return Ok(Duration::MAX) };
+    let filtered = shown(call, listing, list, proof);
+    let (text, lease) = if call.execution.stop_reason().is_some() {
+        // The call has concluded, and its answer passes the gate once more.
+        filtered.await?
+    } else {
+        tokio::select! {
+            biased;
+            filtered = filtered => filtered?,
+            _ = call.execution.stopped() => {
+                let refusal = call.context.authority().refuse(Ask::message(&call.execution)).await;
+                return Err(Fault::refused(refusal, Forwarded::Yes));
             }
-            // A long list must not hold up other callers.
-            tokio::task::coop::consume_budget().await;
         }
-    }
-    edits.replace(list, format!("[{}]", texts.join(",")));
-    Ok(shortest)
+    };
+    edits.replace(list, text);
+    Ok(lease)
 }
 
-/// Returns `None` for an item that is hidden or denied. Any other refusal is the whole list's.
-async fn decide(call: &Call, listing: Listing, item: Value<'_>) -> Result<Option<Shown>, Refusal> {
-    let (context, mut edits) = (&call.context, Edits::default());
-    let Some(access) = access_of(context, listing, item, &mut edits) else { return Ok(None) };
-    let question = context.question(access);
-    let ask = Ask::message(&call.execution).about(&question);
-    let (lease, proof) = match context.authority().decide(ask).await {
-        Ok(permitted) => (permitted.lease_left(), Some(permitted.proof)),
-        // The caller can ask for its approval.
-        Err(refusal) if refusal.verdict == Verdict::Pending => (Duration::ZERO, None),
-        Err(refusal) if refusal.verdict == Verdict::Deny => return Ok(None),
-        Err(refusal) => return Err(refusal),
-    };
-    Ok(Some(Shown { text: edits.render(item), proof, lease }))
+/// Returns the list without what is hidden or denied, and how long its lease runs.
+async fn shown(
+    call: &Call,
+    listing: Listing,
+    list: Value<'_>,
+    proof: &mut Proof,
+) -> Result<(String, Duration), Fault> {
+    let (context, is_long) = (&call.context, turns::is_long(list.raw().len()));
+    let (mut text, mut shortest) = (String::from("["), Duration::MAX);
+    let (authority, mut items) = (context.authority(), list.items());
+    loop {
+        let (mut part, mut candidates) = (ListBuilder::default(), Vec::new());
+        while !part.is_full()
+            && let Some(item) = items.next()
+        {
+            if is_long {
+                turns::step_aside().await;
+            }
+            let mut edits = Edits::default();
+            let Some(access) = access_of(context, listing, item, &mut edits) else { continue };
+            if part.push(access) {
+                candidates.push((item, edits));
+            } else {
+                let (upstream, list) = (&context.upstream.name, listing.keys().0);
+                tracing::warn!(
+                    "upstream {upstream}: one of its `{list}` has names of over 1 MiB, and is left out"
+                );
+            }
+        }
+        let Some(part) = part.finish(&context.caller, &authority.secret) else { break };
+        let listed = Listed::decide(authority, &call.execution, &part).await;
+        let listed = listed.map_err(|refusal| Fault::refused(refusal, Forwarded::Yes))?;
+        for ((item, edits), is_shown) in candidates.into_iter().zip(listed.shown.iter().copied()) {
+            if is_long {
+                turns::step_aside().await;
+            }
+            if is_shown {
+                text.extend((text.len() > 1).then_some(','));
+                text += &edits.render(item);
+            }
+        }
+        shortest = shortest.min(listed.lease_left);
+        proof.join([listed.proof]);
+    }
+    text.push(']');
+    Ok((text, shortest))
 }
 
 /// What using `item` would take. Returns `None` for what the config hides, or has no name.

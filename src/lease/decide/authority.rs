@@ -2,6 +2,7 @@
 
 mod afresh;
 mod ask;
+mod listing;
 mod proof;
 mod recheck;
 mod workers;
@@ -12,7 +13,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use moka::sync::Cache;
+use moka::{policy::EvictionPolicy, sync::Cache};
 use parking_lot::RwLock;
 use uuid::Uuid;
 
@@ -30,7 +31,8 @@ use crate::{
     lease::{
         Access, Answer, Bind, Caller, Checkpoint, Decision, Event, Execution, Facts, Flaw,
         Happening, Identity, IntrospectionResult, Jobs, Late, Lists, OutsideEngine, Permits,
-        Policy, Question, Receipt, Receipts, Room, Store, StoreError, Unwritten, Verdict, Watches,
+        Policy, Question, Receipt, ReceiptRoom, Receipts, Room, Store, StoreError, Unwritten,
+        Verdict, Watches,
         approval::{approvals::Approvals, reads::Reads},
         model::executions::Executions,
         revocation::revocations::Revocations,
@@ -40,13 +42,15 @@ use crate::{
     target::NamedPaths,
 };
 pub(crate) use ask::Ask;
+pub(crate) use listing::Listed;
 pub(crate) use proof::{MAX_LAPSES, Proof};
 pub(crate) use recheck::{History, Recheck};
 pub(crate) use workers::{Worker, WorkerAction};
 
 /// The receipt of a larger question is waited for, which bounds the memory of those that lag.
 const LAGGING_BYTES: usize = 4096;
-const MAX_NOTED: u64 = 100_000;
+/// These take about 1 MiB. Forgetting one only costs another receipt.
+const MAX_NOTED: u64 = 4096;
 
 pub(crate) struct Authority {
     pub(crate) secret: Arc<Secret>,
@@ -184,7 +188,10 @@ impl Authority {
             },
             observed: ArcSwap::default(),
             jobs: Arc::default(),
-            late: Cache::new(MAX_NOTED),
+            late: Cache::builder()
+                .max_capacity(MAX_NOTED)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
             leases: Leases::new(parts.lease),
             executions,
             lists,
@@ -237,12 +244,17 @@ impl Authority {
         self.revocations.is_revoked(caller)
     }
 
-    /// Whether `question` is sure to be refused. Nothing is put on record, and `false` permits
+    /// Whether `question` would be refused now. Nothing is put on record, and `false` permits
     /// nothing.
     pub(crate) async fn would_refuse(&self, question: &Question) -> bool {
-        self.is_revoked(&question.caller)
-            || (!self.observes(&question.access.upstream)
-                && self.policy.ask(question, false).await.0 == Answer::Deny)
+        if self.is_revoked(&question.caller) || self.lacks_room(&question.caller) {
+            return true;
+        }
+        if self.observes(&question.access.upstream) {
+            return false;
+        }
+        let answer = tokio::time::timeout(self.retry_budget, self.policy.ask(question, false));
+        answer.await.map_or(true, |(answer, _)| answer == Answer::Deny)
     }
 
     pub(crate) fn named_paths(&self) -> Vec<Arc<NamedPaths>> {
@@ -263,6 +275,16 @@ impl Authority {
     async fn decide_once(&self, ask: Ask<'_>) -> Result<Option<Permitted>, Refusal> {
         let mut facts = self.local_facts(&ask);
         let (mut lease, mut reworded, mut fencing_number) = (None, None, None);
+        let unrecorded = Refusal { verdict: Verdict::Retry, receipt: None };
+        let room = self.receipts.room_for(&ask.question.caller);
+        if ask.call && room >= ReceiptRoom::ForRunningWork {
+            let verdict = facts.verdict();
+            return Err(if verdict == Verdict::Allow {
+                unrecorded
+            } else {
+                Refusal { verdict, ..unrecorded }
+            });
+        }
         // `Retry` here means that nothing speaks against it, and policy has yet to speak for it.
         if facts.flaw.is_none() && facts.verdict() == Verdict::Retry {
             if ask.may_lease() {
@@ -270,6 +292,7 @@ impl Authority {
             }
             match lease {
                 Some(_) => (facts.policy, facts.leased) = (Answer::Allow, true),
+                None if room == ReceiptRoom::None => return Err(unrecorded),
                 // Boxed, so that a leased read does not carry this future's size.
                 None => {
                     Decided { facts, lease, reworded, fencing_number, .. } =
@@ -278,15 +301,14 @@ impl Authority {
             }
         }
         let ask = reworded.as_ref().map_or(ask, |question| ask.about(question));
-        let verdict = facts.verdict();
-        if verdict != Verdict::Allow {
-            let receipt = self.receipts.write(receipt(&ask, facts, lease.as_ref())).await.ok();
-            return Err(Refusal { verdict, receipt });
+        if facts.verdict() != Verdict::Allow {
+            return Err(self.record_refusal(&ask, facts, lease.as_ref()).await);
         }
         let mut has_waited = false;
         if ask.call || !(facts.leased || facts.public) {
             let may_lag = (ask.checkpoint == Checkpoint::ProtectedRead || facts.public)
-                && ask.question.bytes <= LAGGING_BYTES;
+                && ask.question.bytes <= LAGGING_BYTES
+                && room == ReceiptRoom::Plenty;
             let recorded = if may_lag {
                 self.receipts.queue(receipt(&ask, facts, lease.as_ref()))
             } else {
@@ -294,7 +316,7 @@ impl Authority {
             };
             // A public upstream works whatever else is down.
             if recorded.is_err() && !facts.public {
-                return Err(Refusal { verdict: Verdict::Retry, receipt: None });
+                return Err(unrecorded);
             }
             has_waited = !may_lag;
         }
@@ -337,8 +359,24 @@ impl Authority {
     /// Puts on record a call that is refused before policy matters.
     pub(crate) async fn refuse(&self, ask: Ask<'_>) -> Refusal {
         let facts = Facts { public: false, ..self.local_facts(&ask) };
-        let receipt = self.receipts.write(receipt(&ask, facts, None)).await.ok();
-        Refusal { verdict: facts.verdict(), receipt }
+        self.record_refusal(&ask, facts, None).await
+    }
+
+    /// Whether `caller` is so far over its share of the receipts that its new calls are refused.
+    pub(crate) fn lacks_room(&self, caller: &Caller) -> bool {
+        self.receipts.room_for(caller) >= ReceiptRoom::ForRunningWork
+    }
+
+    /// The refusals of a caller who is over its share leave no receipt, or they would fill the rest.
+    async fn record_refusal(&self, ask: &Ask<'_>, facts: Facts, lease: Option<&Lease>) -> Refusal {
+        let (verdict, least) = (
+            facts.verdict(),
+            if ask.call { ReceiptRoom::Queued } else { ReceiptRoom::ForRunningWork },
+        );
+        if self.receipts.room_for(&ask.question.caller) > least {
+            return Refusal { verdict, receipt: None };
+        }
+        Refusal { verdict, receipt: self.receipts.write(receipt(ask, facts, lease)).await.ok() }
     }
 
     /// Puts an event on record without waiting: a cancel or revocation never depends on a receipt.
@@ -463,6 +501,7 @@ fn decision(ask: &Ask<'_>, facts: Facts, lease: Option<&Lease>) -> Decision {
         facts,
         policy: lease.map(|lease| lease.revision.hash),
         basis: lease.map(|lease| lease.basis.clone()).unwrap_or_default(),
+        items: None,
         repeatable: renewal || facts.verdict() != Verdict::Allow,
     }
 }

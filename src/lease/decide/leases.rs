@@ -1,20 +1,26 @@
 //! Policy answers that may be reused for a bounded time. Losing one only costs a fresh decision.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use moka::{policy::EvictionPolicy, sync::Cache};
 use tokio::time::Instant;
 
 use crate::{
     clock::{self, UnixMs},
-    lease::{Basis, PolicyRevision, Question},
+    lease::{Answers, Basis, PolicyRevision, Question},
     secret::Digest,
 };
 
-const MAX_LEASES: u64 = 200_000;
+/// About 30,000 leases.
+const MAX_BYTES: u64 = 10 << 20;
+const MAX_LIST_BYTES: u64 = 2 << 20;
+/// What the cache takes for each entry, beside its value.
+const ENTRY_BYTES: usize = 256;
 
 pub(super) struct Leases {
     cache: Cache<Digest, Lease>,
+    /// A list's lease covers its denials too. They only hide an item, and refuse no call.
+    lists: Cache<Digest, (Lease, Arc<[Answers]>)>,
     pub(super) duration: Duration,
 }
 
@@ -32,12 +38,10 @@ pub(crate) struct Lease {
 
 impl Leases {
     pub(super) fn new(duration: Duration) -> Self {
-        let cache = Cache::builder()
-            .max_capacity(MAX_LEASES)
-            .eviction_policy(EvictionPolicy::lru())
-            .time_to_live(duration)
-            .build();
-        Self { cache, duration }
+        let cache = cache(duration, MAX_BYTES, Lease::bytes);
+        let of_list =
+            |(lease, answers): &(Lease, Arc<[_]>)| lease.bytes() + size_of_val(&**answers);
+        Self { cache, lists: self::cache(duration, MAX_LIST_BYTES, of_list), duration }
     }
 
     /// The lease that an allow would earn. It is drafted before policy is asked, so that a
@@ -64,13 +68,32 @@ impl Leases {
         changed: u64,
         revision: PolicyRevision,
     ) -> Option<Lease> {
-        self.cache.get(&question.digest).filter(|lease| {
-            lease.revision == revision && changed <= lease.stamp && !lease.left().is_zero()
-        })
+        self.cache.get(&question.digest).filter(|lease| lease.holds(changed, revision))
+    }
+
+    pub(super) fn grant_for_list(&self, key: Digest, lease: Lease, answers: Arc<[Answers]>) {
+        self.lists.insert(key, (lease, answers));
+    }
+
+    pub(super) fn valid_for_list(
+        &self,
+        key: Digest,
+        changed: u64,
+        revision: PolicyRevision,
+    ) -> Option<(Lease, Arc<[Answers]>)> {
+        self.lists.get(&key).filter(|(lease, _)| lease.holds(changed, revision))
     }
 }
 
 impl Lease {
+    fn holds(&self, changed: u64, revision: PolicyRevision) -> bool {
+        self.revision == revision && changed <= self.stamp && !self.left().is_zero()
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.basis.model_id.as_deref().map_or(0, str::len)
+    }
+
     /// Ends it no later than a lease of `duration` that began at `asked`.
     pub(super) fn rest_on(&mut self, asked: Instant, duration: Duration) {
         self.length = self.length.min((asked + duration).saturating_duration_since(self.began));
@@ -79,4 +102,17 @@ impl Lease {
     pub(crate) fn left(&self) -> Duration {
         self.length.saturating_sub(self.began.elapsed())
     }
+}
+
+fn cache<V: Clone + Send + Sync + 'static>(
+    duration: Duration,
+    max_bytes: u64,
+    bytes: fn(&V) -> usize,
+) -> Cache<Digest, V> {
+    Cache::builder()
+        .max_capacity(max_bytes)
+        .weigher(move |_, value| (ENTRY_BYTES + bytes(value)).try_into().unwrap_or(u32::MAX))
+        .eviction_policy(EvictionPolicy::lru())
+        .time_to_live(duration)
+        .build()
 }

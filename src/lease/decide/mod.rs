@@ -2,6 +2,7 @@
 
 pub(super) mod authority;
 pub(super) mod leases;
+pub(super) mod list;
 pub(super) mod verdict;
 pub(super) mod watches;
 pub(super) mod work;

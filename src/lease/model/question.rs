@@ -307,6 +307,14 @@ impl Access {
         if let Some(Approval::Granted(id)) = self.approval { Some(id) } else { None }
     }
 
+    /// The names in it that tend to differ from one call of a tool to the next.
+    pub(crate) fn ids_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let target = if let Target::Resource(uri) = &mut self.target { Some(uri) } else { None };
+        let named =
+            self.resources.iter_mut().flat_map(|own| own.id.iter_mut().chain(&mut own.alias));
+        target.into_iter().chain(named).chain(&mut self.links)
+    }
+
     /// The classes within which a worker may commit.
     pub(crate) fn classes(&self) -> BTreeSet<&str> {
         self.resources.iter().map(|resource| &*resource.class).collect()

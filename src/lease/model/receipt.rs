@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     clock::{self, UnixMs},
-    lease::{Basis, Cause, Execution, Facts, Field, Impact, Question},
+    lease::{Basis, Cause, Execution, Facts, Field, Impact, Items, Question},
     secret::Digest,
 };
 
@@ -21,7 +21,7 @@ tokio::task_local! {
 pub(crate) enum Receipt {
     Decision(Decision),
     Event(Event),
-    /// The decision `of` was made `count` more times.
+    /// The decision or event `of` came `count` more times.
     Summary {
         of: Uuid,
         count: u64,
@@ -40,6 +40,8 @@ pub(crate) struct Decision {
     pub(crate) facts: Facts,
     pub(crate) policy: Option<Digest>,
     pub(crate) basis: Basis,
+    /// The items of a list, which share this receipt.
+    pub(crate) items: Option<Box<Items>>,
     /// A refusal or a renewal: its repeats are only counted.
     pub(crate) repeatable: bool,
 }

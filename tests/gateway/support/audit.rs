@@ -2,9 +2,11 @@
 //! metrics show nothing that the tests plant, and replay reproduces every verdict.
 
 use std::{
+    collections::BTreeSet,
     fs,
     io::{Read, Write},
     net::TcpStream,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -38,7 +40,41 @@ pub fn assert_names_nobody(what: &str, text: &str) {
     }
 }
 
+/// The lines of a segment, which the gateway may compress or remove at any moment.
+pub fn segment_text(plain: &Path) -> String {
+    fs::read_to_string(plain).unwrap_or_else(|_| {
+        let Ok(file) = fs::File::open(plain.with_extension("jsonl.zst")) else { return "".into() };
+        String::from_utf8(zstd::decode_all(file).unwrap()).unwrap()
+    })
+}
+
 impl Gateway {
+    /// The files in the receipts' folder whose names end in `end`, in order.
+    pub fn receipt_files(&self, end: &str) -> Vec<PathBuf> {
+        let files = fs::read_dir(self.path(".leasegate/receipts")).unwrap();
+        let mut files = Vec::from_iter(files.map(|file| file.unwrap().path()));
+        files.retain(|file| file.to_str().unwrap().ends_with(end));
+        files.sort();
+        files
+    }
+
+    /// The name of each segment's plain file, also if a compressed one has taken its place.
+    pub fn segments(&self) -> Vec<PathBuf> {
+        let mut files = BTreeSet::from_iter(self.receipt_files(".jsonl"));
+        files.extend(self.receipt_files(".jsonl.zst").iter().map(|file| file.with_extension("")));
+        files.into_iter().collect()
+    }
+
+    pub fn receipts(&self) -> Vec<Value> {
+        self.segments().iter().flat_map(|file| json_lines(&segment_text(file))).collect()
+    }
+
+    /// The value of a metric about the receipts.
+    pub async fn receipts_gauge(&self, name: &str) -> u64 {
+        let (metrics, label) = (self.metrics().await, format!("leasegate_receipts_{name} "));
+        metrics.lines().find_map(|line| line.strip_prefix(&label)).unwrap().parse().unwrap()
+    }
+
     /// `None` if it does not run, or its test has made it hang.
     fn last_metrics(&self) -> Option<String> {
         let token = fs::read_to_string(self.path(".leasegate/admin-token")).ok()?;
@@ -65,7 +101,7 @@ impl Drop for Gateway {
         let log = self.read("log").replace("/acme", "/");
         assert_names_nobody("the log", &log);
         for file in self.segments() {
-            assert_names_nobody("a receipt", &fs::read_to_string(file).unwrap_or_default());
+            assert_names_nobody("a receipt", &segment_text(&file));
         }
         let replay = self.command(&["receipts", "replay"]).as_std_mut().output().unwrap();
         assert!(replay.status.success(), "replay: {}", String::from_utf8_lossy(&replay.stderr));

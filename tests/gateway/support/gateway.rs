@@ -309,26 +309,9 @@ impl Gateway {
         self.api("GET", "/v1/tasks", json!({})).await.1["tasks"].as_array().unwrap().clone()
     }
 
-    pub fn segments(&self) -> Vec<PathBuf> {
-        let files = fs::read_dir(self.path(".leasegate/receipts"))
-            .unwrap()
-            .map(|file| file.unwrap().path());
-        let mut files: Vec<_> =
-            files.filter(|file| file.extension().is_some_and(|e| e == "jsonl")).collect();
-        files.sort();
-        files
-    }
-
     pub fn store_text(&self) -> String {
         let shared = self.own_redis.as_ref().map(Redis::text).unwrap_or_default();
         shared + &String::from_utf8_lossy(&fs::read(self.path(".leasegate/store.redb")).unwrap())
-    }
-
-    pub fn receipts(&self) -> Vec<Value> {
-        self.segments()
-            .iter()
-            .flat_map(|file| json_lines(&fs::read_to_string(file).unwrap()))
-            .collect()
     }
 
     pub fn command(&self, arguments: &[&str]) -> tokio::process::Command {

@@ -109,13 +109,10 @@ pub(super) async fn attempt(authority: &Authority, ask: &Ask<'_>) -> Option<Deci
     let (log_number, run) = confirm(authority, ask, allowed).await.ok()?;
     authority.revocations.reach(log_number).await.ok()?;
     let standing = authority.revocations.standing_of(ask.question);
-    let behind = engine.is_some() && lease.basis.data_revision < standing.min_revision;
-    if standing.min_revision.is_some() && engine.is_some_and(|answer| answer != Answer::None) {
-        let remedy = "the engine answers from data older than that revision; see `leasegate \
-                      revocations list`";
-        authority.revisions.note(if behind { Err(remedy) } else { Ok(()) });
-    }
-    if policy == Answer::None || engine == Some(Answer::None) || behind {
+    if policy == Answer::None
+        || engine == Some(Answer::None)
+        || (engine.is_some() && is_behind(authority, &lease, standing.min_revision))
+    {
         return None;
     }
     let rechecked = || authority.revocations.standing(&caller.identity).rechecked;
@@ -140,6 +137,17 @@ pub(super) async fn attempt(authority: &Authority, ask: &Ask<'_>) -> Option<Deci
     }
     let fencing_number = if let Run::Running(number) = run { number } else { None };
     Some(Decided { facts, lease: Some(lease), reworded, overtaken, fencing_number })
+}
+
+/// Whether the engine answered from data that is older than the `minimum` revision.
+pub(super) fn is_behind(authority: &Authority, lease: &Lease, minimum: Option<u64>) -> bool {
+    let is_behind = lease.basis.data_revision < minimum;
+    if minimum.is_some() {
+        let remedy = "the engine answers from data older than that revision; see `leasegate \
+                      revocations list`";
+        authority.revisions.note(if is_behind { Err(remedy) } else { Ok(()) });
+    }
+    is_behind
 }
 
 /// A task that has finished can still be asked about, though its worker can do no more.

@@ -5,10 +5,13 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Ask, Authority, Refusal};
+use super::{Ask, Authority, Listed, Refusal};
 use crate::{
     clock::UnixMs,
-    lease::{Checkpoint, Effect, Execution, Flaw, Lease, PolicyRevision, Question, Task, Verdict},
+    lease::{
+        Checkpoint, Effect, Execution, Flaw, Lease, PolicyRevision, Question, Task, Verdict,
+        decide::list::List,
+    },
 };
 
 /// A decision that is older than this is made again before the write, unless a lease covers it.
@@ -34,6 +37,13 @@ struct Allowed {
     asked_at: Option<(u64, PolicyRevision)>,
     decided: Instant,
     lease_end: Option<Instant>,
+    /// With these, the decision was on a list's items, and `question` only says what they name.
+    items: Option<Arc<ShownItems>>,
+}
+
+struct ShownItems {
+    list: Arc<List>,
+    shown: Arc<[bool]>,
 }
 
 /// What a decision takes from a task's record.
@@ -57,8 +67,21 @@ impl Proof {
                 Some(lease) if ask.may_lease() => Some(lease.began + lease.length),
                 _ => None,
             },
+            items: None,
         };
         Self { own, others: Vec::new() }
+    }
+
+    pub(super) fn of_list(
+        ask: &Ask<'_>,
+        lease: Option<&Lease>,
+        list: Arc<List>,
+        shown: Arc<[bool]>,
+    ) -> Self {
+        let mut proof = Self::new(ask, lease);
+        proof.own.question = list.reach.clone();
+        proof.own.items = Some(Arc::new(ShownItems { list, shown }));
+        proof
     }
 
     /// Whether the question is about a read, or was decided as a side effect.
@@ -111,6 +134,10 @@ impl Proof {
             flaw = task.is_none().then_some(Flaw::UnknownHandle);
         }
         for allowed in self.others.iter_mut().chain([&mut self.own]) {
+            if let Some(items) = allowed.items.clone() {
+                *allowed = Box::pin(items.renew(authority, execution)).await?;
+                continue;
+            }
             let ask = Ask::message(execution)
                 .about(&allowed.question)
                 .at(allowed.checkpoint)
@@ -121,6 +148,21 @@ impl Proof {
             tokio::task::coop::consume_budget().await;
         }
         Ok(())
+    }
+}
+
+impl ShownItems {
+    /// The list is on its way already, so all that it shows must still be allowed.
+    async fn renew(
+        self: Arc<Self>,
+        authority: &Authority,
+        execution: &Execution,
+    ) -> Result<Allowed, Refusal> {
+        let now = Listed::decide(authority, execution, &self.list).await?;
+        if self.shown.iter().zip(&*now.shown).any(|(was, is)| *was && !is) {
+            return Err(Refusal { verdict: Verdict::Deny, receipt: None });
+        }
+        Ok(Allowed { items: Some(self), ..now.proof.own })
     }
 }
 
