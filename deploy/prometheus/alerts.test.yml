@@ -77,6 +77,20 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: leasegate_receipts_days_left{job="leasegate",instance="a"}
+        values: 13x65
+      - series: leasegate_receipts_days_left{job="leasegate",instance="b"}
+        values: 14x65
+    alert_rule_test:
+      - { alertname: LeasegateReceiptsFillingUp, eval_time: 59m, exp_alerts: [] }
+      - alertname: LeasegateReceiptsFillingUp
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: leasegate, instance: a }
+            exp_annotations: { summary: "The receipts of a have room for 13 more days" }
+
+  - interval: 1m
+    input_series:
       - series: leasegate_upstream_failing{job="leasegate",instance="a",upstream="docs"}
         values: 1x9
       - series: leasegate_upstream_failing{job="leasegate",instance="b",upstream="docs"}

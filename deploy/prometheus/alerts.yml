@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: "The receipts of {{ $labels.instance }} are past 80% of max_size"
 
+      - alert: LeasegateReceiptsFillingUp
+        expr: leasegate_receipts_days_left < 14
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The receipts of {{ $labels.instance }} have room for {{ $value }} more days"
+
       - alert: LeasegateUpstreamFailing
         expr: leasegate_upstream_failing == 1
         for: 5m

@@ -1,9 +1,10 @@
 //! One line of the chain.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, mem::take, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, from_value};
 use uuid::Uuid;
 
 use crate::{
@@ -173,9 +174,10 @@ pub(super) struct Parts {
     pub(super) values: Option<String>,
 }
 
-/// The ids and the facts of an [`Access`], in their order.
+/// The ids and the facts of an [`Access`], in their order. They are the costliest part of a line at
+/// rest, so they are a bare JSON array, and the facts' types stay with the blanks.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Values(Vec<String>, Vec<Fact>);
+pub(super) struct Values(Vec<Value>);
 
 #[derive(Deserialize)]
 pub(super) struct Asked {
@@ -235,21 +237,34 @@ impl Line<'_> {
 impl Values {
     /// Leaves blanks in `access`. Returns `None` if it has no values.
     pub(super) fn take(access: &mut Access) -> Option<Self> {
-        let ids = Vec::from_iter(access.ids_mut().map(std::mem::take));
-        let facts = access.facts.values_mut().map(|fact| std::mem::replace(fact, Fact::Unknown));
-        let facts = Vec::from_iter(facts);
-        (!ids.is_empty() || !facts.is_empty()).then_some(Self(ids, facts))
+        let mut values = Vec::from_iter(access.ids_mut().map(|id| take(id).into()));
+        values.extend(access.facts.values_mut().map(|fact| match fact {
+            Fact::Long(number) => take(number).into(),
+            Fact::Decimal(text) | Fact::String(text) => take(text).into(),
+            Fact::Bool(flag) => take(flag).into(),
+            Fact::Strings(texts) => take(texts).into(),
+            Fact::Unknown => Value::Null,
+        }));
+        (!values.is_empty()).then_some(Self(values))
     }
 
     /// Returns `None` unless they fill the blanks exactly.
     pub(super) fn fill(self, mut access: Access) -> Option<Access> {
-        let Self(ids, facts) = self;
-        if (ids.len(), facts.len()) != (access.ids_mut().count(), access.facts.len()) {
-            return None;
+        let mut values = self.0.into_iter();
+        for id in access.ids_mut() {
+            *id = from_value(values.next()?).ok()?;
         }
-        access.ids_mut().zip(ids).for_each(|(blank, id)| *blank = id);
-        access.facts.values_mut().zip(facts).for_each(|(blank, fact)| *blank = fact);
-        Some(access)
+        for fact in access.facts.values_mut() {
+            let value = values.next()?;
+            match fact {
+                Fact::Long(number) => *number = value.as_i64()?,
+                Fact::Decimal(text) | Fact::String(text) => *text = from_value(value).ok()?,
+                Fact::Bool(flag) => *flag = value.as_bool()?,
+                Fact::Strings(texts) => *texts = from_value(value).ok()?,
+                Fact::Unknown => {}
+            }
+        }
+        values.next().is_none().then_some(access)
     }
 }
 

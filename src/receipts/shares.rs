@@ -13,14 +13,12 @@ use crate::{
     secret::Secret,
 };
 
-/// A tenant alone gets 8/9 of the cap, and a principal alone 84%.
-const FOR_NEW_CALLS: Multiples = Multiples { tenant: 8, principal: 16 };
-const FOR_RUNNING_WORK: Multiples = Multiples { tenant: 16, principal: 32 };
-
-struct Multiples {
-    tenant: u64,
-    principal: u64,
-}
+/// With these, a tenant alone can start calls up to 89% of the cap, and a principal alone up to 84%.
+const TENANT_TIMES_FREE: u64 = 8;
+const PRINCIPAL_TIMES_TENANTS_ROOM: u64 = 16;
+/// Running work may go further, but that of one principal does not use up its tenant's share.
+const RUNNING_TENANT_TIMES_FREE: u64 = 16;
+const RUNNING_PRINCIPAL_TIMES_FREE: u64 = 7;
 
 #[derive(Default)]
 pub(super) struct Shares {
@@ -47,15 +45,7 @@ impl Shares {
         let ledger = self.ledger.lock();
         let tenant = ledger.tenants.get(tenant) + ledger.open.tenants.get(tenant);
         let principal = ledger.principals.get(principal) + ledger.open.principals.get(principal);
-        let is_over =
-            |multiples: Multiples| multiples.are_passed(tenant, principal, self.free_bytes());
-        if is_over(FOR_RUNNING_WORK) {
-            ReceiptRoom::None
-        } else if is_over(FOR_NEW_CALLS) {
-            ReceiptRoom::ForRunningWork
-        } else {
-            ReceiptRoom::Plenty
-        }
+        room(tenant, principal, self.free_bytes())
     }
 
     pub(super) fn free_bytes(&self) -> u64 {
@@ -104,15 +94,20 @@ impl Ledger {
     }
 }
 
-impl Multiples {
-    fn are_passed(&self, tenant_bytes: u64, principal_bytes: u64, free_bytes: u64) -> bool {
-        match free_bytes.saturating_mul(self.tenant).checked_sub(tenant_bytes) {
-            // Each byte that the tenant writes is also one less that is free.
-            Some(lead) => {
-                principal_bytes > (lead / (self.tenant + 1)).saturating_mul(self.principal)
-            }
-            None => true,
+fn room(tenant_bytes: u64, principal_bytes: u64, free_bytes: u64) -> ReceiptRoom {
+    let times_free = |times: u64| free_bytes.saturating_mul(times);
+    if tenant_bytes > times_free(RUNNING_TENANT_TIMES_FREE)
+        || principal_bytes > times_free(RUNNING_PRINCIPAL_TIMES_FREE)
+    {
+        return ReceiptRoom::None;
+    }
+    // Each byte that the tenant writes is also one less that is free.
+    let lead = times_free(TENANT_TIMES_FREE).checked_sub(tenant_bytes);
+    match lead.map(|lead| lead / (TENANT_TIMES_FREE + 1)) {
+        Some(left) if principal_bytes <= left.saturating_mul(PRINCIPAL_TIMES_TENANTS_ROOM) => {
+            ReceiptRoom::Plenty
         }
+        _ => ReceiptRoom::ForRunningWork,
     }
 }
 
@@ -125,12 +120,16 @@ mod tests {
         let (mut free, mut tenants, mut stops) = (1_000_000, [0; 3], Vec::new());
         for tenant in [0, 0, 1, 2] {
             let mut own = 0;
-            while !FOR_NEW_CALLS.are_passed(tenants[tenant], own, free) {
+            while room(tenants[tenant], own, free) == ReceiptRoom::Plenty {
                 (own, tenants[tenant], free) = (own + 10, tenants[tenant] + 10, free - 10);
             }
-            assert!(!FOR_RUNNING_WORK.are_passed(tenants[tenant], own, free));
+            assert_eq!(room(tenants[tenant], own, free), ReceiptRoom::ForRunningWork);
             stops.push(own / 1000);
         }
         assert_eq!(stops, [836, 49, 95, 15]);
+        assert_eq!(
+            [876, 0].map(|own| room(876, own, 124)),
+            [ReceiptRoom::None, ReceiptRoom::Plenty]
+        );
     }
 }

@@ -358,21 +358,34 @@ fn pages_give_each_receipt_once_in_either_order_whatever_their_length() {
 #[test]
 fn a_small_call_takes_at_most_200_bytes_at_rest() {
     const CALLS: u64 = 3000;
-    let new = || clock::new_id().to_string();
-    let cases: [(_, _, &dyn Fn() -> String); 3] = [
-        (Checkpoint::ProtectedRead, 1, &|| OPEN.into()),
-        (Checkpoint::SideEffect, 1, &new),
-        (Checkpoint::SideEffect, 20, &new),
-    ];
-    for (checkpoint, callers, document) in cases {
+    let kinds = [("read", false, 1), ("write", true, 1), ("write", true, 20)];
+    for (effect, is_new, callers) in kinds {
         let mut rig = Rig::new();
         let (mut chain, began) = (rig.chain(), clock::now());
         for number in 0..CALLS {
-            let name = format!("secret-{}", rand::random_range(0..callers));
-            let mut decision = rig.decision_of("secret-acme", &name, &document());
+            let name = rand::random_range(0..callers).to_string();
+            let caller = json!({
+                "issuer": "idp", "principal": name, "tenant": "acme", "agent": "bot", "session": name,
+                "groups": ["staff"], "scopes": [],
+            });
+            let document = if is_new { clock::new_id().to_string() } else { OPEN.into() };
+            let access = json!({
+                "upstream": "docs", "target": {"tool": "report"}, "effect": effect,
+                "resources": [{"class": "document", "id": document}],
+            });
             // Each call has other arguments, and they come at 200 a second.
-            decision.request = Some(Digest(rand::random()));
-            (decision.time, decision.facts.checkpoint) = (began + 5 * number, checkpoint);
+            let time = began + 5 * number;
+            let id =
+                || uuid::Builder::from_unix_timestamp_millis(time, &rand::random()).into_uuid();
+            let (question, request) = (rig.question(caller, access), Some(Digest(rand::random())));
+            let decision = Decision {
+                id: id(),
+                execution: id(),
+                time,
+                question,
+                request,
+                ..rig.decision(OPEN)
+            };
             chain.append([Receipt::Decision(decision)].iter()).unwrap();
             if number % 200 == 0 {
                 chain.tend().unwrap();
@@ -383,7 +396,7 @@ fn a_small_call_takes_at_most_200_bytes_at_rest() {
         rig.compress();
         let files = fs::read_dir(rig.path()).unwrap().map(|file| file.unwrap().metadata().unwrap());
         let bytes: u64 = files.filter(|file| file.is_file()).map(|file| file.len()).sum();
-        println!("{checkpoint:?} by {callers}: {} bytes a call", bytes / CALLS);
+        println!("{effect} by {callers}: {} bytes a call", bytes / CALLS);
         assert!(bytes / CALLS <= 200);
         assert_eq!((rig.verify().receipts, rig.verify().problems), (CALLS, vec![]));
     }
@@ -397,6 +410,7 @@ fn every_question_opens_as_it_was_asked() {
         json!({"target": {"resource": "doc://a"}, "links": ["doc://b", ""]}),
         json!({"target": {"resource": "doc://c"}, "links": ["doc://d", "doc://e"]}),
         json!({"target": {"prompt": "p"}, "facts": {"a": {"long": 1}, "b": "unknown"}}),
+        json!({"facts": {"a": {"bool": true}, "b": {"decimal": "1.50"}, "c": {"string": "s"}}}),
         json!({"target": {"prompt": "p"}, "facts": {"a": "unknown", "b": {"strings": ["x"]}}}),
         json!({"resources": [{"class": "c"}, {"class": "f", "id": "/a", "alias": "/b", "path": true}]}),
         json!({"resources": [{"class": "c", "id": "x".repeat(2000)}], "other_facts": {"a": [null]}}),

@@ -77,7 +77,7 @@ async fn the_items_of_a_list_share_one_receipt_and_a_callers_groups_are_stored_o
 
 #[tokio::test]
 async fn a_list_is_found_explained_revealed_and_replayed_as_a_list() {
-    let gateway = Gateway::before(&server_of(9).await.0, READ_ALL).await;
+    let mut gateway = Gateway::before(&server_of(9).await.0, READ_ALL).await;
     gateway.forbid(NO_SEVEN).await;
     let alice = member_of(&gateway, 0..1).await;
     assert_eq!(alice.tools().await.len(), 8);
@@ -109,7 +109,6 @@ async fn a_list_is_found_explained_revealed_and_replayed_as_a_list() {
         assert!(changes.contains(change), "{changes}");
     }
     let file = gateway.segments().remove(0);
-    let mut gateway = gateway;
     gateway.stop(Signal::TERM).await;
     let text = segment_text(&file);
     std::fs::write(&file, text.replace("aaaaaaada", "aaaaaaaad")).unwrap();

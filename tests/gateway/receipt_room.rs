@@ -8,12 +8,21 @@ use crate::support::*;
 
 const STATE: &str = ".leasegate/receipts";
 
+/// The usual tools, where `echo` reads a document.
+fn tools() -> String {
+    let document = r#"resources = [{ class = "document", at = "/doc", optional = true }]"#;
+    TOOLS.replace("echo = {", &format!("echo = {{ {document},"))
+}
+
+/// Nothing can compress it.
+fn new_name(words: usize) -> String {
+    (0..words).map(|_| format!("{:x}", rand::random::<u64>())).collect()
+}
+
 /// Calls until it is refused. Returns how many calls passed, and the refusal.
 async fn flood(client: &Client) -> (usize, Reply) {
     for count in 0.. {
-        // Each name is new and random, so that nothing compresses it.
-        let name = String::from_iter((0..60).map(|_| format!("{:x}", rand::random::<u64>())));
-        let reply = client.call("report", json!({ "doc": name })).await;
+        let reply = client.call("echo", json!({ "text": "hello", "doc": new_name(60) })).await;
         if reply.body.get("error").is_some() {
             return (count, reply);
         }
@@ -38,7 +47,7 @@ async fn restart(gateway: &mut Gateway, how: Signal) {
 
 #[tokio::test]
 async fn near_the_cap_only_those_over_their_share_are_refused_also_after_a_crash() {
-    let more = format!("{TOOLS}[receipts]\nmax_size = '400 KiB'");
+    let more = format!("{}[receipts]\nmax_size = '400 KiB'", tools());
     let Rig { server, mut gateway, alice } = Rig::with(Era::New, &more).await;
     let (bob, carol) =
         (gateway.client(Era::New, "bob").await, gateway.member(Era::New, "globex", "carol").await);
@@ -77,6 +86,28 @@ async fn near_the_cap_only_those_over_their_share_are_refused_also_after_a_crash
         gateway.receipts().iter().all(|line| line["first"].as_u64().is_none_or(|own| own == 1))
     );
     gateway.ok(&["receipts", "verify"]).await;
+}
+
+#[tokio::test]
+async fn the_rechecks_of_one_callers_tasks_do_not_fill_the_room_of_others() {
+    let Rig { server: _server, mut gateway, alice } = Rig::new(Era::New).await;
+    let (carol, gate) = (gateway.member(Era::New, "globex", "carol").await, gateway.gate("never"));
+    for _ in 0..10 {
+        alice.start("report", json!({ "doc": new_name(1000), "gate": gate })).await;
+    }
+    let task = alice.report(&gate).await;
+    gateway.stop(Signal::TERM).await;
+    // A tenth stays free, and each task's question would take nearly that in a new segment.
+    let cap = gateway.segments()[0].metadata().unwrap().len() * 10 / 9;
+    let config = gateway.read("leasegate.toml");
+    gateway.write("leasegate.toml", &format!("{config}\n[receipts]\nmax_size = '{cap} B'"));
+    gateway.serve(&[]).await;
+    gateway.forbid(NO_PLAN).await;
+    assert_eq!(gateway.cancel_of(&task).await["cause"], "denied");
+    assert_eq!(carol.at(&gateway).save("notes").await.text(), "saved");
+    let lines = json_lines(&segment_text(&gateway.segments()[1]));
+    let rechecks = lines.iter().filter(|line| line["method"] == "(watchdog)");
+    assert_eq!(Value::from_iter(rechecks.map(|line| line["verdict"].clone())), json!(["deny"]));
 }
 
 #[tokio::test]
@@ -124,7 +155,7 @@ async fn compressed_segments_open_with_zstd_and_verify_search_and_replay() {
     gateway.ok(&["receipts", "verify"]).await;
     assert!(gateway.ok(&["receipts", "replay"]).await.contains("3 verdicts reproduced"));
     let search = ["receipts", "search", "--resource", "document:plan", "--reveal", "--newest"];
-    let found = gateway.json(&search).await;
+    let found = gateway.json(&search).await[0].take();
     assert_eq!((&found["id"], &found["revealed"]["principal"]), (&json!(denied), &json!("alice")));
     assert!(gateway.ok(&["receipts", "explain", &denied]).await.contains("(forbid)"));
 
@@ -166,8 +197,7 @@ async fn redactions_in_one_call_are_counted() {
 
 #[tokio::test]
 async fn an_archived_policy_set_goes_with_the_last_receipt_that_names_it() {
-    let Rig { server: _server, gateway, alice } = Rig::new(Era::New).await;
-    let mut gateway = gateway;
+    let Rig { server: _server, mut gateway, alice } = Rig::new(Era::New).await;
     let archived =
         |gateway: &Gateway| fs::read_dir(gateway.path(STATE).join("policies")).unwrap().count();
     let age = |file: &std::path::Path, days: u64| {

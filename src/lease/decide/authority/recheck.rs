@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     lease::{
-        CanonicalRequest, Decision, Execution, Facts, Flaw, Origin, Question, Receipt, Verdict,
-        WatchKind, Watched,
+        CanonicalRequest, Decision, Execution, Facts, Flaw, Origin, Question, Receipt, ReceiptRoom,
+        Verdict, WatchKind, Watched,
     },
     secret::Digest,
 };
@@ -88,6 +88,13 @@ impl History {
         if let Some(last) = self.last.as_mut().filter(|last| last.likeness == likeness) {
             last.count += 1;
             return Some(last.receipt);
+        }
+        // Without its receipt an allow earns no lease, so nothing passes unrecorded.
+        let ends_nothing = matches!(decision.facts.verdict(), Verdict::Allow | Verdict::Retry);
+        if ends_nothing
+            && authority.receipts.room_for(&decision.question.caller) == ReceiptRoom::None
+        {
+            return None;
         }
         self.summarize(authority);
         let receipt = decision.id;
