@@ -270,7 +270,7 @@ pub(crate) trait OutsideEngine: Send + Sync {
     /// holds. `None` if it gave no answer in its time.
     async fn ask_some(
         &self,
-        caller: &Identity,
+        caller: &Caller,
         items: &[&Access],
     ) -> Option<Vec<Option<(Answer, Basis)>>>;
 }

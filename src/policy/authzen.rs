@@ -12,19 +12,16 @@ use http::{HeaderMap, Request, Response, StatusCode, header, request::Builder};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::{
-    sync::{OnceCell, Semaphore},
-    time::timeout,
-};
+use tokio::{sync::OnceCell, time::timeout};
 use url::{Position, Url};
 
 use super::evaluations::{Evaluation, evaluations, subject, untellable};
 use crate::{
     client::{self, BoxError, Client, Trust},
     config::{self, FileError, Settings, Spot},
-    fair::turns,
+    fair::{Holder, Pool, turns},
     health::Health,
-    lease::{Access, Answer, Basis, Identity, OutsideEngine, Question, Resource, Target},
+    lease::{Access, Answer, Basis, Caller, Identity, OutsideEngine, Question, Resource, Target},
     oauth::well_known,
 };
 
@@ -54,7 +51,7 @@ pub(crate) struct Authzen {
     client: Client,
     time: Duration,
     endpoints: OnceCell<Endpoints>,
-    turns: Semaphore,
+    turns: Arc<Pool>,
     health: Health,
     /// Has said once that the engine is asked about connecting, which surprises.
     hinted: Once,
@@ -70,6 +67,12 @@ struct Endpoints {
     one: String,
     #[serde(rename = "access_evaluations_endpoint")]
     many: Option<String>,
+}
+
+/// Whom a request is about, and whose turn it takes.
+struct Subject {
+    json: Value,
+    holder: Holder,
 }
 
 /// One evaluation's decision, and what it rests on.
@@ -93,7 +96,7 @@ impl Authzen {
             client: client::client(trust, &settings.tls, &all.proxy())?,
             time: settings.timeout.unwrap_or(all.lease.retry_budget),
             endpoints: OnceCell::new_with(named),
-            turns: Semaphore::new(settings.max_requests),
+            turns: Pool::of_slots(settings.max_requests),
             health: Health::new(format!("the policy engine at {name}")),
             hinted: Once::new(),
             warned: Mutex::default(),
@@ -108,14 +111,19 @@ impl Authzen {
         access: &Access,
     ) -> Result<bool, BoxError> {
         let evaluations = evaluations(access, false, &self.settings);
-        Ok(self.decide(subject(caller, &self.settings), evaluations).await?.0)
+        let subject = Subject { json: subject(caller, &self.settings), holder: Holder::GATEWAY };
+        Ok(self.decide(subject, evaluations).await?.0)
+    }
+
+    fn subject(&self, caller: &Caller) -> Subject {
+        Subject { json: subject(&caller.identity, &self.settings), holder: caller.holder }
     }
 
     async fn discover(&self) -> Result<Endpoints, BoxError> {
         let base = self.settings.url.as_ref().ok_or("it has no URL")?;
         let name = base.as_str().trim_end_matches('/');
         let request = Request::get(well_known(base, "authzen-configuration"));
-        let answer = self.send(request, String::new()).await?;
+        let answer = self.send(Holder::GATEWAY, request, String::new()).await?;
         if matches!(answer.status().as_u16(), 404 | 405) {
             // The standard's default path. Batches are optional, so none is assumed.
             let one = format!("{name}/access/v1/evaluation");
@@ -141,23 +149,23 @@ impl Authzen {
     async fn evaluate(
         &self,
         to: &Endpoints,
-        subject: &Value,
+        subject: &Subject,
         batch: &[Evaluation],
     ) -> Result<Vec<Ruling>, BoxError> {
         let (url, body) = match (batch, &to.many) {
             ([one], _) => {
                 let mut body = one.json();
-                body.insert("subject".into(), subject.clone());
+                body.insert("subject".into(), subject.json.clone());
                 (&to.one, Value::from(body).to_string())
             }
             (_, many) => {
                 let batch = Vec::from_iter(batch.iter().map(Evaluation::json));
-                let body = json!({ "subject": subject, "evaluations": batch });
+                let body = json!({ "subject": subject.json, "evaluations": batch });
                 (many.as_ref().unwrap_or(&to.one), body.to_string())
             }
         };
         let request = Request::post(url).header(header::CONTENT_TYPE, "application/json");
-        let answer = self.send(request, body).await?;
+        let answer = self.send(subject.holder, request, body).await?;
         Unacceptable::check(answer.status().as_u16().into())?;
         let whole = read(&answer)?;
         let items = match batch {
@@ -198,19 +206,24 @@ impl Authzen {
     }
 
     /// Its time begins with its turn, so that the gateway's own queue is no failure of the engine.
-    async fn send(&self, request: Builder, body: String) -> Result<Response<Bytes>, BoxError> {
+    async fn send(
+        &self,
+        holder: Holder,
+        request: Builder,
+        body: String,
+    ) -> Result<Response<Bytes>, BoxError> {
         let request = request.header(header::ACCEPT, "application/json");
         let mut request =
             request.header(header::USER_AGENT, crate::USER_AGENT).body(body.into())?;
         request.headers_mut().extend(self.settings.headers.clone());
-        let _turn = self.turns.acquire().await?;
+        let _turn = self.turns.take(holder, 1).await;
         let answer = timeout(self.time, client::fetch(&self.client, request, MAX_ANSWER_BYTES));
         answer.await.map_err(|_| "it did not answer in time")?
     }
 
     async fn decide(
         &self,
-        subject: Value,
+        subject: Subject,
         evaluations: Vec<Evaluation>,
     ) -> Result<Ruling, BoxError> {
         let to = timeout(self.time, self.endpoints.get_or_try_init(|| self.discover())).await??;
@@ -234,7 +247,7 @@ impl Authzen {
     async fn rule_on_each(
         &self,
         to: &Endpoints,
-        subject: &Value,
+        subject: &Subject,
         batch: &[Evaluation],
     ) -> Result<Vec<Ruling>, BoxError> {
         let mut rulings = match self.evaluate(to, subject, batch).await {
@@ -260,7 +273,7 @@ impl Authzen {
     /// Answers for as many of `items` as one round of requests holds, and for at least one.
     async fn decide_some(
         &self,
-        caller: &Identity,
+        caller: &Caller,
         items: &[&Access],
     ) -> Result<Vec<Option<(Answer, Basis)>>, BoxError> {
         let to = timeout(self.time, self.endpoints.get_or_try_init(|| self.discover())).await??;
@@ -269,14 +282,14 @@ impl Authzen {
         for item in items {
             turns::step_aside().await;
             let own = evaluations(item, false, &self.settings);
-            let is_told = own.is_empty() || untellable(caller, item).is_none();
+            let is_told = own.is_empty() || untellable(&caller.identity, item).is_none();
             counts.push(is_told.then_some(own.len()));
             all.extend(own.into_iter().filter(|_| is_told));
             if all.len() >= AT_ONCE * length {
                 break;
             }
         }
-        let subject = subject(caller, &self.settings);
+        let subject = self.subject(caller);
         let batches = all.chunks(length).flat_map(cut_by_bytes);
         let requests = Vec::from_iter(batches.map(|batch| self.rule_on_each(to, &subject, batch)));
         let rulings: Vec<_> = stream::iter(requests).buffered(AT_ONCE).try_concat().await?;
@@ -310,7 +323,7 @@ impl Authzen {
 impl OutsideEngine for Authzen {
     async fn ask_some(
         &self,
-        caller: &Identity,
+        caller: &Caller,
         items: &[&Access],
     ) -> Option<Vec<Option<(Answer, Basis)>>> {
         self.health.note(self.decide_some(caller, items).await)
@@ -325,8 +338,7 @@ impl OutsideEngine for Authzen {
             tracing::debug!("a call is denied without asking the engine, since {why}");
             return Some((Answer::Deny, Basis::default()));
         }
-        let ruling =
-            self.decide(subject(&question.caller.identity, &self.settings), evaluations).await;
+        let ruling = self.decide(self.subject(&question.caller), evaluations).await;
         if ruling.as_ref().is_err_and(|error| self.is_unacceptable(error)) {
             return Some((Answer::Deny, Basis::default()));
         }

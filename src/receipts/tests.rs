@@ -189,8 +189,9 @@ fn the_manuals_sample_verifies() {
     let sample = manual.split("```").find_map(|block| block.strip_prefix("jsonl\n")).unwrap();
     let rig = Rig::new();
     fs::write(Segment::new(rig.path(), REPLICA, 1).path, sample).unwrap();
-    let report = rig.verify();
-    assert_eq!((report.receipts, report.problems), (1, vec![]));
+    let key = hex::decode(rig.lines("segment")[0]["public_key"].as_str().unwrap()).unwrap();
+    let report = verify(rig.path(), &[key], &HashMap::new(), &|_, _| {}).unwrap();
+    assert_eq!((report.receipts, report.problems), (2, vec![]));
 }
 
 #[test]

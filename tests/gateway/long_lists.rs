@@ -208,3 +208,22 @@ async fn each_of_many_resources_is_decided_for_a_caller_with_many_groups() {
     assert_eq!(calls.load(SeqCst), 0);
     assert_eq!(member_of(&gateway, 0..200).await.call("t0", docs).await.text(), "done");
 }
+
+#[tokio::test]
+async fn one_tenants_lists_leave_another_its_turn_at_the_engine() {
+    let (engine, (server, _)) = tokio::join!(MockEngine::start(), server_of(400));
+    let keys = "ask_upstream = false\nmax_requests = 8";
+    let more = format!("{READ_ALL}[policy.authzen]\nurl = '{}'\n{keys}", engine.base);
+    let gateway = Gateway::before(&server, &more).await;
+    let (loud, quiet) = (member_of(&gateway, 0..1).await, gateway.key("bob").await);
+    let quiet = Client::new(Era::New, &loud.url, &quiet);
+    engine.script().held = Some(Vec::new());
+    let beside = async {
+        wait("the list has all the turns that it can get", async || engine.holding() >= 7).await;
+        let held = engine.script().held.take();
+        assert_eq!(quiet.call("t1", json!({})).await.text(), "done");
+        engine.script().held = held;
+        engine.release();
+    };
+    assert_eq!(tokio::join!(loud.tools(), beside).0.len(), 400);
+}

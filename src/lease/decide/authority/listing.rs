@@ -174,7 +174,7 @@ impl Listing<'_> {
         let (mut answers, mut oldest) = (answers.into_iter(), None);
         while answers.len() > 0 {
             let rest = items.get(items.len() - answers.len()..)?;
-            let ask = || engine.ask_some(&caller.identity, rest);
+            let ask = || engine.ask_some(caller, rest);
             for ruling in afresh::within_budget(self.authority.retry_budget, ask).await? {
                 let (answer, basis) = ruling.unzip();
                 answers.next()?.engine = answer;
