@@ -193,7 +193,7 @@ impl Encoder {
             Some(earlier) => Stored::At(*earlier),
             None => {
                 self.lists.insert(items.digest, seq, 0);
-                Stored::Encrypted(self.encrypt_at(ITEMS_CONTEXT, seq, items.packed.clone())?)
+                Stored::Encrypted(self.encrypt_at(ITEMS_CONTEXT, seq, items.packed.to_vec())?)
             }
         };
         Ok(Box::new(StoredItems::new(questions, &items.answers)))

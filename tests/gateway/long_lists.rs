@@ -227,3 +227,36 @@ async fn one_tenants_lists_leave_another_its_turn_at_the_engine() {
     };
     assert_eq!(tokio::join!(loud.tools(), beside).0.len(), 400);
 }
+
+#[tokio::test]
+async fn the_lease_of_a_short_list_ends_with_an_invalidation_of_its_own_items_only() {
+    let gateway = Gateway::before(&server_of(9).await.0, READ_ALL).await;
+    let alice = member_of(&gateway, 0..1).await;
+    let mut decided = Vec::new();
+    for tool in ["t9", "t8", "t9"] {
+        alice.tools().await;
+        let metrics = gateway.metrics().await;
+        let count = metrics.lines().find_map(|line| line.split_once(r#"verdict="allow"} "#));
+        decided.push(count.unwrap().1.to_owned());
+        gateway.invalidate(json!({ "resource": format!("tool:{tool}") })).await;
+    }
+    // Each list is one decision, and its items are another unless their lease holds.
+    assert_eq!(decided, ["2", "3", "5"]);
+}
+
+#[tokio::test]
+async fn a_list_whose_client_has_gone_asks_the_engine_no_more() {
+    let (engine, (server, _)) = tokio::join!(MockEngine::start(), server_of(1000));
+    let more = format!("{READ_ALL}[policy.authzen]\nurl = '{}'\nask_upstream = false", engine.base);
+    let gateway = Gateway::before(&server, &more).await;
+    engine.script().held = Some(Vec::new());
+    let alice = member_of(&gateway, 0..1).await;
+    tokio::select! {
+        _ = alice.tools() => panic!("the list came without the engine"),
+        () = wait("one round of requests waits", async || engine.holding() == 8) => {}
+    }
+    let is_over = async || gateway.metrics().await.contains(r#"running_calls{upstream="docs"} 0"#);
+    wait("the call is over", is_over).await;
+    engine.release();
+    assert_eq!((alice.tools().await.len(), engine.count()), (1000, 8 + 20));
+}

@@ -60,7 +60,7 @@ async fn shown(
             }
             let mut edits = Edits::default();
             let Some(access) = access_of(context, listing, item, &mut edits) else { continue };
-            if part.push(access) {
+            if part.push(&access) {
                 candidates.push((item, edits));
             } else {
                 let (upstream, list) = (&context.upstream.name, listing.keys().0);
@@ -69,7 +69,11 @@ async fn shown(
                 );
             }
         }
-        let Some(part) = part.finish(&context.caller, &authority.secret) else { break };
+        if part.is_empty() {
+            break;
+        }
+        let part = part.finish(&context.caller, &context.upstream.name, &authority.secret);
+        let part = part.ok_or(Fault::retry(Forwarded::Yes))?;
         let listed = Listed::decide(authority, &call.execution, &part).await;
         let listed = listed.map_err(|refusal| Fault::refused(refusal, Forwarded::Yes))?;
         for ((item, edits), is_shown) in candidates.into_iter().zip(listed.shown.iter().copied()) {

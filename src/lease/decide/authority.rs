@@ -27,6 +27,7 @@ use super::{
 };
 use crate::{
     clock,
+    fair::Pool,
     health::Health,
     lease::{
         Access, Answer, Bind, Caller, Checkpoint, Decision, Event, Execution, Facts, Flaw,
@@ -49,6 +50,8 @@ pub(crate) use workers::{Worker, WorkerAction};
 
 /// The receipt of a larger question is waited for, which bounds the memory of those that lag.
 const LAGGING_BYTES: usize = 4096;
+/// The largest part of a list takes about 6 MiB.
+const UNPACKED_LIST_BYTES: usize = 8 << 20;
 /// These take about 1 MiB. Forgetting one only costs another receipt.
 const MAX_NOTED: u64 = 4096;
 
@@ -74,6 +77,8 @@ pub(crate) struct Authority {
     observed: ArcSwap<Vec<String>>,
     receipts: Arc<dyn Receipts>,
     leases: Leases,
+    /// The bytes of the long lists that are being decided.
+    unpacked_lists: Arc<Pool>,
     flights: Flights,
     revisions: Health,
     /// The receipt of what a worker did too late, so that its repeats leave no more.
@@ -196,6 +201,7 @@ impl Authority {
             executions,
             lists,
             room,
+            unpacked_lists: Pool::of_slots(UNPACKED_LIST_BYTES),
             flights: Flights::default(),
             revisions: Health::new("reaching a minimum revision at the engine".into()),
             watches,

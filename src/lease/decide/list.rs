@@ -1,6 +1,6 @@
 //! The items of a list, which are decided together and share one lease and one receipt.
 
-use std::{io, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     lease::{Access, Answer, Caller, Question, Resource, Target},
@@ -11,21 +11,27 @@ use crate::{
 const MAX_BYTES: usize = 1 << 20;
 /// No call could ask about a larger item.
 const MAX_ITEM_BYTES: usize = 1 << 20;
+/// A list that names more stands for the whole of each class, so that it stays small and quick to
+/// check. An invalidation of any member then ends its lease.
+const MAX_NAMES: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct ListBuilder {
-    items: Vec<Access>,
+    count: usize,
     /// The stored form of each item, on a line of its own.
     text: Vec<u8>,
     named: Vec<Resource>,
+    classes: BTreeSet<String>,
 }
 
+/// It is held until its answer is written, so its items stay packed unless they are being decided.
 pub(crate) struct List {
-    pub(super) items: Arc<[Access]>,
-    /// It names all that the items do, so whatever invalidates one of them invalidates this. Policy
-    /// is never asked it, and its digest covers the items alone.
+    pub(super) count: usize,
+    /// Encrypted text cannot be compressed at rest, so this also is what a receipt holds.
+    packed: Arc<[u8]>,
+    /// Whatever invalidates one of the items invalidates this. Policy is never asked it, and its
+    /// digest and its size are those of the items.
     pub(super) reach: Arc<Question>,
-    text: Vec<u8>,
 }
 
 /// What policy and the outside engine said of one item.
@@ -40,39 +46,67 @@ pub(crate) struct Items {
     /// Equal lists have equal digests, whoever asks.
     pub(crate) digest: Digest,
     /// [`Self::unpack`] reads this.
-    pub(crate) packed: Vec<u8>,
+    pub(crate) packed: Arc<[u8]>,
     pub(crate) answers: Arc<[Answers]>,
 }
 
 impl ListBuilder {
     /// Returns whether the item was taken, which it is unless it is too long.
-    pub(crate) fn push(&mut self, item: Access) -> bool {
+    pub(crate) fn push(&mut self, item: &Access) -> bool {
         let start = self.text.len();
-        let is_stored = serde_json::to_writer(&mut self.text, &item).is_ok();
+        let is_stored = serde_json::to_writer(&mut self.text, item).is_ok();
         if !is_stored || self.text.len() - start > MAX_ITEM_BYTES {
             self.text.truncate(start);
             return false;
         }
         self.text.push(b'\n');
         let named = item.tool().map(|tool| (Resource::TOOL, Some(tool))).into_iter();
-        let named = named.chain(item.parents());
-        self.named.extend(named.map(|(class, id)| Resource::new(class, id.map(Into::into))));
-        self.items.push(item);
+        for (class, id) in named.chain(item.parents()) {
+            if self.named.len() <= MAX_NAMES {
+                self.named.push(Resource::new(class, id.map(Into::into)));
+            }
+            if !self.classes.contains(class) {
+                self.classes.insert(class.into());
+            }
+        }
+        self.count += 1;
         true
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.count == 0
     }
 
     pub(crate) fn is_full(&self) -> bool {
         self.text.len() >= MAX_BYTES
     }
 
-    /// Returns `None` if it has no item.
-    pub(crate) fn finish(self, caller: &Arc<Caller>, secret: &Secret) -> Option<Arc<List>> {
-        let Self { items, text, named } = self;
-        let upstream = &items.first()?.upstream;
+    pub(crate) fn finish(
+        self,
+        caller: &Arc<Caller>,
+        upstream: &Arc<str>,
+        secret: &Secret,
+    ) -> Option<Arc<List>> {
+        let Self { count, text, mut named, classes } = self;
+        if named.len() > MAX_NAMES {
+            named = classes.iter().map(|class| Resource::new(class, None)).collect();
+        }
         let access = Access { resources: named, ..Access::read(upstream, Target::Upstream) };
         let digest = secret.digest("list", &[&text]);
         let reach = Question { caller: caller.clone(), access, digest, bytes: text.len() };
-        Some(Arc::new(List { items: items.into(), reach: reach.into(), text }))
+        let packed = zstd::bulk::compress(&text, 1).ok()?.into();
+        Some(Arc::new(List { count, packed, reach: reach.into() }))
+    }
+}
+
+impl List {
+    pub(super) fn unpack(&self) -> Option<Arc<[Access]>> {
+        Items::unpack(&self.packed).map(Into::into)
+    }
+
+    /// Estimates the memory that its items take while they are decided.
+    pub(super) fn unpacked_bytes(&self) -> usize {
+        self.count * size_of::<Access>() + 2 * self.reach.bytes
     }
 }
 
@@ -83,15 +117,12 @@ impl Answers {
 }
 
 impl Items {
-    /// Encrypted text cannot be compressed at rest, so it is compressed before.
-    pub(crate) fn of(list: &List, answers: Arc<[Answers]>) -> io::Result<Self> {
-        let mut packed = zstd::bulk::compress(&list.text, 1)?;
-        packed.shrink_to_fit();
-        Ok(Self { digest: list.reach.digest, packed, answers })
+    pub(super) fn of(list: &List, answers: Arc<[Answers]>) -> Self {
+        Self { digest: list.reach.digest, packed: list.packed.clone(), answers }
     }
 
     pub(crate) fn unpack(packed: &[u8]) -> Option<Vec<Access>> {
-        let text = zstd::bulk::decompress(packed, MAX_BYTES + MAX_ITEM_BYTES).ok()?;
+        let text = zstd::decode_all(packed).ok()?;
         serde_json::Deserializer::from_slice(&text).into_iter().map(Result::ok).collect()
     }
 }

@@ -8,10 +8,10 @@ use super::{
     decision,
 };
 use crate::{
-    fair::turns,
+    fair::{memory, turns},
     lease::{
-        Answer, Answers, Caller, Decision, Execution, Facts, Items, Lease, Receipt, ReceiptRoom,
-        TokenState, Verdict, decide::list::List,
+        Access, Answer, Answers, Caller, Decision, Execution, Facts, Items, Lease, Receipt,
+        ReceiptRoom, TokenState, Verdict, decide::list::List,
     },
 };
 
@@ -61,7 +61,7 @@ impl Listing<'_> {
             // Only a public upstream is allowed before policy is asked.
             Verdict::Allow => {
                 let unasked = Answers { policy: Answer::None, engine: None };
-                return Ok(Some(self.listed(facts, &vec![unasked; list.items.len()], None)));
+                return Ok(Some(self.listed(facts, &vec![unasked; list.count], None)));
             }
             Verdict::Retry => {}
             _ => return Err(authority.refuse(ask).await),
@@ -112,22 +112,29 @@ impl Listing<'_> {
         if room == ReceiptRoom::None {
             return Err(UNRECORDED);
         }
+        let mut unpacked = None;
+        if turns::is_long(list.reach.bytes) {
+            let turn = authority.unpacked_lists.take(caller.holder, list.unpacked_bytes());
+            let Ok(turn) = tokio::time::timeout(memory::WAIT, turn).await else {
+                return Err(authority.refuse(ask).await);
+            };
+            unpacked = Some(turn);
+            turns::step_aside().await;
+        }
+        let items = list.unpack().ok_or(UNRECORDED)?;
         let (stamp, revision) = (authority.revocations.number(), authority.policy.revision());
         let mut lease = authority.leases.draft(ask.question, stamp, revision);
-        let (policy, answered_by) = authority.policy.ask_each(caller, &list.items).await;
+        let (policy, answered_by) = authority.policy.ask_each(caller, &items).await;
         if answered_by != revision || policy.contains(&Answer::None) {
             return Ok(self.pause().await);
         }
         let answers = policy.into_iter().map(|policy| Answers { policy, engine: None });
         let mut answers = Vec::from_iter(answers);
-        if self.ask_engine(caller, &mut answers, &mut lease).await.is_none() {
+        if self.ask_engine(caller, &items, &mut answers, &mut lease).await.is_none() {
             return Err(authority.refuse(ask).await);
         }
         let answers = Arc::<[_]>::from(answers);
-        if turns::is_long(list.reach.bytes) {
-            turns::step_aside().await;
-        }
-        let items = Items::of(list, answers.clone()).or(Err(UNRECORDED))?;
+        drop((items, unpacked));
 
         let Decided { facts, lease: own, reworded, .. } = afresh::decide(authority, &ask).await;
         let ask = reworded.as_ref().map_or(ask, |question| ask.about(question));
@@ -149,7 +156,8 @@ impl Listing<'_> {
         if !was_asked {
             lease.basis = own.basis.clone();
         }
-        let (items, decision) = (Some(Box::new(items)), decision(&ask, facts, Some(&lease)));
+        let items = Some(Box::new(Items::of(list, answers.clone())));
+        let decision = decision(&ask, facts, Some(&lease));
         let receipt = Receipt::Decision(Decision { items, repeatable: false, ..decision });
         let recorded = if room == ReceiptRoom::Plenty && !turns::is_long(list.reach.bytes) {
             authority.receipts.queue(receipt)
@@ -165,11 +173,12 @@ impl Listing<'_> {
     async fn ask_engine(
         &self,
         caller: &Caller,
+        items: &[Access],
         answers: &mut [Answers],
         lease: &mut Lease,
     ) -> Option<()> {
         let Some(engine) = self.authority.engine.read().clone() else { return Some(()) };
-        let open = self.list.items.iter().zip(answers).filter(|(_, own)| !own.deny());
+        let open = items.iter().zip(answers).filter(|(_, own)| !own.deny());
         let (items, answers): (Vec<_>, Vec<_>) = open.unzip();
         let (mut answers, mut oldest) = (answers.into_iter(), None);
         while answers.len() > 0 {
