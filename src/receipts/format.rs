@@ -45,6 +45,7 @@ pub(crate) struct Line<'a> {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "most lines are decisions, and none is kept")]
 pub(super) enum Body<'a> {
     #[schemars(skip)]
     Segment { public_key: String },

@@ -404,6 +404,31 @@ fn a_small_call_takes_at_most_200_bytes_at_rest() {
 }
 
 #[test]
+fn a_segment_of_the_first_release_reads_the_same_once_it_is_compressed() {
+    let state = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/0.1.0/embedded/state");
+    let mut rig = Rig::new();
+    let secret = fs::read_to_string(state.join("secret")).unwrap();
+    rig.secret = Arc::new(Secret::new(secret.trim()).unwrap());
+    let released = state.join("receipts");
+    for file in walkdir::WalkDir::new(&released).into_iter().map(Result::unwrap) {
+        if file.file_type().is_file() {
+            fs::copy(file.path(), rig.path().join(file.path().strip_prefix(&released).unwrap()))
+                .unwrap();
+        }
+    }
+    let read = || {
+        let found = Filter::default().page(rig.path(), None, 99).unwrap().found;
+        let names = Revealer::new(&rig.secret).all(rig.path(), &found).unwrap();
+        assert!(names.len() > 20 && names.iter().all(Option::is_some));
+        assert_eq!([rig.verify().problems, rig.replay().problems], [[""; 0]; 2]);
+        (names, rig.verify().receipts, rig.replay().receipts)
+    };
+    let before = read();
+    rig.compress();
+    assert_eq!((read(), rig.segments()[0].extension()), (before, Some("zst".as_ref())));
+}
+
+#[test]
 fn every_question_opens_as_it_was_asked() {
     let mut rig = Rig::new();
     let accesses = [

@@ -150,7 +150,8 @@ async fn compressed_segments_open_with_zstd_and_verify_search_and_replay() {
     let [compressed] = &*gateway.receipt_files(".zst") else { panic!("not one is compressed") };
     assert!(!plain.exists() && gateway.receipt_files(".part").is_empty());
     assert_eq!(compressed.metadata().unwrap().modified().unwrap(), written);
-    let unpacked = std::process::Command::new("zstd").arg("-dc").arg(compressed).output().unwrap();
+    let unpacked =
+        std::process::Command::new(tool("zstd")).arg("-dc").arg(compressed).output().unwrap();
     assert_eq!(String::from_utf8(unpacked.stdout).unwrap(), text);
     gateway.ok(&["receipts", "verify"]).await;
     assert!(gateway.ok(&["receipts", "replay"]).await.contains("3 verdicts reproduced"));
