@@ -189,7 +189,8 @@ impl Writer {
         let head = self.chain.head();
         *self.shared.head.lock() = head;
         self.synced.send_if_modified(|known| std::mem::replace(known, head) != head);
-        Ok(())
+        // Those who are over their share try no write, and readiness must not wait for one.
+        if closing { Ok(()) } else { self.chain.make_room() }
     }
 }
 
