@@ -1,7 +1,7 @@
 //! Long work leaves the threads that serve calls, and takes turns among tenants.
 //!
-//! Work that owns its data goes through [`run`]. Work that borrows from its request cannot move
-//! alone, so after [`step_aside`] the whole request moves, for one poll.
+//! Such work borrows from its request and cannot move alone, so after [`step_aside`] the whole
+//! request moves, for one poll.
 
 use std::{
     cell::Cell,
@@ -56,15 +56,6 @@ enum Polled<T> {
     WantsTurn(BoxFuture<'static, T>),
 }
 
-/// Runs `work` in the holder's turn, unless this future is dropped before that. Returns `None` if
-/// it panics.
-pub(crate) async fn run<T: Send + 'static>(
-    holder: Holder,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Option<T> {
-    submit(holder, work).await.ok()?.ok()
-}
-
 /// What follows runs in the caller's turn, until it next waits. This is cheap within a turn.
 pub(crate) async fn step_aside() {
     if PLACE.get() == Place::Outside {
@@ -94,6 +85,7 @@ pub(crate) fn is_long(bytes: usize) -> bool {
     bytes >= LARGE_BYTES
 }
 
+/// Runs `work` in the holder's turn, unless the receiver is dropped before that.
 fn submit<T: Send + 'static>(
     holder: Holder,
     work: impl FnOnce() -> T + Send + 'static,
@@ -184,6 +176,10 @@ mod tests {
     use futures_util::{FutureExt, future::join_all};
 
     use super::*;
+
+    async fn run<T: Send + 'static>(holder: Holder, work: fn() -> T) -> Option<T> {
+        submit(holder, work).await.unwrap().ok()
+    }
 
     fn is_in_turn() -> bool {
         thread::current().name() == Some(workers::NAME)

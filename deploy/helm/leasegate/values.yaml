@@ -62,7 +62,7 @@ networkPolicy:
       podSelector:
         matchLabels: { k8s-app: kube-dns }
 
-# For each replica. Keep it above `config.receipts.max_size`, which is 10 GiB by default.
+# For each replica. The receipts may fill four fifths of it, unless `config.receipts.max_size` is set.
 # Kubernetes refuses an upgrade that changes either key.
 persistence:
   size: 16Gi
