@@ -13,7 +13,8 @@ interface Message {
 
 const inputSchema = { type: "object", properties: { text: { type: "string" }, docs: { type: "array", items: { type: "string" } } } };
 const names = ["echo", "many", ...Array.from({ length: Number(process.argv[2]) - 2 }, (_, number) => `tool_${number}`)];
-const list = Buffer.from(JSON.stringify({ tools: names.map((name) => ({ name, description: corpus(200), inputSchema })) }));
+const description = corpus(200);
+const list = Buffer.from(JSON.stringify({ tools: names.map((name) => ({ name, description, inputSchema })) }));
 const results = new Map<string, Buffer>();
 
 function result(shape: string, bytes: number): Buffer {

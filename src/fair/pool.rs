@@ -3,6 +3,7 @@
 //! Neither can be taken back, so something must stay free for those who hold nothing.
 
 use std::{
+    collections::HashSet,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -33,8 +34,10 @@ enum Unit {
 struct State {
     held: Ledger,
     /// Each belongs to a request or a process, so the limits on those bound this.
-    waiting: Rota<(usize, oneshot::Sender<Claim>)>,
+    waiting: Rota<Waiter>,
 }
+
+type Waiter = (usize, oneshot::Sender<Claim>);
 
 /// Its bytes count against its holder until it is dropped.
 pub(crate) struct Claim {
@@ -96,18 +99,37 @@ impl Pool {
         bytes + kept + held.total() <= self.capacity
     }
 
+    /// Takes the next one off the queue that fits, or that has given up.
+    fn next(&self, State { held, waiting }: &mut State) -> Option<(Holder, Waiter)> {
+        // Those who wait are large, and leave this for the many messages that are not.
+        let spare = if self.unit == Unit::Bytes { self.capacity / 32 } else { 0 };
+        // Otherwise a flood would retake each piece before enough is free for a larger claim.
+        let has_much = |amount| self.unit == Unit::Bytes && amount > self.capacity / 16;
+        let (mut other_tenant_waits, mut with_colleague) = (false, HashSet::new());
+        for holder in waiting.holders() {
+            match held.of(holder) {
+                (tenant, _) if !has_much(tenant) => other_tenant_waits = true,
+                (_, own) if !has_much(own) => _ = with_colleague.insert(holder.tenant),
+                _ => {}
+            }
+        }
+        waiting.pop(|holder, (bytes, grant)| {
+            let (tenant, own) = held.of(holder);
+            let must_yield = (has_much(tenant) && other_tenant_waits)
+                || (has_much(own) && with_colleague.contains(&holder.tenant));
+            grant.is_closed()
+                || held.total() == 0
+                || (!must_yield && self.fits(held, holder, bytes + spare))
+        })
+    }
+
     /// Makes a change, and serves those who then fit.
     fn change(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
         let (mut state, mut served) = (self.state.lock(), Vec::new());
         change(&mut state);
-        let State { held, waiting } = &mut *state;
-        // Those who wait are large, and leave this for the many messages that are not.
-        let spare = if self.unit == Unit::Bytes { self.capacity / 32 } else { 0 };
-        while let Some((holder, (bytes, grant))) = waiting.pop(|holder, (bytes, grant)| {
-            grant.is_closed() || held.total() == 0 || self.fits(held, holder, bytes + spare)
-        }) {
+        while let Some((holder, (bytes, grant))) = self.next(&mut state) {
             if !grant.is_closed() {
-                held.add(holder, bytes);
+                state.held.add(holder, bytes);
                 served.push((grant, Claim { pool: self.clone(), holder, bytes }));
             }
         }
@@ -221,6 +243,21 @@ mod tests {
             collect(&mut waiting, &mut held).len()
         });
         assert_eq!(served, [14, 1, 0, 1]);
+    }
+
+    #[test]
+    fn a_flood_of_small_claims_does_not_starve_a_large_one() {
+        for other in [Holder::numbered(2, 1), Holder::numbered(1, 2)] {
+            let (pool, loud, mut held) = (pool(128), Holder::numbered(1, 1), Vec::new());
+            let mut flood = Vec::from_iter((0..50).map(|_| pool.take(loud, 10)));
+            collect(&mut flood, &mut held);
+            let mut large = pool.take(other, 112);
+            while (&mut large).now_or_never().is_none() {
+                held.remove(0);
+                assert!(flood.len() > 40);
+                collect(&mut flood, &mut held);
+            }
+        }
     }
 
     proptest! {

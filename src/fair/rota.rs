@@ -18,6 +18,12 @@ impl<T> Rota<T> {
         self.0.entry(holder.tenant).entry(holder.principal).push_back(item);
     }
 
+    pub(super) fn holders(&self) -> impl Iterator<Item = Holder> {
+        self.0.waiting.iter().flat_map(|(&tenant, principals)| {
+            principals.order.iter().map(move |&principal| Holder { tenant, principal })
+        })
+    }
+
     /// Takes the first item that `may_go`, of those that are their principal's oldest.
     pub(super) fn pop(&mut self, may_go: impl Fn(Holder, &T) -> bool) -> Option<(Holder, T)> {
         self.0.serve(|tenant, principals| {

@@ -14,7 +14,7 @@ use super::{parser::Parser, span};
 pub(crate) struct Json {
     text: String,
     nodes: Vec<Node>,
-    /// Every key is ASCII without an escape, and so is compared as it stands.
+    /// Every key has a node, is ASCII without an escape, and so is compared as it stands.
     plain_keys: bool,
     /// Some values have no node.
     is_sparse: bool,
@@ -39,6 +39,8 @@ pub(crate) enum JsonError {
     RepeatedKey(usize),
     #[error("the message is nested more than {0} levels deep")]
     TooDeep(usize),
+    #[error("the message has too many deeply nested values")]
+    TooIntricate,
 }
 
 /// A key that a server which ignores letter case would take for another.
@@ -73,7 +75,7 @@ impl Json {
         u32::try_from(text.len()).map_err(|_| JsonError::Syntax(0))?;
         let Parser { nodes, plain_keys, is_sparse, needs_mending, .. } =
             Parser::run(&text, max_depth, lenient)?;
-        Ok((Self { text, nodes, plain_keys, is_sparse }, needs_mending))
+        Ok((Self { text, nodes, plain_keys: plain_keys && !is_sparse, is_sparse }, needs_mending))
     }
 
     pub(super) fn into_text(self) -> String {
@@ -85,13 +87,10 @@ impl Json {
     }
 
     /// The next value from the byte `at` on, where `index` is the next node. After the last one in
-    /// an array or an object, it begins at the closing bracket or later.
+    /// an array or an object, it begins at the closing bracket.
+    #[cold]
     fn value_from(&self, at: u32, index: u32) -> Value<'_> {
-        let start = if self.is_sparse {
-            span::after_separators(self.text.as_bytes(), at as usize) as u32
-        } else {
-            self.nodes.get(index as usize).map_or(self.text.len() as u32, |node| node.start)
-        };
+        let start = span::after_separators(self.text.as_bytes(), at as usize) as u32;
         Value { json: self, start, index }
     }
 
@@ -260,12 +259,23 @@ impl<'a> Value<'a> {
         std::iter::from_fn(move || children.next().zip(children.next()))
     }
 
-    /// The members whose keys, as they are written, have the length of `key`.
+    /// The members whose keys, as they are written, have the length of `key`. This needs every node.
     fn as_long_as(self, key: &str) -> impl Iterator<Item = (&'a [u8], Self)> {
-        let length = key.len();
-        self.pairs().filter_map(move |(name, value)| {
-            let span = Some(name.span()).filter(|span| span.len() == length + 2)?;
-            Some((self.json.text.as_bytes().get(span.start + 1..span.end - 1)?, value))
+        let (json, quoted) = (self.json, key.len() + 2);
+        let end = if self.is_object() { self.node().next } else { 0 };
+        let mut at = self.index + 1;
+        std::iter::from_fn(move || {
+            while at < end {
+                let (index, [name, value]) =
+                    (at + 1, json.nodes.get(at as usize..)?.first_chunk()?);
+                at = value.next;
+                if (name.end - name.start) as usize == quoted {
+                    let name =
+                        json.text.as_bytes().get(name.start as usize + 1..name.end as usize - 1)?;
+                    return Some((name, Self { json, start: value.start, index }));
+                }
+            }
+            None
         })
     }
 
@@ -278,7 +288,12 @@ impl<'a> Value<'a> {
         // A value without a node has none inside it.
         let (mut at, mut index) = (own.start + 1, own.next.min(self.index + 1));
         std::iter::from_fn(move || {
-            let child = json.value_from(at, index);
+            if !json.is_sparse {
+                let node = json.nodes.get(index as usize).filter(|_| index < own.next)?;
+                let index = std::mem::replace(&mut index, node.next);
+                return Some(Self { json, start: node.start, index });
+            }
+            let child = (at < own.end).then(|| json.value_from(at, index))?;
             (child.start + 1 < own.end).then(|| {
                 Node { end: at, next: index, .. } = child.node();
                 child
@@ -459,6 +474,19 @@ pub(crate) mod tests {
         {
             assert!(parse(text).unwrap().bytes() < text.len() + text.len() / 8);
         }
+    }
+
+    #[test]
+    fn a_value_without_a_node_is_read_without_reading_the_rest_again() {
+        // This takes minutes if each value's search for items skips all the white space.
+        let text = format!("[{}{}0]", " ".repeat(1 << 20), "0,".repeat(100_000));
+        let json = parse(&text).unwrap();
+        assert_eq!(json.root().items().map(|own| own.items().count() + 1).sum::<usize>(), 100_001);
+
+        let chain = format!("{}{},", "[".repeat(200), "]".repeat(200));
+        let chains = |count| Json::parse(format!("[{}0]", chain.repeat(count)).into(), 256);
+        assert!(chains(100).unwrap().nodes.len() > 100 * 180);
+        assert_eq!(chains(1000).err(), Some(JsonError::TooIntricate));
     }
 
     #[test]

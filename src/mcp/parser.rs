@@ -16,6 +16,10 @@ const FEW_KEYS: usize = 8;
 /// Past this many nodes, a short value has nodes only if they take an eighth of its size at most.
 const FEW_NODES: usize = 2048;
 const SHORT_BYTES: usize = 8 << 10;
+/// A value without nodes is read again for each of its levels, so one with more keeps its nodes.
+const FEW_LEVELS: usize = 12;
+/// Only such values can take the index past this and half the size of its text.
+const MANY_NODES: usize = 1 << 16;
 const BYTES_PER_NODE: usize = 8 * size_of::<Node>();
 
 pub(super) struct Parser<'a> {
@@ -23,6 +27,8 @@ pub(super) struct Parser<'a> {
     at: usize,
     pub(super) nodes: Vec<Node>,
     max_depth: usize,
+    /// The greatest depth within the array or object that is being read.
+    deepest: usize,
     pub(super) plain_keys: bool,
     pub(super) is_sparse: bool,
     lenient: bool,
@@ -53,6 +59,7 @@ impl<'a> Parser<'a> {
             at: if text.starts_with('\u{feff}') { 3 } else { 0 },
             nodes: Vec::with_capacity(48),
             max_depth,
+            deepest: 0,
             plain_keys: true,
             is_sparse: false,
             lenient,
@@ -67,14 +74,20 @@ impl<'a> Parser<'a> {
 
     fn value(&mut self, depth: usize) -> Result<(), JsonError> {
         let first = self.peek();
-        let (index, start) = (self.nodes.len(), self.at as u32);
+        let (index, start, mut levels) = (self.nodes.len(), self.at as u32, 0);
         self.nodes.push(Node { start, end: start, next: 0 });
         match first {
             Some(b'{' | b'[') if depth >= self.max_depth => {
                 return Err(JsonError::TooDeep(self.max_depth));
             }
-            Some(b'{') => self.object(depth + 1)?,
-            Some(b'[') => self.sequence(b']', |parser| parser.value(depth + 1))?,
+            Some(open @ (b'{' | b'[')) => {
+                let outer = std::mem::replace(&mut self.deepest, depth);
+                match open {
+                    b'{' => self.object(depth + 1)?,
+                    _ => self.sequence(b']', |parser| parser.value(depth + 1))?,
+                }
+                (levels, self.deepest) = (self.deepest - depth, self.deepest.max(outer));
+            }
             Some(b'"') => self.string()?,
             Some(b't') => self.word("true")?,
             Some(b'f') => self.word("false")?,
@@ -84,14 +97,25 @@ impl<'a> Parser<'a> {
             _ => self.number()?,
         }
         let (end, next) = (self.at as u32, self.nodes.len() as u32);
-        let length = (end - start) as usize;
-        if index > FEW_NODES
-            && length < SHORT_BYTES.min((self.nodes.len() - index) * BYTES_PER_NODE)
-        {
+        if let Some(node) = self.nodes.get_mut(index) {
+            *node = Node { start, end, next };
+        }
+        if index > FEW_NODES {
+            self.thin_out(index, (end - start) as usize, levels)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Drops the nodes from `index` on, if their value is quick to read again.
+    #[inline(never)]
+    fn thin_out(&mut self, index: usize, length: usize, levels: usize) -> Result<(), JsonError> {
+        let count = self.nodes.len();
+        if levels < FEW_LEVELS && length < SHORT_BYTES.min((count - index) * BYTES_PER_NODE) {
             self.nodes.truncate(index);
             self.is_sparse = true;
-        } else if let Some(node) = self.nodes.get_mut(index) {
-            *node = Node { start, end, next };
+        } else if count > MANY_NODES + self.text.len() / (2 * size_of::<Node>()) {
+            return Err(JsonError::TooIntricate);
         }
         Ok(())
     }

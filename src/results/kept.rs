@@ -94,14 +94,22 @@ impl Results {
     }
 
     pub(crate) async fn get(&self, execution: Uuid) -> Result<Option<Kept>, StoreError> {
-        let encrypted = self.store.get(Table::Results, &execution.to_string()).await?;
-        if encrypted.as_ref().is_some_and(|text| turns::is_long(text.len())) {
-            turns::step_aside().await;
-        }
-        let open = |encrypted: String| self.secret.cipher.decrypt(&context(execution), &encrypted);
-        encrypted
-            .map(|encrypted| open(encrypted).ok_or_else(|| StoreError::unreadable("result")))
-            .transpose()
+        let Some(encrypted) = self.encrypted(execution).await? else { return Ok(None) };
+        self.open(execution, encrypted).await.map(Some)
+    }
+
+    pub(crate) async fn encrypted(&self, execution: Uuid) -> Result<Option<String>, StoreError> {
+        self.store.get(Table::Results, &execution.to_string()).await
+    }
+
+    pub(crate) async fn open(
+        &self,
+        execution: Uuid,
+        encrypted: String,
+    ) -> Result<Kept, StoreError> {
+        turns::step_aside_if(turns::is_long(encrypted.len())).await;
+        let kept = self.secret.cipher.decrypt(&context(execution), &encrypted);
+        kept.ok_or_else(|| StoreError::unreadable("result"))
     }
 
     pub(super) async fn delete(&self, execution: Uuid) -> Result<(), StoreError> {

@@ -197,6 +197,9 @@ impl Failure {
 
     pub(super) fn unreadable(problem: Malformed) -> Self {
         match problem {
+            Malformed::Json(JsonError::TooIntricate) => {
+                Self::Broken("the server's answer has too many deeply nested values")
+            }
             Malformed::Json(JsonError::TooDeep(_)) => {
                 Self::Broken("the server's answer is nested deeper than the gateway's `nesting`")
             }

@@ -260,3 +260,24 @@ async fn a_list_whose_client_has_gone_asks_the_engine_no_more() {
     engine.release();
     assert_eq!((alice.tools().await.len(), engine.count()), (1000, 8 + 20));
 }
+
+#[tokio::test]
+async fn only_an_invalidation_of_its_own_items_voids_the_decision_on_a_long_list() {
+    for (tool, requests) in [("unlisted", 6), ("t299", 12)] {
+        let (engine, (server, _)) = tokio::join!(MockEngine::start(), server_of(300));
+        let more =
+            format!("{READ_ALL}[policy.authzen]\nurl = '{}'\nask_upstream = false", engine.base);
+        let gateway = Gateway::before(&server, &more).await;
+        engine.script().held = Some(Vec::new());
+        let alice = member_of(&gateway, 0..1).await;
+        let invalidate = async {
+            wait("the engine is asked", async || engine.holding() == 6).await;
+            gateway.invalidate(json!({ "resource": format!("tool:{tool}") })).await;
+            engine.release();
+        };
+        assert_eq!(
+            (tokio::join!(alice.tools(), invalidate).0.len(), engine.count()),
+            (300, requests)
+        );
+    }
+}

@@ -313,3 +313,24 @@ async fn a_programs_unread_answers_wait_in_its_pipe() {
         assert!(unread.recv().await.unwrap().bytes().await.unwrap().len() > 3 * MIB);
     }
 }
+
+#[tokio::test]
+async fn a_short_kept_result_waits_for_no_memory() {
+    let (mut gateway, _log) = crate::stdio::rig(Era::New, &[TOOLS, LIMITS].concat()).await;
+    let (loud, quiet) = (
+        gateway.member(Era::New, "acme", "ann").await,
+        gateway.member(Era::New, "zeta", "cy").await,
+    );
+    gateway.open("gate");
+    let task = quiet.report(&gateway.gate("gate")).await;
+    let result = quiet.fetch(&task).await.text();
+    // Only the store has it then.
+    gateway.stop(rustix::process::Signal::TERM).await;
+    gateway.serve(&[]).await;
+    let (loud, quiet) = (loud.at(&gateway), quiet.at(&gateway));
+    let call =
+        loud.message("tools/call", json!({ "name": "big", "arguments": { "bytes": 3 * MIB } }));
+    let _unread = loud.post(&call).send().await.unwrap();
+    assert!(held(&gateway).await > 3 * MIB);
+    assert_eq!(quiet.fetch(&task).await.text(), result);
+}

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-const TABLES: &str = "permits = true
+pub const TABLES: &str = "permits = true
 tools.'work*'.resources = [{ class = 'document', at = '/doc', case = 'lower' }]
 ";
 

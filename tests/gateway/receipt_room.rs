@@ -61,6 +61,7 @@ async fn near_the_cap_only_those_over_their_share_are_refused_also_after_a_crash
         for other in [&bob, &carol] {
             assert_eq!(other.at(&gateway).save("plan").await.text(), "saved");
         }
+        assert_eq!(alice.at(&gateway).status(&task).await, "working");
         served += count + 2;
         assert_eq!(server.log.count("tools/call"), served);
         gateway.ready(true).await;
@@ -257,4 +258,22 @@ async fn the_cap_follows_the_disk_and_operators_are_told_the_days_left() {
         assert_eq!(found["status"], if is_short { "warning" } else { "ok" });
         assert!(found["detail"].as_str().unwrap().contains(" days left"));
     }
+}
+
+#[tokio::test]
+async fn work_that_runs_can_still_commit_when_its_caller_may_start_no_more() {
+    let (server, errand) = (worker_server(Era::New).await, Errand::new());
+    let more = format!("{}\n[receipts]\nmax_size = '400 KiB'", crate::permits::TABLES);
+    let gateway = Gateway::before(&server.url(), &more).await;
+    let alice = gateway.client(Era::New, "alice").await;
+    errand.start(&alice, &[errand.wait()]).await;
+    loop {
+        let mut arguments = Errand::new().arguments(&[]);
+        (arguments["doc"], arguments["log"]) = (new_name(60).into(), "/dev/null".into());
+        let reply = alice.call("work", arguments).await;
+        if reply.body.get("error").is_some() {
+            break assert_over_share(&reply);
+        }
+    }
+    assert_eq!(gateway.commit(&errand.permit(), json!({ "action": "write" })).await.0, 200);
 }

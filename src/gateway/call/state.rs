@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{job::CallJob, span::CallSpan};
 use crate::{
     config::{Optional, ToolRule},
+    fair::Claim,
     gateway::{
         context::RequestContext, fault::Fault, release::sink::Sink, tasks::bound::BoundTask,
     },
@@ -32,6 +33,8 @@ pub(crate) struct Call {
     pub(crate) span: Option<Box<CallSpan>>,
     /// This result stands in for an outage.
     pub(crate) fallback: Option<Box<Value>>,
+    /// The memory for a long result that it has read from the store.
+    pub(crate) kept: Option<Box<Claim>>,
 }
 
 impl Call {

@@ -5,11 +5,9 @@ use super::{
     prepare::Prepared,
 };
 use crate::{
-    fair::Claim,
     gateway::{
         call::{approval, loan::Loan, state::Call},
         fault::Fault,
-        limits::room,
         tasks::{self, kept},
     },
     lease::{Ask, Checkpoint, Effect, Permitted, Target, Verdict},
@@ -30,16 +28,14 @@ pub(crate) struct Authorized {
     pub(crate) permitted: Permitted,
     /// The gateway has this of the task that the call is about, so the server is not asked.
     pub(crate) kept: Option<Box<Kept>>,
-    /// The memory for that.
-    pub(crate) claim: Option<Box<Claim>>,
 }
 
 pub(super) async fn authorize(prepared: Prepared, next: Next<Box<Authorized>, ()>) -> Outcome {
     let Prepared { mut loan, mut outgoing } = prepared;
     let (call, sink) = loan.parts();
-    let (mut kept, mut claim) = (None, None);
+    let mut kept = None;
     let permitted = if call.record().is_some() {
-        (kept, claim) = Box::pin(load_kept(call)).await?;
+        kept = Box::pin(kept::load(call)).await?;
         kept = kept.or_else(|| kept::recent(call));
         match Box::pin(tasks::authorize::decide(call, sink)).await? {
             Some(permitted) => permitted,
@@ -59,17 +55,7 @@ pub(super) async fn authorize(prepared: Prepared, next: Next<Box<Authorized>, ()
     if call.execution.request.terms.awaits_schema {
         return Err(Fault::retry(Forwarded::No));
     }
-    next.run(Box::new(Authorized { loan, outgoing, permitted, kept, claim })).await
-}
-
-async fn load_kept(call: &mut Call) -> Result<(Option<Box<Kept>>, Option<Box<Claim>>), Fault> {
-    if !call.record().is_some_and(|task| task.state.kept) {
-        return Ok((None, None));
-    }
-    let mut claim = room::for_kept(call.context.caller.holder).await?;
-    let kept = kept::load(call).await?;
-    claim.settle(kept.as_ref().map_or(0, |kept| kept.bytes()));
-    Ok((kept, Some(claim.into())))
+    next.run(Box::new(Authorized { loan, outgoing, permitted, kept })).await
 }
 
 async fn decide(call: &Call) -> Result<Permitted, Fault> {

@@ -74,6 +74,7 @@ pub(super) async fn register(bound: Bound, next: Next<Registered, ()>) -> Outcom
     }
     measure(call, began);
     if let Some(delivery) = sink.take_delivery() {
+        call.kept = None;
         Box::pin(delivery.run(&call.context, &call.execution)).await;
     }
     Ok(())
@@ -96,6 +97,7 @@ fn enter(bound: Bound) -> (Arc<Mutex<Active>>, Box<Unsent>) {
         job: CallJob::default(),
         span: None,
         fallback: None,
+        kept: None,
     };
     (Arc::new(Mutex::new(Active { call, sink })), Box::new(Unsent { message, edits, headers }))
 }

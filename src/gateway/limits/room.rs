@@ -1,13 +1,14 @@
 //! The memory that a call needs besides its messages, and what it is told after a wait in vain.
 
+use futures_util::FutureExt;
 use uuid::Uuid;
 
 use crate::{
     fair::{Claim, Holder, memory, turns},
-    gateway::{call::state::Call, fault::Fault},
+    gateway::{call::state::Call, context::RequestContext, fault::Fault},
     lease::Checkpoint,
     mcp::Message,
-    results::MAX_KEPT_BYTES,
+    results::Kept,
     upstream::Failure,
 };
 
@@ -33,8 +34,25 @@ pub(crate) async fn for_copies(holder: Holder, message: &Message) -> Result<Opti
     Ok(Some(claim))
 }
 
-/// Room to read a result from the store, whose size is known only after that.
-pub(crate) async fn for_kept(holder: Holder) -> Result<Claim, Fault> {
-    let claim = memory::budget().answers.whole.take(holder, 3 * MAX_KEPT_BYTES);
-    tokio::time::timeout(memory::WAIT, claim).await.or(Err(NO_ROOM))
+/// Reads a kept result. A long one comes with the memory for it, and for a copy.
+pub(crate) async fn read_kept(
+    context: &RequestContext,
+    execution: Uuid,
+) -> Result<Option<(Kept, Option<Claim>)>, Fault> {
+    let (results, mut claim) = (&context.services.enforcer.results, None);
+    loop {
+        let Some(encrypted) = results.encrypted(execution).await? else { return Ok(None) };
+        if claim.is_none() && turns::is_long(encrypted.len()) {
+            let pool = &memory::budget().answers.whole;
+            let mut waiting = pool.take(context.caller.holder, 2 * encrypted.len());
+            claim = (&mut waiting).now_or_never();
+            // Its size is known only by reading it, and it must not be held during the wait.
+            if claim.is_none() {
+                drop(encrypted);
+                claim = Some(tokio::time::timeout(memory::WAIT, waiting).await.or(Err(NO_ROOM))?);
+                continue;
+            }
+        }
+        return Ok(Some((results.open(execution, encrypted).await?, claim)));
+    }
 }

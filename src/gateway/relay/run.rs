@@ -24,7 +24,6 @@ const WATCH_AFTER: Duration = Duration::from_millis(100);
 pub(crate) async fn relay(mut request: Box<Authorized>) -> Result<(), Fault> {
     let call = &mut request.loan.call;
     let took_over = call.kind == MessageKind::Listen && Box::pin(resume(call)).await?;
-    let kept = request.claim.take();
     turns::step_aside_if(request.kept.as_ref().is_some_and(|own| turns::is_long(own.bytes())))
         .await;
     let (mut loan, server, cache) = send(*request)?;
@@ -37,18 +36,16 @@ pub(crate) async fn relay(mut request: Box<Authorized>) -> Result<(), Fault> {
         std::future::pending().await
     };
     let mut pump = Pump { client: ClientSide::new(call, sink, cache), call, server, took_over };
-    let outcome = tokio::select! {
+    tokio::select! {
         biased;
         never = watched => never,
         outcome = pump.run() => outcome,
-    };
-    drop(kept);
-    outcome
+    }
 }
 
 /// Also returns the place in the cache that the answer should fill.
 fn send(request: Authorized) -> Result<(Loan, ServerSide, Option<CacheEntry>), Fault> {
-    let Authorized { loan, outgoing, permitted, kept, .. } = request;
+    let Authorized { loan, outgoing, permitted, kept } = request;
     let (call, lease) = (&loan.call, permitted.lease().cloned());
     let proof = outgoing.acts.then(|| permitted.proof.clone());
     call.forget_cached_answers();

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{own_answer, parents, result::links, screen::Screen, sink::Sink};
 use crate::{
-    fair::turns,
+    fair::{Claim, turns},
     gateway::{call::state::Call, fault::Fault, limits::room},
     lease::{Ask, Checkpoint, Flaw, Refusal, Target, Verdict},
     mcp::Message,
@@ -52,9 +52,8 @@ pub(crate) fn is_asked_for(call: &Call) -> bool {
 /// This is a disclosure, and is decided on the call that made the result.
 pub(crate) async fn read(call: &Call, sink: &mut dyn Sink) -> Result<(), Fault> {
     let (context, authority) = (&call.context, call.context.authority());
-    let _room = room::for_kept(context.caller.holder).await?;
     let found = find(call).await?;
-    let Some((held, kept @ Kept { access: Some(access), .. })) = &found else {
+    let Some((held, (kept @ Kept { access: Some(access), .. }, _))) = &found else {
         authority.refuse(Ask::message(&call.execution).flawed(Some(Flaw::UnknownHandle))).await;
         return Err(Fault::InvalidParams("Resource not found"));
     };
@@ -93,7 +92,7 @@ pub(crate) async fn read(call: &Call, sink: &mut dyn Sink) -> Result<(), Fault> 
 }
 
 /// Returns `None` unless the URI names a result of this owner and upstream.
-async fn find(call: &Call) -> Result<Option<(Held, Kept)>, Fault> {
+async fn find(call: &Call) -> Result<Option<(Held, (Kept, Option<Claim>))>, Fault> {
     let (context, enforcer) = (&call.context, &call.context.services.enforcer);
     let held = match uri(call).strip_prefix(URI).and_then(|id| id.parse().ok()) {
         Some(id) if has_quarantine(call) => enforcer.quarantine.get(id).await?,
@@ -102,7 +101,7 @@ async fn find(call: &Call) -> Result<Option<(Held, Kept)>, Fault> {
     let is_own =
         |held: &Held| held.owner == context.caller.owner && held.upstream == context.upstream.name;
     let Some(held) = held.filter(is_own) else { return Ok(None) };
-    Ok(enforcer.results.get(held.execution).await?.map(|kept| (held, kept)))
+    Ok(room::read_kept(context, held.execution).await?.map(|kept| (held, kept)))
 }
 
 fn has_quarantine(call: &Call) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::{
-    gateway::{call::state::Call, fault::Fault},
+    gateway::{call::state::Call, fault::Fault, limits::room},
     lease::Change,
     mcp::Touches,
     results::Kept,
@@ -15,7 +15,7 @@ pub(crate) async fn load(call: &mut Call) -> Result<Option<Box<Kept>>, Fault> {
     let services = &call.context.services;
     let task = call.task.as_mut().and_then(|task| task.record.as_mut());
     let Some(task) = task.filter(|task| task.state.kept) else { return Ok(None) };
-    let Some(kept) = services.enforcer.results.get(task.id).await? else {
+    let Some((kept, claim)) = room::read_kept(&call.context, task.id).await? else {
         // It was discarded, so the server is asked again, and its pin checked.
         services.authority.tasks.change(task, Change::Keep(false)).await?;
         return Ok(None);
@@ -28,6 +28,7 @@ pub(crate) async fn load(call: &mut Call) -> Result<Option<Box<Kept>>, Fault> {
             .declassified
             .store(services.enforcer.quarantine.is_declassified(&held).await?, Relaxed);
     }
+    call.kept = claim.map(Box::new);
     Ok(Some(Box::new(kept)))
 }
 

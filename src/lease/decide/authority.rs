@@ -283,7 +283,9 @@ impl Authority {
         let (mut lease, mut reworded, mut fencing_number) = (None, None, None);
         let unrecorded = Refusal { verdict: Verdict::Retry, receipt: None };
         let room = self.receipts.room_for(&ask.question.caller);
-        if ask.call && room >= ReceiptRoom::ForRunningWork {
+        if room >= ReceiptRoom::ForRunningWork
+            && (ask.starts_work() || (ask.call && room == ReceiptRoom::None))
+        {
             let verdict = facts.verdict();
             return Err(if verdict == Verdict::Allow {
                 unrecorded
@@ -377,7 +379,7 @@ impl Authority {
     async fn record_refusal(&self, ask: &Ask<'_>, facts: Facts, lease: Option<&Lease>) -> Refusal {
         let (verdict, least) = (
             facts.verdict(),
-            if ask.call { ReceiptRoom::Queued } else { ReceiptRoom::ForRunningWork },
+            if ask.starts_work() { ReceiptRoom::Queued } else { ReceiptRoom::ForRunningWork },
         );
         if self.receipts.room_for(&ask.question.caller) > least {
             return Refusal { verdict, receipt: None };

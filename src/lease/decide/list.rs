@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
-    lease::{Access, Answer, Caller, Question, Resource, Target},
+    lease::{
+        Access, Answer, Caller, Question, Resource, Target,
+        revocation::{mirror::Standing, revocations::Revocations},
+    },
     secret::{Digest, Secret},
 };
 
@@ -32,6 +35,8 @@ pub(crate) struct List {
     /// Whatever invalidates one of the items invalidates this. Policy is never asked it, and its
     /// digest and its size are those of the items.
     pub(super) reach: Arc<Question>,
+    /// `reach` names whole classes in place of its items.
+    is_wide: bool,
 }
 
 /// What policy and the outside engine said of one item.
@@ -88,20 +93,36 @@ impl ListBuilder {
         secret: &Secret,
     ) -> Option<Arc<List>> {
         let Self { count, text, mut named, classes } = self;
-        if named.len() > MAX_NAMES {
+        let is_wide = named.len() > MAX_NAMES;
+        if is_wide {
             named = classes.iter().map(|class| Resource::new(class, None)).collect();
         }
         let access = Access { resources: named, ..Access::read(upstream, Target::Upstream) };
         let digest = secret.digest("list", &[&text]);
         let reach = Question { caller: caller.clone(), access, digest, bytes: text.len() };
         let packed = zstd::bulk::compress(&text, 1).ok()?.into();
-        Some(Arc::new(List { count, packed, reach: reach.into() }))
+        Some(Arc::new(List { count, packed, reach: reach.into(), is_wide }))
     }
 }
 
 impl List {
     pub(super) fn unpack(&self) -> Option<Arc<[Access]>> {
         Items::unpack(&self.packed).map(Into::into)
+    }
+
+    /// What the log says of its items. Where it stands for whole classes, an invalidation since
+    /// `stamp` may be of something else, which must not void a decision that took long.
+    pub(super) fn standing(&self, revocations: &Revocations, stamp: u64) -> Standing {
+        let wide = revocations.standing_of(&self.reach);
+        let is_open = self.is_wide && (wide.rechecked > stamp || wide.min_revision.is_some());
+        let Some(items) = is_open.then(|| self.unpack()).flatten() else { return wide };
+        let identity = &self.reach.caller.identity;
+        let (mut rechecked, mut min_revision) = (0, None);
+        for own in items.iter().map(|item| revocations.standing_for(identity, item)) {
+            (rechecked, min_revision) =
+                (rechecked.max(own.rechecked), min_revision.max(own.min_revision));
+        }
+        wide.narrowed(rechecked, min_revision)
     }
 
     /// Estimates the memory that its items take while they are decided.

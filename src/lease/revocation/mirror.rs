@@ -117,6 +117,10 @@ impl Standing {
         self.last.max(self.rechecked)
     }
 
+    pub(in crate::lease) fn narrowed(self, rechecked: u64, min_revision: Option<u64>) -> Self {
+        Self { rechecked, min_revision, ..self }
+    }
+
     pub(super) fn block(&mut self, number: u64, id: Uuid, in_force: bool) {
         self.name(number, id);
         (self.last, self.blocked) = (self.last.max(number), self.blocked.max(number));

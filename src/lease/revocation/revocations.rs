@@ -29,8 +29,8 @@ use crate::{
     fair::Holder,
     health::Health,
     lease::{
-        Caller, Cause, Identity, LOG_PAGE_LENGTH, Notice, Question, Revocation, Signal, Store,
-        StoreError, Subject,
+        Access, Caller, Cause, Identity, LOG_PAGE_LENGTH, Notice, Question, Revocation, Signal,
+        Store, StoreError, Subject,
     },
     secret::{Digest, Secret},
 };
@@ -155,7 +155,11 @@ impl Revocations {
 
     /// Returns the standing of the question's caller, with the invalidations of its resources.
     pub(crate) fn standing_of(&self, question: &Question) -> Standing {
-        self.mirror.standing(&question.caller.identity, Some(&question.access))
+        self.standing_for(&question.caller.identity, &question.access)
+    }
+
+    pub(in crate::lease) fn standing_for(&self, identity: &Identity, access: &Access) -> Standing {
+        self.mirror.standing(identity, Some(access))
     }
 
     /// Whether a revocation has matched since the log had `number`, though it be lifted by now.

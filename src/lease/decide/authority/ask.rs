@@ -20,6 +20,8 @@ pub(crate) struct Ask<'a> {
     pub(super) call: bool,
     /// An allow takes a fencing number.
     pub(super) commit: bool,
+    /// A worker asks, for work that runs already.
+    pub(super) by_worker: bool,
 }
 
 impl<'a> Ask<'a> {
@@ -40,6 +42,7 @@ impl<'a> Ask<'a> {
             result: false,
             call: false,
             commit: false,
+            by_worker: false,
         }
     }
 
@@ -61,6 +64,13 @@ impl<'a> Ask<'a> {
 
     pub(crate) fn result(self, result: bool) -> Self {
         Self { result, ..self }
+    }
+
+    /// Whether it is a call that neither belongs to running work nor is about a task.
+    pub(super) fn starts_work(&self) -> bool {
+        let execution = self.execution;
+        let goes_on = self.by_worker || execution.is_nested() || execution.continues.is_some();
+        self.call && self.task.is_none() && !goes_on
     }
 
     pub(super) fn may_lease(&self) -> bool {

@@ -141,7 +141,8 @@ impl Listing<'_> {
         let (Verdict::Allow, Some(own)) = (facts.verdict(), &own) else {
             return Err(authority.record_refusal(&ask, facts, own.as_ref()).await);
         };
-        let standing = authority.revocations.standing_of(&list.reach);
+        turns::step_aside_if(turns::is_long(list.reach.bytes)).await;
+        let standing = list.standing(&authority.revocations, stamp);
         let was_asked = answers.iter().any(|own| own.engine.is_some());
         if was_asked && afresh::is_behind(authority, &lease, standing.min_revision) {
             return Ok(self.pause().await);

@@ -169,8 +169,11 @@ impl ShownItems {
 impl Allowed {
     fn is_unchanged(&self, authority: &Authority, execution: &Execution) -> bool {
         let is_current = |(stamp, revision)| {
-            revision == authority.policy.revision()
-                && authority.revocations.standing_of(&self.question).rechecked <= stamp
+            let standing = match &self.items {
+                Some(items) => items.list.standing(&authority.revocations, stamp),
+                None => authority.revocations.standing_of(&self.question),
+            };
+            revision == authority.policy.revision() && standing.rechecked <= stamp
         };
         !authority.ends(execution, &self.question, self.task).any()
             && self.asked_at.is_none_or(is_current)

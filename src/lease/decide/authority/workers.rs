@@ -70,7 +70,7 @@ impl Worker {
             execution.stop(Stop::Cancelled(cause));
         }
         let ask = Ask::call(&execution, Checkpoint::SideEffect).on(self.task.as_ref());
-        let ask = Ask { commit: late == Late::Commit, ..ask.flawed(flaw) };
+        let ask = Ask { commit: late == Late::Commit, by_worker: true, ..ask.flawed(flaw) };
         let decided = authority.decide(ask).await;
         if let Err(refusal) = decided
             && (refusal.verdict == Verdict::Cancel || authority.local_facts(&ask).cancelled)
