@@ -15,8 +15,8 @@ import { token } from "../servers/issuer.mts";
 export default async function streams(): Promise<string> {
   const gateway = await Gateway.start({ upstreams: docsTable(ENDLESS) });
   const { program } = gateway;
-  // Each has a connection from its client and one to the server.
-  const count = Math.min(sized(10_000, 1000), Math.floor(program.descriptorLimit() / 2) - 100);
+  // Each has a connection from its client and one to the server, and the gateway keeps some for others.
+  const count = Math.min(sized(10_000, 1000), Math.floor(program.descriptorLimit() * 0.4));
   const open = async (number: number) => (await Client.open(gateway.url(), token(`user ${number}`))).listen();
   await open(count);
   const before = program.residentMiB();
