@@ -30,6 +30,7 @@ pub(crate) struct Metrics {
     events: Family<Labels<1>, Counter>,
     went_on: Family<Labels<2>, Counter>,
     pub(crate) authentication_failures: Counter,
+    over_share: Counter,
 }
 
 impl Metrics {
@@ -45,6 +46,18 @@ impl Metrics {
             events,
             went_on,
             authentication_failures,
+            over_share: Counter::default(),
+        }
+    }
+
+    /// Such a refusal leaves no receipt. It is logged ever more rarely.
+    pub(crate) fn note_call_over_share(&self) {
+        let count = self.over_share.inc() + 1;
+        if count.is_power_of_two() {
+            tracing::warn!(
+                "a caller is over its share of the receipts, so its call was refused ({count} so \
+                 far); `leasegate receipts search --reveal` shows who has been writing them"
+            );
         }
     }
 
@@ -91,6 +104,8 @@ impl Metrics {
         );
         let help = "From a call's arrival to its end";
         registry.register("call_duration_seconds", help, self.call_durations.clone());
+        let help = "Calls that were refused, without a receipt, for their share of the receipts";
+        registry.register("calls_over_receipt_share", help, self.over_share.clone());
         let help = "Credentials that were refused, on either port";
         registry.register("authentication_failures", help, self.authentication_failures.clone());
     }

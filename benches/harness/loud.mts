@@ -46,7 +46,8 @@ function ask(token: string): Promise<keyof typeof counts> {
       let start = "";
       response.on("data", (chunk: Buffer) => (start ||= chunk.toString("utf8", 0, 300)));
       response.on("end", () => {
-        const outcome = start.includes('"result"') ? "done" : response.statusCode === 429 ? "refused" : "failed";
+        const isRefused = response.statusCode === 429 || start.includes('"verdict":"retry"');
+        const outcome = start.includes('"result"') ? "done" : isRefused ? "refused" : "failed";
         if (outcome === "failed") console.error(`first failure ${start}`);
         resolve(outcome);
       });

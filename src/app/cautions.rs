@@ -1,7 +1,10 @@
 //! Settings that are valid, and that an operator should know to be in force.
 
+use bytesize::ByteSize;
+
 use crate::{
-    config::{AuthKind, Issuer, Program, Proxy, Settings, is_bare_variable, is_loopback},
+    config::{AuthKind, Issuer, Limits, Program, Proxy, Settings, is_bare_variable, is_loopback},
+    fair::memory::Budget,
     gateway::Core,
     lease::Identity,
 };
@@ -39,6 +42,7 @@ pub(crate) fn of(settings: &Settings) -> Vec<String> {
         );
     }
     cautions.extend(unused_proxy(settings));
+    cautions.extend(too_little_memory(&settings.limits));
     let behind_tls = settings.public_url.as_ref().is_some_and(|url| url.scheme() == "https");
     if !settings.listen.ip().is_loopback() && settings.tls.is_none() && !behind_tls {
         cautions.push(
@@ -128,5 +132,19 @@ pub(crate) fn missing_programs(settings: &Settings) -> impl Iterator<Item = Stri
             "upstream {name}: there is no program `{program}`; install it or give its full path, \
              and write each argument as a separate string"
         ))
+    })
+}
+
+fn too_little_memory(limits: &Limits) -> Option<String> {
+    let budget = Budget::new(limits.memory());
+    let request = budget.requests.largest().min(limits.request_size);
+    let answer = budget.answers.largest().min(limits.message_size);
+    (request < limits.request_size || answer < limits.message_size).then(|| {
+        let [memory, request, answer] =
+            [budget.bytes, request, answer].map(|own| ByteSize(own as u64));
+        format!(
+            "with {memory} of `memory`, a request can have only {request} and an answer {answer}; \
+             raise `memory` under [limits], or lower `request_size` and `message_size`"
+        )
     })
 }

@@ -24,9 +24,11 @@ use crate::{
     policy::{Archive, Engine},
     state::{self, StateDir, registry},
     store::Role,
+    upstream,
 };
 
 const ADMIN_PORT: u16 = 8701;
+const FEW_CONNECTIONS: usize = 256;
 
 /// A gateway whose ports are bound, and which does not answer yet.
 pub(crate) struct Opened {
@@ -177,14 +179,17 @@ impl AdminPorts {
 }
 
 fn client_connections(settings: &Settings) -> Arc<Connections> {
-    let programs = settings.upstreams.values().filter_map(|upstream| upstream.processes.as_ref());
-    let (wanted, possible) =
-        (settings.limits.connections, descriptors::for_clients(programs.map(|own| own.max).sum()));
-    if possible < wanted {
-        tracing::info!(
-            "the limit on open files leaves room for {possible} connections; raise it (ulimit -Hn) \
-             to allow {wanted}"
-        );
+    let (wanted, processes) = (settings.limits.connections, upstream::most_processes(settings));
+    let (possible, programs) =
+        (descriptors::for_clients(processes), descriptors::for_program(processes, processes));
+    let room = "the limit on open files (ulimit -Hn) leaves room for only";
+    if programs < processes {
+        tracing::warn!("{room} {programs} server processes, so each `max_processes` is lowered");
+    }
+    if possible < wanted.min(FEW_CONNECTIONS) {
+        tracing::warn!("{room} {possible} connections");
+    } else if possible < wanted {
+        tracing::info!("{room} {possible} connections");
     }
     Connections::new(wanted, possible)
 }

@@ -92,9 +92,10 @@ impl Limits {
 }
 
 fn memory<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
-    let size = usize::try_from(value::size(from)?).ok();
+    let size = value::size(from).ok().and_then(|size| usize::try_from(size).ok());
     let size = size.filter(|size| (LEAST_MEMORY..=1 << 40).contains(size));
-    size.map(Some).ok_or_else(|| D::Error::custom("write a size from 8 MiB to 1 TiB"))
+    size.map(Some)
+        .ok_or_else(|| D::Error::custom(r#"write a size from 8 MiB to 1 TiB, such as "512 MiB""#))
 }
 
 impl Default for Limits {

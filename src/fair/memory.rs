@@ -47,7 +47,7 @@ pub(crate) fn budget() -> &'static Budget {
 }
 
 impl Budget {
-    pub(super) fn new(bytes: usize) -> Self {
+    pub(crate) fn new(bytes: usize) -> Self {
         let (requests, answers) = (Way::new(bytes / 16 * 3), Way::new(bytes / 16 * 9));
         Self { bytes, requests, answers, copies: Pool::of_bytes(bytes / 4) }
     }

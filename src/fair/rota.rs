@@ -18,6 +18,11 @@ impl<T> Rota<T> {
         self.0.entry(holder.tenant).entry(holder.principal).push_back(item);
     }
 
+    /// It goes ahead of its own principal's other items, and of nobody else's.
+    pub(super) fn push_first(&mut self, holder: Holder, item: T) {
+        self.0.entry(holder.tenant).entry(holder.principal).push_front(item);
+    }
+
     pub(super) fn holders(&self) -> impl Iterator<Item = Holder> {
         self.0.waiting.iter().flat_map(|(&tenant, principals)| {
             principals.order.iter().map(move |&principal| Holder { tenant, principal })
@@ -84,8 +89,9 @@ mod tests {
         {
             rota.push(Holder::numbered(tenant, principal), item);
         }
+        rota.push_first(Holder::numbered(2, 1), 'w');
         let served = String::from_iter(std::iter::from_fn(|| Some(rota.pop(|_, _| true)?.1)));
-        assert_eq!(served, "axdybc");
+        assert_eq!(served, "awdxbyc");
         assert!(rota.0.waiting.is_empty());
     }
 

@@ -88,6 +88,7 @@ pub(crate) fn is_long(bytes: usize) -> bool {
 /// Runs `work` in the holder's turn, unless the receiver is dropped before that.
 fn submit<T: Send + 'static>(
     holder: Holder,
+    continues: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> oneshot::Receiver<thread::Result<T>> {
     let ((sender, outcome), runtime) = (oneshot::channel(), Handle::try_current());
@@ -99,7 +100,7 @@ fn submit<T: Send + 'static>(
             _ = sender.send(catch_unwind(AssertUnwindSafe(work)));
         }
     };
-    workers::submit(holder, Box::new(job));
+    workers::submit(holder, Box::new(job), continues);
     outcome
 }
 
@@ -138,6 +139,7 @@ impl<T: Send + 'static> Future for Movable<T> {
                 let outcome = ready!(Pin::new(outcome).poll(context));
                 returned = Some(outcome.unwrap_or_else(|lost| Err(Box::new(lost))));
             }
+            let was_in_turn = matches!(returned, Some(Ok(Polled::WantsTurn(_))));
             let polled = match (std::mem::replace(&mut self.state, State::Done), returned) {
                 // It may have been woken while it was away.
                 (_, Some(Ok(Polled::Waits(future)))) | (State::Here(future), None) => {
@@ -155,7 +157,7 @@ impl<T: Send + 'static> Future for Movable<T> {
                 }
                 Polled::WantsTurn(future) => {
                     let waker = context.waker().clone();
-                    self.state = State::Away(submit(self.holder, move || {
+                    self.state = State::Away(submit(self.holder, was_in_turn, move || {
                         let place = Place::TurnSince(Instant::now());
                         poll_at(place, future, &mut Context::from_waker(&waker))
                     }));
@@ -178,7 +180,7 @@ mod tests {
     use super::*;
 
     async fn run<T: Send + 'static>(holder: Holder, work: fn() -> T) -> Option<T> {
-        submit(holder, work).await.unwrap().ok()
+        submit(holder, false, work).await.unwrap().ok()
     }
 
     fn is_in_turn() -> bool {
@@ -215,11 +217,11 @@ mod tests {
         let (loud, quiet) = (Holder::numbered(3, 1), Holder::numbered(4, 1));
         let (gates, flood): (Vec<_>, Vec<_>) = (0..workers::cores() + 1)
             .map(|_| mpsc::channel::<()>())
-            .map(|(gate, closed)| (gate, submit(loud, move || closed.recv())))
+            .map(|(gate, closed)| (gate, submit(loud, false, move || closed.recv())))
             .unzip();
         let was_done = Arc::new(AtomicBool::new(false));
         let done = was_done.clone();
-        drop(submit(loud, move || done.store(true, SeqCst)));
+        drop(submit(loud, false, move || done.store(true, SeqCst)));
         assert_eq!(run(quiet, || 7).await, Some(7));
         drop(gates);
         join_all(flood).await;

@@ -26,7 +26,9 @@ struct Jobs {
     running: HashMap<Digest, usize>,
 }
 
-pub(super) fn submit(holder: Holder, job: Job) {
+/// A job that `continues` earlier work goes ahead of its principal's others. If they all advanced
+/// together, they could all end too late.
+pub(super) fn submit(holder: Holder, job: Job, continues: bool) {
     static START: Once = Once::new();
     // One tenant may have a thread for each core. The one beyond that is always there for another.
     START.call_once(|| {
@@ -36,7 +38,8 @@ pub(super) fn submit(holder: Holder, job: Job) {
             }
         }
     });
-    JOBS.lock().waiting.push(holder, job);
+    let push = if continues { Rota::push_first } else { Rota::push };
+    push(&mut JOBS.lock().waiting, holder, job);
     HAS_WORK.notify_one();
 }
 

@@ -25,7 +25,7 @@ const RETRY: i32 = -31503;
 const CONSENT: i32 = -31511;
 
 const OUT_OF_ROOM: &str = "Not done: the gateway's receipts are nearly full, and this caller or its \
-    tenant has used its share of them. Repeating the call will not help. Tell the user that the \
+    tenant has used its share of them. If a second try is refused too, tell the user that the \
     gateway's operator must make room";
 
 pub(crate) enum Fault {

@@ -28,6 +28,7 @@ use self::{
 use crate::{
     clock::UnixMs,
     config::{self, FileError, OwnFiles, Settings},
+    fair::descriptors,
     lease::{Caller, Identity, Job, Permitted, Route, Unstopped},
     mcp::RequestId,
     secret::Digest,
@@ -106,18 +107,25 @@ pub(crate) enum MessageKind {
     Close,
 }
 
+/// The sum of every upstream's `max_processes`.
+pub(crate) fn most_processes(settings: &Settings) -> usize {
+    settings.upstreams.values().flat_map(|upstream| &upstream.processes).map(|own| own.max).sum()
+}
+
 /// A program keeps the processes that it has in `earlier`.
 pub(crate) fn all(
     settings: &Settings,
     vault: &Arc<Vault>,
     earlier: &Upstreams,
 ) -> Result<Upstreams, FileError> {
-    let own_files = Arc::new(OwnFiles::of(settings));
+    let (own_files, all_processes) = (Arc::new(OwnFiles::of(settings)), most_processes(settings));
     let upstream = |(name, upstream): (&String, &config::Upstream)| {
         let (name, limits): (Arc<str>, _) = (name.as_str().into(), settings.limits);
         let destinations = Destinations::new(&name, upstream, settings, &own_files, vault)?;
         let kept = earlier.get(&name).and_then(|earlier| earlier.pool.clone());
-        let new = |processes| {
+        let new = |processes: config::Processes| {
+            let max = descriptors::for_program(processes.max, all_processes);
+            let processes = config::Processes { max, ..processes };
             kept.unwrap_or_else(|| {
                 stdio::Pool::new(&name, processes, limits, upstream.timeout, settings.base_url())
             })

@@ -65,3 +65,35 @@ async fn a_tenant_may_use_idle_connections_and_gives_them_back_first() {
         }
     }
 }
+
+#[tokio::test]
+async fn one_tenants_processes_leave_descriptors_for_anothers_calls() {
+    let server = Peer::server(Era::New).await;
+    let answer = r#"while read -r line; do id=${line#*'"id":'}; echo '{"jsonrpc":"2.0","id":'"${id%%,*}"',"result":{"protocolVersion":"2025-11-25"}}'; done"#;
+    let program = json!(["sh", "bin/answer"]);
+    let config = format!(
+        "upstreams.program.command = {program}\n[upstreams.docs]\nurl = '{}'\n{TOOLS}",
+        server.url()
+    );
+    let mut gateway = Gateway::configured(&config);
+    gateway.write("bin/answer", answer);
+    gateway.serve_under(&["sh", "-c", r#"ulimit -n 256; exec "$@""#, "sh"]).await;
+    let key = async |tenant| gateway.key_for(json!({ "principal": "ann", "tenant": tenant })).await;
+    let (loud, quiet) = (key("acme").await, key("zeta").await);
+    let open = async |key| {
+        let params = json!({ "protocolVersion": "2025-11-25", "capabilities": {} });
+        Client::new(Era::Old, &gateway.url("program"), key).rpc("initialize", params).await
+    };
+    for _ in 0..64 {
+        open(&loud).await;
+    }
+    open(&quiet).await.result();
+    let (quiet, gate) =
+        (Client::new(Era::New, &gateway.url("docs"), &quiet), gateway.gate("never"));
+    join_all((0..20).map(|_| quiet.hold(&gate))).await;
+    let log = gateway.read("log");
+    assert!(
+        log.contains("only 17 server processes") && !log.contains("Too many open files"),
+        "{log}"
+    );
+}

@@ -162,6 +162,7 @@ async fn a_reader_that_stalls_is_cut_off_and_a_slow_one_is_not() {
     }
     assert!(read > 4_000_000);
     wait("the stalled answers are dropped", async || held(&gateway).await < MIB).await;
+    assert!(gateway.read("log").contains("read nothing for `write_time`"));
     for response in <[_; 3]>::from(stalled) {
         assert!(response.bytes().await.is_err());
     }
@@ -207,6 +208,7 @@ async fn a_message_that_could_never_fit_names_the_limit() {
     let calls = Arc::new(AtomicUsize::new(0));
     let config = format!("{EFFECTS}[limits]\nmemory = '8 MiB'");
     let gateway = Gateway::before(&large_server(calls.clone()).await, &config).await;
+    assert!(gateway.read("log").contains("a request can have only 1.2 MiB and an answer 3.5 MiB"));
     let ann = gateway.client(Era::New, "ann").await;
     let refused = ann.call("write", json!({ "text": " ".repeat(2 * MIB) })).await;
     assert!(refused.status == 413 && refused.mentions("`memory`") && calls.load(SeqCst) == 0);

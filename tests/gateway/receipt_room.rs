@@ -64,6 +64,8 @@ async fn near_the_cap_only_those_over_their_share_are_refused_also_after_a_crash
         assert_eq!(alice.at(&gateway).status(&task).await, "working");
         served += count + 2;
         assert_eq!(server.log.count("tools/call"), served);
+        assert!(gateway.metrics().await.contains("calls_over_receipt_share_total 1\n"));
+        assert!(gateway.read("log").contains("over its share of the receipts"));
         gateway.ready(true).await;
         restart(&mut gateway, Signal::KILL).await;
     }

@@ -74,7 +74,11 @@ async fn decide(call: &Call) -> Result<Permitted, Fault> {
     let forwarded = if call.is_resumed() { Forwarded::Yes } else { Forwarded::No };
     let decided = authority.decide(Ask::call(execution, call.checkpoint())).await;
     decided.map_err(|refusal| {
-        Fault::of_call(refusal, forwarded, authority.lacks_room(&context.caller))
+        let lacks_room = refusal.receipt.is_none() && authority.lacks_room(&context.caller);
+        if lacks_room {
+            context.services.journal.metrics.note_call_over_share();
+        }
+        Fault::of_call(refusal, forwarded, lacks_room)
     })
 }
 

@@ -36,6 +36,7 @@ impl Impatient {
         }
         let stalled = self.stalled.get_or_insert_with(|| Box::pin(sleep(self.patience)));
         ready!(stalled.as_mut().poll(context));
+        tracing::info!("a client read nothing for `write_time`, and was cut off");
         // Otherwise the kernel would go on holding what was not read.
         _ = socket2::SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))

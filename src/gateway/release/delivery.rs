@@ -87,7 +87,11 @@ impl Delivery {
                 room = self.pieces.reserve_many(FRAMES) => return room.is_ok(),
                 () = sleep(POLL) => {}
             }
-            if Instant::now() >= deadline || context.authority().has_ended(execution, &self.proof) {
+            let is_late = Instant::now() >= deadline;
+            if is_late {
+                tracing::info!("a client read nothing for `write_time`, so its answer was dropped");
+            }
+            if is_late || context.authority().has_ended(execution, &self.proof) {
                 return false;
             }
         }
