@@ -27,7 +27,7 @@ fn spares() -> usize {
 
 /// How many connections an admin port may have.
 pub(crate) fn for_operators() -> usize {
-    (*LIMIT / 16).clamp(4, 256)
+    (*LIMIT / 16).clamp(4, 1024)
 }
 
 /// How many processes a program may have, if it wants `own` and all programs together `all`.

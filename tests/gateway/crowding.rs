@@ -97,3 +97,18 @@ async fn one_tenants_processes_leave_descriptors_for_anothers_calls() {
         "{log}"
     );
 }
+
+#[tokio::test]
+async fn a_burst_of_revocations_waits_at_a_full_admin_port() {
+    let mut gateway = Gateway::configured("upstreams.docs.url = 'http://127.0.0.1:1/mcp'");
+    gateway.serve_under(&["sh", "-c", r#"ulimit -n 256; exec "$@""#, "sh"]).await;
+    let (token, url) =
+        (gateway.read(".leasegate/admin-token"), format!("{}/v1/revocations", gateway.admin));
+    let http = http_builder().pool_max_idle_per_host(0).build().unwrap();
+    let revoke = async |number| {
+        let request = http.post(&url).bearer_auth(token.trim());
+        let answer = request.json(&json!({ "principal": format!("user {number}") })).send().await;
+        answer.unwrap().status().is_success()
+    };
+    assert_eq!(join_all((0..60).map(revoke)).await, [true; 60]);
+}

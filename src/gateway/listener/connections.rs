@@ -8,7 +8,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -25,6 +25,10 @@ use crate::{
 
 /// A connection that was told to give way has closed by then, unless a request has just come.
 const CLOSING_TIME: Duration = Duration::from_millis(250);
+/// A stranger keeps its place this long, for its request to come and then for its answer. New
+/// connections wait in the kernel meanwhile, so a burst of honest ones loses none.
+const GREETING_TIME: Duration = Duration::from_millis(200);
+const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// So many of the oldest strangers are searched for one that is idle.
 const SEARCHED: usize = 32;
 
@@ -40,7 +44,7 @@ pub(crate) struct Connections {
 #[derive(Default)]
 struct Open {
     /// No request on these has been admitted.
-    strangers: BTreeMap<u64, Weak<Connection>>,
+    strangers: BTreeMap<u64, (Instant, Weak<Connection>)>,
     known: BTreeMap<u64, Weak<Connection>>,
     arrivals: u64,
 }
@@ -73,39 +77,45 @@ impl Connections {
         let (caller, requests, is_http2, must_give_way) = Default::default();
         let connection =
             Arc::new(Connection { peer, caller, all, requests, is_http2, must_give_way, number });
-        open.strangers.insert(number, Arc::downgrade(&connection));
+        open.strangers.insert(number, (Instant::now(), Arc::downgrade(&connection)));
         connection
     }
 
-    /// Returns `None` if the port is full and no connection is idle.
+    /// Returns `None` if the port is full and no connection can give way.
     pub(super) async fn make_room(&self) -> Option<OwnedSemaphorePermit> {
-        if let Ok(slot) = self.slots.clone().try_acquire_owned() {
-            return Some(slot);
+        loop {
+            if let Ok(slot) = self.slots.clone().try_acquire_owned() {
+                return Some(slot);
+            }
+            let leaving = self.choose_leaving()?;
+            let pause = if leaving.is_empty() { GREETING_TIME / 8 } else { CLOSING_TIME };
+            leaving.iter().filter_map(Weak::upgrade).for_each(|own| own.must_give_way.notify_one());
+            if let Ok(slot) = timeout(pause, self.slots.clone().acquire_owned()).await {
+                return slot.ok();
+            }
         }
-        let leaving = self.choose_leaving();
-        if leaving.is_empty() {
-            return None;
-        }
-        leaving.iter().filter_map(Weak::upgrade).for_each(|own| own.must_give_way.notify_one());
-        timeout(CLOSING_TIME, self.slots.clone().acquire_owned()).await.ok()?.ok()
     }
 
-    /// Strangers go first. A few are spared, since every caller is one until its request comes.
-    fn choose_leaving(&self) -> Vec<Weak<Connection>> {
+    /// Strangers go first. A few are spared, since every caller is one until its request comes. The
+    /// list is empty if some stranger has yet to have its time.
+    fn choose_leaving(&self) -> Option<Vec<Weak<Connection>>> {
         let mut open = self.open.lock();
         if open.strangers.len() <= self.most / 16 {
             let known = Vec::from_iter(open.known.values().cloned());
             drop(open);
             let idle = idle_of_largest(known, self.most / 32 + 1);
             if !idle.is_empty() {
-                return idle;
+                return Some(idle);
             }
             open = self.open.lock();
         }
-        let mut oldest = open.strangers.iter().take(SEARCHED);
-        let chosen = oldest.clone().find(|(_, own)| own.strong_count() == 1).or(oldest.next());
+        open.strangers.first_key_value()?;
+        let oldest = || open.strangers.iter().take(SEARCHED);
+        let idle = oldest()
+            .find(|(_, (came, own))| own.strong_count() == 1 && came.elapsed() >= GREETING_TIME);
+        let chosen = idle.or_else(|| oldest().find(|(_, (came, _))| came.elapsed() >= ANSWER_TIME));
         let number = chosen.map(|(number, _)| *number);
-        Vec::from_iter(number.and_then(|number| open.strangers.remove(&number)))
+        Some(Vec::from_iter(number.and_then(|number| Some(open.strangers.remove(&number)?.1))))
     }
 }
 
