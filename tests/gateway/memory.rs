@@ -161,7 +161,7 @@ async fn a_reader_that_stalls_is_cut_off_and_a_slow_one_is_not() {
         tokio::time::sleep(Duration::from_micros(chunk.len() as u64)).await;
     }
     assert!(read > 4_000_000);
-    wait("the stalled answers are dropped", async || held(&gateway).await < MIB).await;
+    wait("the stalled answers are dropped", async || held(&gateway).await < 2 * MIB).await;
     assert!(gateway.read("log").contains("read nothing for `write_time`"));
     for response in <[_; 3]>::from(stalled) {
         assert!(response.bytes().await.is_err());

@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use crate::{
-    fair::{Holder, memory},
+    fair::{Claim, Holder, memory},
     gateway::{
         context::RequestContext,
         response::{FRAMES, Piece},
@@ -24,6 +24,8 @@ use crate::{
 /// A smaller message is handed over whole, as the connection's buffers would take it anyway.
 pub(super) const LARGE_BYTES: usize = 256 << 10;
 const PIECE_BYTES: usize = 128 << 10;
+/// The channel and the connection's buffer hold this many, and may outlast the message.
+const UNREAD_PIECES: usize = 4;
 /// The message of a stalled reader is dropped this soon after its permission has ended.
 const POLL: Duration = Duration::from_millis(100);
 
@@ -52,6 +54,7 @@ impl Delivery {
         execution: &Execution,
     ) -> bool {
         let mut left = self.message.len();
+        let unread = charge(context.caller.holder, UNREAD_PIECES * PIECE_BYTES);
         for piece in self.message.chunks(PIECE_BYTES) {
             left -= piece.len();
             if !self.has_room(context, execution).await
@@ -70,7 +73,7 @@ impl Delivery {
                     bytes
                 }
             };
-            let bytes = charged(context.caller.holder, bytes.into());
+            let bytes = unread.clone().attach(bytes.into());
             if self.pieces.try_send(Piece { bytes, is_last: left == 0 }).is_err() {
                 return false;
             }
@@ -99,6 +102,6 @@ impl Delivery {
 }
 
 /// What a client has not read counts against the memory budget.
-pub(super) fn charged(holder: Holder, bytes: Bytes) -> Bytes {
-    Arc::new(memory::budget().answers.whole.charge(holder, bytes.len())).attach(bytes)
+pub(super) fn charge(holder: Holder, bytes: usize) -> Arc<Claim> {
+    Arc::new(memory::budget().answers.whole.charge(holder, bytes))
 }

@@ -65,7 +65,7 @@ impl ResponseWriter {
         if !turns::is_long(bytes.len()) {
             return bytes;
         }
-        let bytes = delivery::charged(self.admission.holder, bytes);
+        let bytes = delivery::charge(self.admission.holder, bytes.len()).attach(bytes);
         Bytes::from_owner(Counted(bytes, self.admission.clone()))
     }
 }
