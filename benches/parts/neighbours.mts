@@ -46,8 +46,8 @@ const KINDS: Record<string, (n: number) => Kind> = {
   "4 answers of 60 MB of zeros, with a secret": (n) => ({ lanes: 4 * n, callers: 4, call: { bytes: 60e6, shape: "zeros" } }),
 };
 
-/** The p99 of a small call and of a health check, and the slowest cancel or revocation, in milliseconds. */
-async function quietTimes(gateway: Gateway, client: Client): Promise<[number, number, number]> {
+/** The p99 of a small call and of a health check, the slowest cancel and the slowest revocation, in milliseconds. */
+async function quietTimes(gateway: Gateway, client: Client): Promise<number[]> {
   const [calls, probes, stops] = [[], [], []] as [number[], number[], number[]];
   const stop = async (number: number): Promise<number> => {
     const worker = await Client.open(gateway.url(), token(`worker ${number}`, undefined, QUIET));
@@ -64,7 +64,7 @@ async function quietTimes(gateway: Gateway, client: Client): Promise<[number, nu
   ];
   await sleep(SECONDS * 1000);
   await Promise.all(ends.map((end) => end()));
-  return [percentile(calls, 99), percentile(probes, 99), Math.max(...stops)];
+  return [percentile(calls, 99), percentile(probes, 99), ...[1, 0].map((kind) => Math.max(...stops.filter((_, number) => number % 2 === kind)))];
 }
 
 async function beside(quietServer: string, kind?: Kind): Promise<{ times: number[]; peak: number; done: number }> {
@@ -102,11 +102,11 @@ export default async function neighbours(): Promise<string> {
     progress(name);
     const both = [await beside(quietServer, kind(1)), await beside(quietServer, kind(10))];
     const cell = (of: (run: (typeof both)[number]) => number): string => both.map((run) => figure(of(run))).join(" / ");
-    rows.push([name, ...[0, 1, 2].map((index) => cell(({ times }) => times[index] ?? NaN)), cell(({ done }) => done / SECONDS), cell(({ peak }) => peak)]);
+    rows.push([name, ...[0, 1, 2, 3].map((index) => cell(({ times }) => times[index] ?? NaN)), cell(({ done }) => done / SECONDS), cell(({ peak }) => peak)]);
     const slowest = Math.max(20, 5 * (alone.times[0] ?? NaN));
     if (both.some(({ times, peak }) => peak > BUDGET_MIB + 128 || (times[0] ?? NaN) > slowest)) misses.push(name);
   }
-  const head = ["Loud tenant", "Small call, p99 ms", "Health check, p99 ms", "Slowest cancel or revocation, ms", "Loud requests done a second", "Peak memory, MiB"];
+  const head = ["Loud tenant", "Small call, p99 ms", "Health check, p99 ms", "Slowest cancel, ms", "Slowest revocation, ms", "Loud requests done a second", "Peak memory, MiB"];
   assert(options.quick || misses.length === 0, `past the bound on time or memory: ${misses.join("; ")}\n${table(head, rows)}`);
   return table(head, rows);
 }
