@@ -13,11 +13,7 @@ use crate::{
     clock::UnixMs,
     fair::{Holder, Ledger},
     lease::Usage,
-    secret::Digest,
 };
-
-/// What has no holder counts only toward the total.
-const NOBODY: Holder = Holder { tenant: Digest([0; 16]), principal: Digest([0; 16]) };
 
 #[derive(Default)]
 pub(super) struct Ended {
@@ -35,7 +31,7 @@ struct Accounts {
 }
 
 impl Ended {
-    /// Returns whether it is new.
+    /// Returns whether it is new. What has no holder counts only toward the total.
     pub(super) fn insert(&self, id: Uuid, until: UnixMs, holder: Option<Holder>) -> bool {
         let until = u32::try_from(until.div_ceil(1000)).unwrap_or(u32::MAX);
         match self.ids.entry(fold(id)) {
@@ -44,7 +40,7 @@ impl Ended {
                 false
             }
             Entry::Vacant(place) => {
-                place.insert((until, self.accounts.lock().add(holder.unwrap_or(NOBODY))));
+                place.insert((until, self.accounts.lock().add(holder.unwrap_or(Holder::GATEWAY))));
                 true
             }
         }
