@@ -180,6 +180,12 @@ struct Revealed {
     /// The operator who approved the call.
     #[serde(skip_serializing_if = "Option::is_none")]
     approved_by: Option<String>,
+    /// The operator who denied the call's request for approval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    denied_by: Option<String>,
+    /// What an event says beyond its kind, such as what changed. Its members depend on the event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    details: Option<Map<String, Value>>,
     /// Where a server process wanted to connect.
     #[serde(skip_serializing_if = "Option::is_none")]
     destination: Option<String>,
@@ -367,7 +373,10 @@ impl Search {
         let conditions: [(&[_], _); 8] = [
             (&["/resources"], resource.map(|digest| digest.to_string())),
             (&["/operator"], operator.map(|digest| digest.to_string())),
-            (&["/task", "/execution", "/about", "/grant"], self.task.map(|Id(id)| id.into())),
+            (
+                &["/task", "/execution", "/about", "/grant", "/denial"],
+                self.task.map(|Id(id)| id.into()),
+            ),
             (&["/upstream"], self.upstream.clone()),
             (&["/tool"], self.tool.clone()),
             (&["/verdict"], self.verdict.map(|verdict| verdict.as_str().into())),

@@ -4,6 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::Rejected;
@@ -54,7 +55,8 @@ impl Keys {
         let stored = self.authority.store.put(Table::Keys, &name, encrypted, None);
         tokio::join!(stored, self.index(id, name.clone())).0?;
         // Nobody has the key until this has succeeded.
-        let event = Event::new(Happening::KeyCreated, id, None, key.identity.names());
+        let event = Event::new(Happening::KeyCreated, id, None, key.identity.names())
+            .with_details(key.details());
         self.authority.record(event).await.map_err(|error| StoreError(error.to_string()))?;
         Ok((key, text))
     }
@@ -128,6 +130,13 @@ impl Keys {
 }
 
 impl Key {
+    /// What the key lets its holder do, beyond its names.
+    pub(crate) fn details(&self) -> Value {
+        let Identity { groups, scopes, purpose, expires_at, .. } = &self.identity;
+        let expires_at = expires_at.map(clock::rfc3339);
+        json!({ "groups": groups, "scopes": scopes, "purpose": purpose, "expires_at": expires_at })
+    }
+
     /// What to revoke to end this key alone.
     pub(crate) fn subject(&self) -> Subject {
         let issuer = Some(Identity::KEY_ISSUER.to_owned());

@@ -29,6 +29,7 @@ pub(crate) use decide::{
 };
 pub(crate) use model::{
     caller::{Bind, Caller, Field, Identity, Party, Subject},
+    details::Details,
     execution::{Execution, Origin, Stop},
     executions::{LastSeen, Running, StoredCaller},
     index::Key,

@@ -97,6 +97,7 @@ impl Encoder {
             continues,
             task,
             grant: access.grant(),
+            denial: access.denial(),
             policy,
             basis: decision.basis.clone(),
             request,
@@ -122,6 +123,7 @@ impl Encoder {
             reason: event.reason.as_ref().map(|reason| self.encrypt(reason)).transpose()?,
             operator: operator.map(|name| operator_digest(name, &self.secret)),
             operator_name: operator.map(|name| self.encrypt(&name)).transpose()?,
+            details: event.details.as_ref().map(|details| self.encrypt(details)).transpose()?,
         };
         Ok((body, account))
     }

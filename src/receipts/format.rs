@@ -78,6 +78,10 @@ pub(super) enum Body<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(with = "Option<String>", extend("format" = "uuid"))]
         grant: Option<Uuid>,
+        /// The id of the request for approval whose denial refused the call.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(with = "Option<String>", extend("format" = "uuid"))]
+        denial: Option<Uuid>,
         /// The hash of the policy set that answered.
         #[serde(skip_serializing_if = "Option::is_none")]
         policy: Option<Digest>,
@@ -126,6 +130,10 @@ pub(super) enum Body<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(skip)]
         operator_name: Option<String>,
+        /// A JSON object, encrypted.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(skip)]
+        details: Option<String>,
     },
     /// The decision or event `of` came `count` more times.
     #[schemars(skip)]

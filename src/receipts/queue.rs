@@ -11,7 +11,7 @@ use std::{
 use crossbeam_queue::ArrayQueue;
 use tokio::sync::oneshot;
 
-use crate::lease::{Caller, Field, Happening, Receipt, Unwritten};
+use crate::lease::{Caller, Details, Field, Happening, Receipt, Unwritten};
 
 const LENGTH: usize = 65_536;
 /// Past its share of this, a tenant's calls wait for their receipts.
@@ -108,7 +108,9 @@ impl Queued {
                 let names = event.names.iter().map(|(_, name)| name).chain(&event.reason);
                 let tenant = event.names.iter().find(|(field, _)| *field == Field::Tenant);
                 let tenant = BuildHasherDefault::<DefaultHasher>::default().hash_one(tenant);
-                (names.map(String::len).sum(), tenant as u8)
+                let details = event.details.as_ref().map_or(0, Details::bytes);
+                // A tree of values takes several times as much as its text.
+                (names.map(String::len).sum::<usize>() + 4 * details, tenant as u8)
             }
             Some(Receipt::Summary { .. }) | None => (0, 0),
         };
@@ -124,7 +126,7 @@ impl Queued {
 pub(super) fn ends_access(receipt: &Receipt) -> bool {
     use Happening::*;
     let Receipt::Event(event) = receipt else { return false };
-    matches!(event.what, Revoked | Signal { .. } | Invalidated | Cancelled { .. })
+    matches!(event.what, Revoked | CutOff | Signal { .. } | Invalidated | Cancelled { .. })
 }
 
 fn tenant_of(caller: &Caller) -> u8 {

@@ -25,6 +25,19 @@ use crate::{
 const LISTED_BYTES: usize = 16 << 10;
 const ELSEWHERE: &str = "[not in this replica's receipts; search the others for the grant]";
 
+/// The member by which a decision names an operator's ruling, the ruling's event, and the member
+/// that reveals the operator.
+#[derive(Clone, Copy)]
+struct RulingKind {
+    member: &'static str,
+    event: &'static str,
+    by: &'static str,
+}
+
+const GRANT: RulingKind = RulingKind { member: "grant", event: "approved", by: "approved_by" };
+const DENIAL: RulingKind =
+    RulingKind { member: "denial", event: "approval_denied", by: "denied_by" };
+
 /// Holds one segment open, since receipts come in their order.
 pub(crate) struct Revealer<'a> {
     secret: &'a Secret,
@@ -38,13 +51,15 @@ impl<'a> Revealer<'a> {
 
     /// The names behind each of `found`, with who approved it. `None` where they are erased.
     pub(crate) fn all(&mut self, folder: &Path, found: &[Found]) -> io::Result<Vec<Option<Value>>> {
-        let approvals = self.approvals(folder, found)?;
-        let (is_list, elsewhere) =
-            (found.len() > 1, [("approved_by", json!(ELSEWHERE)), ("reason", Value::Null)]);
+        let rulings = [self.rulings(folder, found, GRANT)?, self.rulings(folder, found, DENIAL)?];
+        let is_list = found.len() > 1;
         let one = |found: &Found| {
             let mut names = self.names(found)?;
-            let approval = |grant: Uuid| approvals.get(&grant).unwrap_or(&elsewhere);
-            names.extend(found.member("grant").map(approval).into_iter().flatten().cloned());
+            for (kind, rulings) in [GRANT, DENIAL].iter().zip(&rulings) {
+                let Some(id) = found.member::<Uuid>(kind.member) else { continue };
+                let elsewhere = || [(kind.by, json!(ELSEWHERE)), ("reason", Value::Null)];
+                names.extend(rulings.get(&id).cloned().unwrap_or_else(elsewhere));
+            }
             if is_list {
                 names.values_mut().filter_map(Value::as_array_mut).for_each(cut);
             }
@@ -91,23 +106,29 @@ impl<'a> Revealer<'a> {
         let open = |member| {
             found.member::<String>(member).and_then(|own| questions.open(&own)).unwrap_or_default()
         };
-        let more = [("operator", open("operator_name")), ("reason", open("reason"))];
+        let more = [
+            ("operator", open("operator_name")),
+            ("reason", open("reason")),
+            ("details", open("details")),
+        ];
         Some(names.iter().map(|(field, name)| named((*field, name))).chain(more).collect())
     }
 
-    /// A grant is spent when its execution begins, so it was given at most its time before.
-    fn approvals(
+    /// A grant is spent when its execution begins, so it was given at most its time before. A denial
+    /// stands until its request expires.
+    fn rulings(
         &mut self,
         folder: &Path,
         found: &[Found],
+        kind: RulingKind,
     ) -> io::Result<HashMap<Uuid, [(&'static str, Value); 2]>> {
         let began =
             |own: &Found| own.member("task").or(own.member("execution")).map(clock::time_of);
         let grants: HashMap<Uuid, _> =
-            found.iter().filter_map(|own| Some((own.member("grant")?, began(own)?))).collect();
+            found.iter().filter_map(|own| Some((own.member(kind.member)?, began(own)?))).collect();
         let (mut approvals, slack) = (HashMap::new(), 2 * clock::millis(MAX_GRANT_TIME));
         let mut filter = Filter::default();
-        filter.with(&["/event"], "approved");
+        filter.with(&["/event"], kind.event);
         filter.since = grants.values().min().map(|time| time.saturating_sub(slack));
         filter.until = grants.values().max().map(|time| time.saturating_add(slack));
         let mut after = None;
@@ -117,10 +138,8 @@ impl<'a> Revealer<'a> {
                 if let Some(grant) = event.member("about").filter(|id| grants.contains_key(id)) {
                     let mut names = self.names(event).unwrap_or_default();
                     let mut take = |name| names.remove(name).unwrap_or_default();
-                    approvals.insert(
-                        grant,
-                        [("approved_by", take("operator")), ("reason", take("reason"))],
-                    );
+                    approvals
+                        .insert(grant, [(kind.by, take("operator")), ("reason", take("reason"))]);
                 }
             }
             let Some(next) = page.next else { break };

@@ -183,7 +183,17 @@ impl Filter {
 impl Found {
     /// Returns the line without the members that are encrypted, or that only link the chain.
     pub(crate) fn row(&self) -> Map<String, Value> {
-        let hidden = ["v", "prev", "key", "question", "items", "names", "reason", "operator_name"];
+        let hidden = [
+            "v",
+            "prev",
+            "key",
+            "question",
+            "items",
+            "names",
+            "reason",
+            "operator_name",
+            "details",
+        ];
         let shown = self.line.iter().filter(|(name, _)| !hidden.contains(&name.as_str()));
         shown.map(|(name, value)| (name.clone(), value.clone())).collect()
     }

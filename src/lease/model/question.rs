@@ -72,6 +72,8 @@ pub(crate) struct Changed {
 pub(crate) enum Approval {
     Needed,
     Granted(uuid::Uuid),
+    /// Only the receipt of the refusal has this.
+    Denied(uuid::Uuid),
 }
 
 /// Why a request cannot be allowed, whatever policy would say.
@@ -305,6 +307,11 @@ impl Access {
     /// The id of the grant under which it runs.
     pub(crate) fn grant(&self) -> Option<uuid::Uuid> {
         if let Some(Approval::Granted(id)) = self.approval { Some(id) } else { None }
+    }
+
+    /// The id of the request for approval whose denial refuses it.
+    pub(crate) fn denial(&self) -> Option<uuid::Uuid> {
+        if let Some(Approval::Denied(id)) = self.approval { Some(id) } else { None }
     }
 
     /// The names in it that tend to differ from one call of a tool to the next.

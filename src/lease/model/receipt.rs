@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     clock::{self, UnixMs},
-    lease::{Basis, Cause, Execution, Facts, Field, Impact, Items, Question},
+    lease::{Basis, Cause, Details, Execution, Facts, Field, Impact, Items, Question},
     secret::Digest,
 };
 
@@ -58,6 +58,8 @@ pub(crate) struct Event {
     /// An operator's.
     pub(crate) reason: Option<String>,
     pub(crate) operator: Option<Arc<str>>,
+    /// They are stored encrypted, so they may name people and resources.
+    pub(crate) details: Option<Details>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -89,8 +91,14 @@ pub(crate) enum Happening {
     /// Something was taken out of a message, by a rule for secrets or personal data.
     Redacted,
     SessionEnded,
+    /// An operator ended a call, an MCP session or a server's process.
+    EndedByOperator,
     Revoked,
+    /// The work of revoked callers has stopped, or the wait for that has ended.
+    CutOff,
     Lifted,
+    /// A credential that was once valid here was shown after it had expired or been revoked.
+    CredentialRefused,
     Signal {
         impact: Impact,
     },
@@ -101,6 +109,12 @@ pub(crate) enum Happening {
     ConsentGiven,
     ConsentDeleted,
     Reloaded,
+    PolicyChanged,
+    /// The policy files were changed to something that does not load.
+    PolicyRefused,
+    ConfigChanged,
+    /// The config file was changed to something that does not load.
+    ConfigRefused,
     BackedUp,
     /// An operator searched the receipts for a name, or opened the names in them.
     Searched,
@@ -149,7 +163,12 @@ impl Event {
         let names = names.map(|(field, name)| (field, name.to_owned())).collect();
         let upstream = upstream.cloned();
         let (id, time, operator) = (clock::new_id(), clock::now(), OPERATOR.try_get().ok());
-        Self { id, time, what, about, upstream, names, reason: None, operator }
+        Self { id, time, what, about, upstream, names, reason: None, operator, details: None }
+    }
+
+    /// `details` must serialize as an object.
+    pub(crate) fn with_details(self, details: impl Serialize) -> Self {
+        Self { details: Some(Details::new(details)), ..self }
     }
 
     pub(crate) fn of(execution: &Execution, what: Happening) -> Self {
