@@ -13,6 +13,7 @@ mod config;
 mod content;
 mod enforce;
 mod fair;
+mod fleet;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gateway;

@@ -24,6 +24,8 @@ pub(crate) struct Secret {
     pub(crate) cipher: Cipher,
     /// This cipher is for what clients hold. It decrypts what a trusted secret encrypted.
     pub(crate) handles: Cipher,
+    /// This cipher is for calls between replicas. It too decrypts what a trusted secret encrypted.
+    pub(crate) peers: Cipher,
     pub(crate) signer: Ed25519KeyPair,
     /// The public key of every secret that may have signed receipts.
     pub(crate) public_keys: Vec<Vec<u8>>,
@@ -80,10 +82,10 @@ impl Secret {
         let trusted: Vec<_> =
             if others.trusts_old { all.clone() } else { others.next.into_iter().collect() };
         let first = old().next().unwrap_or(text);
-        let key = |text: &str| CipherKey::new(&derive(text.as_bytes(), "sealing")?);
-        let cipher = |others: &[&str]| {
-            let others = others.iter().copied().map(key).collect::<Result<_, _>>()?;
-            Ok::<_, CryptoError>(Cipher { own: key(text)?, others })
+        let key = |text: &str, purpose: &str| CipherKey::new(&derive(text.as_bytes(), purpose)?);
+        let cipher = |purpose, others: &[&str]| {
+            let others = others.iter().map(|own| key(own, purpose)).collect::<Result<_, _>>()?;
+            Ok::<_, CryptoError>(Cipher { own: key(text, purpose)?, others })
         };
         let signer = |text: &str| {
             let seed = derive(text.as_bytes(), "signing")?;
@@ -93,9 +95,10 @@ impl Secret {
         let asserting = |text: &&str| derive(text.as_bytes(), "asserting");
         Ok(Self {
             hashing: hmac::Key::new(hmac::HMAC_SHA256, &derive(first.as_bytes(), "hashing")?),
-            first_id: hex::encode(key(first)?.id),
-            cipher: cipher(&all)?,
-            handles: cipher(&trusted)?,
+            first_id: hex::encode(key(first, "sealing")?.id),
+            cipher: cipher("sealing", &all)?,
+            handles: cipher("sealing", &trusted)?,
+            peers: cipher("peers", &trusted)?,
             signer: signer(text)?,
             public_keys: [text].iter().chain(&all).map(public_key).collect::<Result<_, _>>()?,
             asserting: [text].iter().chain(&trusted).map(asserting).collect::<Result<_, _>>()?,

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod assets;
+mod fleet;
 mod inputs;
 mod invalidations;
 mod keys;
@@ -14,6 +15,7 @@ mod paging;
 mod problem;
 mod quarantine;
 mod receipts;
+mod replicas;
 mod revocations;
 mod route;
 mod status;
@@ -32,6 +34,7 @@ use axum::{
 use futures_util::future::BoxFuture;
 
 use self::{
+    fleet::{Fleet, Replicas},
     inputs::{Body, Params},
     lately::Lately,
     operators::{APPROVE, AUDIT, AllTenants, MANAGE, May, Operator, VIEW},
@@ -39,7 +42,7 @@ use self::{
     route::{Route, Words},
     values::{Caller, Id, MAX_NAME, Reason, Time, check_name},
 };
-use crate::{client::BoxError, gateway::Core, lease::OPERATOR, secret::sha256};
+use crate::{client::BoxError, fleet::Handler, gateway::Core, lease::OPERATOR, secret::sha256};
 
 /// The doc comments of `T` and of its fields are published in the API's description.
 type Answer<T> = Result<Json<T>, Problem>;
@@ -62,9 +65,10 @@ struct Shared {
 }
 
 /// Every route of the API, under the heading that it has in the description.
-fn routes() -> [(&'static str, Vec<Route>); 10] {
-    [
+fn routes() -> Vec<(&'static str, Vec<Route>)> {
+    vec![
         ("Status", status::routes()),
+        ("Replicas", replicas::routes()),
         ("Keys", keys::routes()),
         ("Revocations", revocations::routes()),
         ("Invalidations", invalidations::routes()),
@@ -78,7 +82,20 @@ fn routes() -> [(&'static str, Vec<Route>); 10] {
 }
 
 pub(crate) fn router(live: Live, token: &str) -> Router {
-    let api = routes()
+    let credentials = (live.clone(), sha256(token.as_bytes()), Lately::default());
+    api(live)
+        .layer(from_fn_with_state(credentials, operators::authenticate))
+        .merge(assets::router())
+}
+
+/// Serves the requests that other replicas pass on, whose operators they have authenticated.
+pub(crate) fn for_peers(live: Live) -> Box<Handler> {
+    let routes = api(live);
+    Box::new(move |call| Box::pin(fleet::serve(routes.clone(), call)))
+}
+
+fn api(live: Live) -> Router {
+    routes()
         .into_iter()
         .flat_map(|(_, routes)| routes)
         .fold(Router::new(), |router, route| router.route(route.path, route.serve))
@@ -90,11 +107,7 @@ pub(crate) fn router(live: Live, token: &str) -> Router {
         })
         .layer(from_fn_with_state(live.clone(), catch_up))
         .layer(from_fn_with_state(live.clone(), finish))
-        .layer(from_fn_with_state(
-            (live.clone(), sha256(token.as_bytes()), Lately::default()),
-            operators::authenticate,
-        ));
-    api.with_state(Shared { live, lately: Lately::default() }).merge(assets::router())
+        .with_state(Shared { live, lately: Lately::default() })
 }
 
 /// An operator sees what another replica has just acknowledged. A revocation waits for nothing.

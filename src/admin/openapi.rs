@@ -122,6 +122,11 @@ impl Schemas {
             let schema = schema(&mut self.requests);
             json!({ "name": "id", "in": "path", "required": true, "schema": schema })
         }));
+        parameters.extend(signature.scope.map(|schema| {
+let mut schema = schema(&mut self.requests);
+let description = schema.remove("description");
+json!({ "name": "scope", "in": "query", "description": description, "required": false, "schema": schema })
+}));
         let Some(query) = signature.query.map(|schema| schema(&mut self.requests)) else {
             return parameters;
         };
@@ -176,10 +181,10 @@ impl Schemas {
 /// Returns each status with which `route` can fail, and when it does.
 fn failures(route: &Route) -> BTreeMap<StatusCode, Vec<String>> {
     use StatusCode as S;
-    let Signature { right, all_tenants, id, query, body, .. } = route.signature;
+    let Signature { right, all_tenants, id, query, scope, body, .. } = route.signature;
     let too_large = format!("The body is larger than {MAX_BODY_MIB} MiB.");
     let by_signature = [
-        (query.is_some(), S::BAD_REQUEST, "A query parameter is not valid."),
+        (query.or(scope).is_some(), S::BAD_REQUEST, "A query parameter is not valid."),
         (body.is_some(), S::BAD_REQUEST, "The body is not valid."),
         (true, S::UNAUTHORIZED, "The credential is missing, or belongs to no operator."),
         (right != VIEW, S::FORBIDDEN, "Your role does not allow this operation."),

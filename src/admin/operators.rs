@@ -42,6 +42,7 @@ pub(super) struct Right {
     pub(super) role: Role,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(super) struct Operator {
     pub(super) name: Arc<str>,
     pub(super) roles: Vec<Role>,
@@ -231,7 +232,7 @@ impl Input for AllTenants {
     }
 }
 
-fn operator_of(parts: &Parts) -> Result<&Arc<Operator>, Problem> {
+pub(super) fn operator_of(parts: &Parts) -> Result<&Arc<Operator>, Problem> {
     parts.extensions.get().ok_or_else(|| Problem::forbidden("the request was not authenticated"))
 }
 

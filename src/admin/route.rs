@@ -39,6 +39,7 @@ pub(super) struct Signature {
     pub(super) all_tenants: bool,
     pub(super) id: Option<MakeSchema>,
     pub(super) query: Option<MakeSchema>,
+    pub(super) scope: Option<MakeSchema>,
     pub(super) body: Option<MakeSchema>,
     pub(super) media_type: &'static str,
     pub(super) answer: MakeSchema,
@@ -57,7 +58,7 @@ pub(super) trait Output {
 
 /// A handler that can be described. `T` is axum's list of its arguments.
 #[diagnostic::on_unimplemented(
-    note = "a handler takes a `May<RIGHT>` and then at most three `Input`s, and returns \
+    note = "a handler takes a `May<RIGHT>` and then at most four `Input`s, and returns \
             `Answer<T>` with a `T` that derives `JsonSchema`"
 )]
 pub(super) trait Described<T>: Handler<T, Shared> {
@@ -84,6 +85,7 @@ described!();
 described!(A);
 described!(A B);
 described!(A B C);
+described!(A B C D);
 
 macro_rules! constructors {
     ($($method:ident)*) => {$(
@@ -120,6 +122,7 @@ impl Signature {
             all_tenants: false,
             id: None,
             query: None,
+            scope: None,
             body: None,
             media_type,
             answer,

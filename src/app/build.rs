@@ -7,6 +7,7 @@ use crate::{
     client::BoxError,
     config::{FileError, Settings},
     enforce::{Callers, Enforcer},
+    fleet::Peers,
     gateway::{Core, Screens},
     identity::Identities,
     lease::{Authority, Parts, Policy, Store},
@@ -31,6 +32,7 @@ pub(crate) async fn at_start(
     let journal = Journal::open(folder, replica, secret.clone(), settings.receipts, store.clone());
     let journal =
         Arc::new(journal.await.map_err(|error| FileError::new(&state.receipts(), error))?);
+    let peers = Peers::open(state.replica()?, &settings, store.clone(), secret.clone()).await?;
     let parts = Parts {
         secret,
         store,
@@ -47,12 +49,12 @@ pub(crate) async fn at_start(
     let authority = Arc::new(Authority::new(parts).await?);
     Losses::record_acceptance(&authority).await?;
     authority.observe(settings.observed());
-    build(settings, authority, journal, None)
+    build(settings, authority, journal, peers.into(), None)
 }
 
 /// Nothing that runs is changed by this, so a config that fails to build leaves `old` in force.
 pub(crate) fn at_reload(settings: Settings, old: &Core) -> Result<Arc<Core>, BoxError> {
-    build(settings, old.authority.clone(), old.journal.clone(), Some(old))
+    build(settings, old.authority.clone(), old.journal.clone(), old.peers.clone(), Some(old))
 }
 
 /// From `old` come the issuers' keys, the servers' tokens, processes and tools, and the enforcer.
@@ -60,6 +62,7 @@ fn build(
     settings: Settings,
     authority: Arc<Authority>,
     journal: Arc<Journal>,
+    peers: Arc<Peers>,
     old: Option<&Core>,
 ) -> Result<Arc<Core>, BoxError> {
     let mut identities = Identities::new(&settings, authority.clone())?;
@@ -115,6 +118,7 @@ fn build(
         vault,
         enforcer,
         journal,
+        peers,
         tracer,
     }))
 }

@@ -33,6 +33,18 @@ impl Jobs {
         Self { watchdog, running }
     }
 
+    /// Keeps the other replicas told where this one is, under whichever config is in force.
+    pub(super) fn stay_announced(&mut self, core: Arc<dyn Fn() -> Arc<Core> + Send + Sync>) {
+        self.running.push(supervise(
+            "the roster's keeper",
+            core().enforcer.failures.clone(),
+            move || {
+                let (peers, core) = (core().peers.clone(), core.clone());
+                async move { peers.stay_announced(|| core(), |core| &core.settings).await }
+            },
+        ));
+    }
+
     pub(super) async fn stop(self) {
         drop(self.running);
         self.watchdog.close().await;

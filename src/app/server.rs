@@ -73,6 +73,8 @@ impl Opened {
         let admin_token = state.admin_token()?;
         settings.listen = socket.local_addr()?;
         let core = build::at_start(settings, secret, store, policy.clone()).await?;
+        // If Redis refuses this, the gateway still starts, and a job tries again.
+        _ = core.peers.announce(&core.settings).await;
         state::write_private(
             &StateDir(&core.settings).address(),
             &core.settings.listen.to_string(),
@@ -94,7 +96,9 @@ impl Opened {
 
     pub(crate) fn serve(self) -> Running {
         let (gateway, Self { current, socket, admin, admin_token }) = (self.gateway(), self);
-        let jobs = Jobs::start(&gateway.core);
+        let mut jobs = Jobs::start(&gateway.core);
+        let latest = current.clone();
+        jobs.stay_announced(Arc::new(move || latest.gateway.load().core.clone()));
         admin.serve(&current, &admin_token);
         let listener = Listener {
             tls: current.tls.clone(),
@@ -157,6 +161,7 @@ impl AdminPorts {
             core: Arc::new(move || served.gateway.load().core.clone()),
             reload: Some(Arc::new(move || Box::pin(reloaded.clone().reload()))),
         };
+        (live.core)().peers.serve_with(admin::for_peers(live.clone()));
         let (router, limits) =
             (admin::router(live, token), current.gateway.load().core.settings.limits);
         let tls = if self.local.is_some() { current.tls.clone() } else { Default::default() };

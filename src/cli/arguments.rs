@@ -102,6 +102,11 @@ pub(super) enum Command {
     Signals,
     /// Show each upstream server's mode and status, and its last failure
     Upstreams,
+    /// Show the replicas and whether each can be reached, or forget one
+    Replicas {
+        #[command(subcommand)]
+        command: Option<super::replicas::Replicas>,
+    },
     /// Show which operator you are, and what you may do
     Whoami,
     /// Search, explain, verify and replay receipts, the record of every decision

@@ -14,12 +14,15 @@ mod in_sandbox;
 mod init;
 mod manage;
 mod operator;
+mod period;
 mod reaper;
 mod receipts;
+mod replicas;
 mod review;
 mod scan;
 mod search;
 mod serve;
+mod spreadsheet;
 mod survey;
 mod terminal;
 
@@ -190,6 +193,9 @@ async fn dispatch(Cli { config, no_config, admin, command, .. }: Cli) -> Outcome
             operator::with(whose, async |api| backup::backup(api, &file).await).await
         }
         Command::Reload => manage::reload(whose).await,
+        Command::Replicas { command } => {
+            operator::with(whose, async |api| replicas::run(api, command).await).await
+        }
         Command::Signals => operator::with(whose, manage::signals).await,
         Command::Upstreams => operator::with(whose, manage::upstreams).await,
         Command::Whoami => operator::with(whose, manage::whoami).await,

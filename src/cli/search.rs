@@ -3,7 +3,6 @@
 use std::io::{self, Write, stdout};
 
 use clap::{Args, ValueEnum};
-use jiff::{Timestamp, civil::Date};
 use serde::Serialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -11,14 +10,15 @@ use uuid::Uuid;
 use super::{
     Outcome,
     operator::Api,
+    period::Period,
+    replicas::warn_of_missing,
+    spreadsheet,
     terminal::{
         AS_JSON, advance, cell, fields, items, printable, progress_bar, say, show, table, tell,
     },
 };
-use crate::clock;
 
 const PAGE_LENGTH: usize = 1000;
-const DAY_MS: u64 = 86_400_000;
 const COLUMNS: &str = "time id type verdict would_be event cause upstream method tool facts/checkpoint \
     execution task about grant policy replica seq";
 const HASHES: &str = "subjects/principal subjects/tenant subjects/agent resources operator";
@@ -63,16 +63,9 @@ pub(super) struct Search {
     /// Only calls that observe mode allowed and policy would have refused
     #[arg(long)]
     would_refuse: bool,
-    /// From this day (UTC) or time on, or this long ago: 2026-03-03, 2026-03-03T09:00+01:00, 2h
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    since: Option<String>,
-    /// Before this day or time
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    until: Option<String>,
-    /// On this day (UTC)
-    #[arg(long, value_name = "DAY", conflicts_with_all = ["since", "until"], value_parser = day)]
-    #[serde(skip)]
-    on: Option<u64>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    period: Period,
     /// Show the names of callers, resources and approvers. This is recorded in a receipt
     #[arg(long)]
     reveal: bool,
@@ -99,11 +92,10 @@ enum Format {
 
 pub(super) async fn search(api: &Api, search: &Search) -> Outcome {
     let (mut filter, mut left) = (json!(search), search.limit.map_or(usize::MAX, Into::into));
-    let day = search.on.into_iter().flat_map(|start| [("since", start), ("until", start + DAY_MS)]);
-    let more = day.map(|(name, time)| (name, json!(clock::rfc3339(time)))).chain([
+    let more = [
         ("limit", json!(left.min(PAGE_LENGTH))),
         ("order", json!(search.newest.then_some("newest"))),
-    ]);
+    ];
     if let Some(filter) = filter.as_object_mut() {
         filter.extend(more.map(|(name, value)| (name.into(), value)));
     }
@@ -119,6 +111,7 @@ pub(super) async fn search(api: &Api, search: &Search) -> Outcome {
         csv.write_record(columns.iter().map(|column| column.rsplit('/').next().unwrap_or(column)))?;
     }
     let print = |page: &Value| {
+        warn_of_missing(page);
         let rows = items(page, "/receipts");
         let rows = rows.get(..left).unwrap_or(rows);
         (left, found) = (left - rows.len(), found + rows.len());
@@ -130,7 +123,7 @@ pub(super) async fn search(api: &Api, search: &Search) -> Outcome {
             }
             Format::Jsonl => rows.iter().try_for_each(|row| writeln!(stdout(), "{row}")),
             Format::Csv => {
-                let record = |row| columns.iter().map(move |column| spreadsheet_cell(row, column));
+                let record = |row| spreadsheet::record(row, &columns);
                 rows.iter().try_for_each(|row| csv.write_record(record(row))).map_err(|error| {
                     match error.into_kind() {
                         csv::ErrorKind::Io(error) => error,
@@ -210,59 +203,12 @@ fn print_table(rows: &[Value], reveal: bool) {
     table(&Vec::from_iter(rows.iter().map(short)), &Vec::from_iter(columns), "");
 }
 
-/// A spreadsheet would run a cell that begins like a formula, so an apostrophe goes first.
-fn spreadsheet_cell(row: &Value, column: &str) -> String {
-    let text = match row.pointer(&format!("/{column}")) {
-        None | Some(Value::Null) => String::new(),
-        Some(Value::String(text)) => text.clone(),
-        Some(other) => other.to_string(),
-    };
-    // Where lists are separated by semicolons, each of those begins a cell too.
-    let guarded = |part: &str| {
-        let begins = |c| matches!(c, '=' | '+' | '-' | '@' | '\'' | '＝' | '＋' | '－' | '＠');
-        let runs =
-            part.trim_start_matches(|c: char| c.is_whitespace() || c == '"').starts_with(begins);
-        [if runs || part.starts_with(['\t', '\r', '\n']) { "'" } else { "" }, part].concat()
-    };
-    text.split_inclusive([';', '\t', '\n']).map(guarded).collect()
-}
-
 fn resource(text: &str) -> Result<String, &'static str> {
     match text.split_once(':') {
         Some((_, "")) => Ok(text.trim_end_matches(':').into()),
         Some(_) => Ok(text.into()),
         None => {
             Err("write CLASS:ID, such as document:payroll, or CLASS: for calls about a whole class")
-        }
-    }
-}
-
-fn day(text: &str) -> Result<u64, &'static str> {
-    let day = text.parse::<Date>().ok().filter(|day| day.to_string() == text);
-    day.and_then(|day| clock::parse(&format!("{day}T00:00:00Z")))
-        .ok_or("write a day such as 2026-03-03")
-}
-
-fn time(text: &str) -> Result<String, &'static str> {
-    if let Ok(time) = text.parse::<Timestamp>() {
-        return Ok(time.to_string());
-    }
-    let ago = |time| clock::now().saturating_sub(clock::millis(time));
-    let time = day(text).or_else(|_| humantime::parse_duration(text).map(ago));
-    time.map(clock::rfc3339)
-        .or(Err("write 2026-03-03, a time with its offset such as 2026-03-03T09:00Z, or 2h"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_separator_lets_a_formula_begin_a_cell() {
-        for (text, safe) in
-            [("a-b;c", "a-b;c"), ("=1", "'=1"), ("x;=1;\"@2\n +3", "x;'=1;'\"@2\n' +3")]
-        {
-            assert_eq!(spreadsheet_cell(&json!({ "a": text }), "a"), safe);
         }
     }
 }

@@ -18,6 +18,7 @@ use rustls::{
 use crate::{
     config::{ClientTls, FileError},
     pem,
+    secret::sha256,
 };
 
 /// What the libraries call a fault, and what an operator can do about it.
@@ -40,12 +41,14 @@ const ADVICE: [(&str, &str); 6] = [
 ];
 
 /// Which certificate authorities a client trusts.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Trust {
     /// The client trusts only a configured `ca`. Loading the system's takes longer than the rest of
     /// start-up.
     Configured,
     SystemToo,
+    /// As `SystemToo`, and also the one certificate with this SHA-256, whatever it names.
+    Pinned([u8; 32]),
 }
 
 /// Verifies as rustls does, and also accepts a configured authority as the server's own
@@ -54,6 +57,7 @@ pub(crate) enum Trust {
 struct Verifier {
     roots: Arc<RootCertStore>,
     configured: Vec<CertificateDer<'static>>,
+    trust: Trust,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -72,7 +76,7 @@ pub(super) fn config(trust: Trust, files: &ClientTls) -> Result<ClientConfig, Fi
     });
     let mut roots = match trust {
         Trust::Configured => Arc::new(RootCertStore::empty()),
-        Trust::SystemToo => SYSTEM_ROOTS.clone(),
+        Trust::SystemToo | Trust::Pinned(_) => SYSTEM_ROOTS.clone(),
     };
     let mut configured = Vec::new();
     if let Some(file) = &files.ca {
@@ -82,8 +86,12 @@ pub(super) fn config(trust: Trust, files: &ClientTls) -> Result<ClientConfig, Fi
         }
     }
     let provider = aws_lc_rs::default_provider();
-    let verifier =
-        Verifier { roots, configured, algorithms: provider.signature_verification_algorithms };
+    let verifier = Verifier {
+        roots,
+        configured,
+        trust,
+        algorithms: provider.signature_verification_algorithms,
+    };
     #[expect(clippy::expect_used, reason = "the built-in provider has the default versions")]
     let tls = ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
@@ -115,6 +123,9 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if self.trust == Trust::Pinned(sha256(own)) {
+            return Ok(ServerCertVerified::assertion());
+        }
         let (parsed, is_configured) =
             (ParsedCertificate::try_from(own)?, self.configured.contains(own));
         match verify_server_cert_signed_by_trust_anchor(

@@ -34,6 +34,10 @@ pub(crate) struct Settings {
     #[serde(default, deserialize_with = "value::optional_url")]
     #[schemars(with = "Option<form::Url>")]
     pub(crate) public_url: Option<Url>,
+    /// The URL at which the other replicas call this one. By default it follows from `listen`.
+    #[serde(default, deserialize_with = "value::optional_url")]
+    #[schemars(with = "Option<form::Url>")]
+    pub(crate) peer_url: Option<Url>,
     /// The folder for the embedded store, the generated secrets and the receipts.
     #[serde(default = "default_state_dir")]
     pub(crate) state_dir: PathBuf,
@@ -198,6 +202,7 @@ impl Settings {
         Self {
             listen: default_listen(),
             public_url: None,
+            peer_url: None,
             state_dir: state::home::current(),
             secret: None,
             old_secrets: Vec::new(),

@@ -6,6 +6,7 @@ use super::screens::Screens;
 use crate::{
     config::Settings,
     enforce::Enforcer,
+    fleet::Peers,
     identity::Identities,
     lease::Authority,
     receipts::Journal,
@@ -26,5 +27,6 @@ pub(crate) struct Core {
     pub(crate) signals: Receivers,
     pub(crate) screens: Arc<Screens>,
     pub(crate) journal: Arc<Journal>,
+    pub(crate) peers: Arc<Peers>,
     pub(crate) tracer: Option<Arc<Tracer>>,
 }

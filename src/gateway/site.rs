@@ -45,7 +45,10 @@ impl Site {
         let mut hosts: Vec<_> =
             named.map(|host| host.host().trim_end_matches('.').to_owned()).collect();
         hosts.extend(
-            public.iter().filter_map(|url| Some(url.host_str()?.trim_end_matches('.').to_owned())),
+            public
+                .iter()
+                .chain(&settings.peer_url)
+                .filter_map(|url| Some(url.host_str()?.trim_end_matches('.').to_owned())),
         );
         let mut origins = settings.allowed_origins.clone();
         origins.extend(Url::parse(&url).map(|url| origin_of(&url)));

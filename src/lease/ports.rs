@@ -224,6 +224,8 @@ pub(crate) enum Table {
     Cookies,
     /// What each link to give a consent stands for.
     Links,
+    /// Where each replica is called, and when it last ran.
+    Replicas,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -372,6 +374,7 @@ impl Table {
             Self::Destinations => "places",
             Self::Cookies => "cookies",
             Self::Links => "links",
+            Self::Replicas => "replicas",
         }
     }
 }

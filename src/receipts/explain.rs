@@ -167,6 +167,7 @@ fn event(what: Happening) -> &'static str {
         H::ConfigChanged => "Other settings came into force.",
         H::ConfigRefused => "The config file was changed, and did not load.",
         H::LossAccepted => "An operator accepted that the store has lost revocations.",
+        H::ReplicaForgotten => "An operator said that a replica will not return.",
         H::BackedUp => "A backup of the store was taken.",
         H::Searched => "The receipts were searched for a name.",
         H::Revealed => "The names in receipts were revealed.",

@@ -5,4 +5,5 @@ mod consent;
 mod events;
 pub(crate) mod health;
 pub(crate) mod metadata;
+mod peer;
 pub(crate) mod table;

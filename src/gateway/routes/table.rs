@@ -3,8 +3,9 @@
 use http::{Response, StatusCode, request::Parts};
 use serde_json::json;
 
-use super::{commit, consent, events};
+use super::{commit, consent, events, peer};
 use crate::{
+    fleet,
     gateway::{
         auth::consent_link,
         fault::Fault,
@@ -35,6 +36,7 @@ pub(crate) async fn serve(
     }
     match path {
         signals::PUSH_PATH => events::serve(core, head, body).await,
+        fleet::PATH => peer::serve(core, head, body).await,
         commit::PATH => commit::serve(gateway, head, body).await,
         KEYS_PATH => {
             Ok(document(StatusCode::OK, &json!(core.vault.public_keys().ok_or(NOT_FOUND)?)))

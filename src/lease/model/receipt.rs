@@ -123,6 +123,8 @@ pub(crate) enum Happening {
     OperatorRefused,
     /// The gateway was told to start though its store lacks revocations.
     LossAccepted,
+    /// An operator took a replica off the list of those whose receipts are searched.
+    ReplicaForgotten,
 }
 
 /// What came after a cancel. None of it was let through.
