@@ -15,6 +15,7 @@ use super::{
     paging::{Listed, MAX_LENGTH, Paging},
 };
 use crate::{
+    clock,
     gateway::Core,
     lease::{
         Effect, Event, Happening, MAX_GRANT_TIME, MAX_USES, Request, RequestStatus, Ruling, Target,
@@ -206,11 +207,12 @@ async fn rule(
     core.authority.revocations.catch_up().await?;
     let request = find(&core, &operator, id).await?;
     super::need_receipts(&core)?;
-    if matches!(ruling, Ruling::Approve { .. }) {
+    if let Ruling::Approve { uses, time } = ruling {
         operator.need_other_than(&request.caller)?;
         // First, so that no crash leaves a grant of which nobody knows who gave it.
         if request.status == RequestStatus::Pending {
-            let approved = request.event(Happening::Approved);
+            let terms = json!({ "uses": uses, "expires_at": Time(clock::after(time)) });
+            let approved = request.event_with(Happening::Approved, terms);
             core.authority.record(Event { reason: Some(reason.clone()), ..approved }).await?;
         }
     }

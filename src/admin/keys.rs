@@ -180,7 +180,7 @@ async fn revoke(
     let key = key
         .filter(|key| operator.sees(key.identity.tenant.as_ref()))
         .ok_or_else(|| Problem::not_found("no key has this id"))?;
-    revocations::enforce(core, key.subject(), true, Vec::new()).await
+    revocations::enforce(core, key.subject(), Some(&key.identity), Vec::new()).await
 }
 
 fn describe(core: &Core, identity::Key { id, identity }: identity::Key) -> Key {

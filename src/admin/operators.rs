@@ -17,7 +17,7 @@ use crate::{
     clock,
     config::{self, Login, Role},
     gateway::{Core, bearer},
-    identity::Rejected,
+    identity::{Lapse, Rejected},
     lease::{Event, Field, Happening, Identity, OPERATOR},
     secret::sha256,
 };
@@ -203,7 +203,10 @@ async fn identify(core: &Core, given: &str, admin_token: [u8; 32]) -> Result<Ope
                 (None, _) => true,
             }
     });
-    let found = if core.authority.is_revoked(&caller) { None } else { found };
+    if found.is_some() && core.authority.is_revoked(&caller) {
+        core.identities.refusals.note(&caller, Lapse::Revoked);
+        return Err(UNKNOWN);
+    }
     found
         .map(|(table, ..)| Operator::new(&own.principal, table, own.tenant.as_ref()))
         .ok_or(UNKNOWN)

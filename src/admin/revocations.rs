@@ -13,7 +13,7 @@ use super::{
 use crate::{
     enforce::{Revoked, Stopped},
     gateway::Core,
-    lease::{self, Event, Field, Happening, Impact, Resource, Signal, Subject},
+    lease::{self, Event, Field, Happening, Identity, Impact, Resource, Signal, Subject},
 };
 
 pub(super) fn routes() -> Vec<Route> {
@@ -158,7 +158,7 @@ async fn revoke(
 ) -> Answer<Enforced> {
     let subject = checked(&operator, subject)?;
     let warnings = misspellings(&core, &operator, &subject).await;
-    enforce(core, subject, false, warnings).await
+    enforce(core, subject, None, warnings).await
 }
 
 async fn preview(
@@ -206,16 +206,18 @@ pub(super) async fn misspellings(
 pub(super) async fn enforce(
     core: Arc<Core>,
     subject: Subject,
-    permanent: bool,
+    key: Option<&Identity>,
     warnings: Vec<String>,
 ) -> Answer<Enforced> {
-    let stopped = core.enforcer.revoker.revoke(subject, permanent).await.map_err(|error| {
+    let stopped = core.enforcer.revoker.revoke(subject, key).await.map_err(|error| {
         Problem::retry(format!(
             "the revocation is in force at this gateway, but a restart or a failover could undo \
              it; repeat the request until it succeeds: {error}"
         ))
     })?;
-    core.enforcer.fenced(None, true).await?;
+    let fenced = core.enforcer.fenced(None, true).await;
+    core.enforcer.revoker.record_cut_off(&stopped, fenced.is_ok()).await;
+    fenced?;
     Ok(Json(Enforced { revocation: describe(&stopped.revocation), stopped, warnings }))
 }
 

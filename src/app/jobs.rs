@@ -4,22 +4,30 @@ use std::sync::Arc;
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::supervisor::supervise;
-use crate::{enforce::Watchdog, gateway::Core};
+use super::{changes::Changes, supervisor::supervise};
+use crate::{enforce::Watchdog, gateway::Core, identity::Refusals};
 
 /// These jobs run from the start until the gateway has drained.
 pub(super) struct Jobs {
     watchdog: Arc<Watchdog>,
+    changes: Arc<Changes>,
+    refusals: Arc<Refusals>,
     running: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Jobs {
-    pub(super) fn start(core: &Core) -> Self {
+    pub(super) fn start(core: &Core, changes: Arc<Changes>) -> Self {
         let watchdog = Watchdog::new(&core.settings, core.enforcer.clone());
         let (enforcer, failures) = (&core.enforcer, || core.enforcer.failures.clone());
         let (watching, sweeping, following) =
             (watchdog.clone(), enforcer.clone(), enforcer.clone());
+        let refusals = core.identities.refusals.clone();
+        let (recording, counting) = (changes.clone(), refusals.clone());
         let mut running = vec![
+            supervise("the record of changes", failures(), move || recording.clone().follow()),
+            supervise("the count of refusals", failures(), move || {
+                counting.clone().record_counts()
+            }),
             supervise("the watchdog", failures(), move || watching.clone().run()),
             supervise("the sweeper", failures(), move || sweeping.clone().sweep()),
             supervise("the log's follower", failures(), move || following.clone().follow_log()),
@@ -30,7 +38,7 @@ impl Jobs {
                 async move { tracer.run().await }
             }));
         }
-        Self { watchdog, running }
+        Self { watchdog, changes, refusals, running }
     }
 
     /// Keeps the other replicas told where this one is, under whichever config is in force.
@@ -46,7 +54,9 @@ impl Jobs {
     }
 
     pub(super) async fn stop(self) {
+        self.changes.record_waiting().await;
         drop(self.running);
+        self.refusals.close();
         self.watchdog.close().await;
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod build;
 pub(crate) mod cautions;
+mod changes;
 mod jobs;
 pub(crate) mod losses;
 pub(crate) mod open;

@@ -11,13 +11,17 @@ use parking_lot::Mutex;
 use rustls::ServerConfig;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{build, cautions, jobs};
+use super::{
+    build, cautions,
+    changes::{Changes, Via},
+    jobs,
+};
 use crate::{
     client::BoxError,
     config::{FileError, OwnFiles, Settings, is_cut_to, read_config},
     gateway::{Core, Gateway, listener},
-    lease::Stop,
-    policy::{Authzen, Engine},
+    lease::{OPERATOR, Stop},
+    policy::{Authzen, Edit, Engine},
     state::registry::{self, Notice},
     upstream::Upstream,
 };
@@ -30,12 +34,20 @@ const SAVING_TIME: Duration = Duration::from_secs(10);
 pub(super) struct Current {
     pub(super) gateway: ArcSwap<Gateway>,
     pub(super) tls: Arc<ArcSwapOption<ServerConfig>>,
+    pub(super) changes: Arc<Changes>,
     /// It is absent if the server is on the command line.
     file: Option<PathBuf>,
     policy: Arc<Engine>,
     /// Its lock is held through a reload, so that one runs at a time.
     following: Mutex<AbortOnDropHandle<()>>,
     notice: Mutex<Notice>,
+}
+
+/// What a config that can be taken has been made into.
+struct Next {
+    core: Arc<Core>,
+    tls: Option<Arc<ServerConfig>>,
+    engine: Option<Arc<Authzen>>,
 }
 
 impl Current {
@@ -45,11 +57,13 @@ impl Current {
         file: Option<PathBuf>,
         policy: Arc<Engine>,
         notice: Notice,
+        changes: Arc<Changes>,
     ) -> Arc<Self> {
         let following = jobs::follow_issuers(gateway.core.clone()).into();
         Arc::new(Self {
             gateway: gateway.into(),
             tls: Arc::new(tls.into()),
+            changes,
             file,
             policy,
             following,
@@ -59,7 +73,9 @@ impl Current {
 
     /// All of the file is taken, or none of it.
     pub(super) async fn reload(self: Arc<Self>) -> Result<(), BoxError> {
-        let outcome = tokio::task::spawn_blocking(move || self.replace()).await?;
+        let (via, changes) = (Via::Reload(OPERATOR.try_get().ok()), self.changes.clone());
+        let outcome = tokio::task::spawn_blocking(move || self.replace(&via)).await?;
+        changes.record_waiting().await;
         match &outcome {
             Ok(()) => tracing::info!("config reloaded; every lease has ended"),
             Err(error) => tracing::error!("config not reloaded, so the old one stays: {error}"),
@@ -67,27 +83,25 @@ impl Current {
         outcome
     }
 
-    fn replace(&self) -> Result<(), BoxError> {
+    fn replace(&self, via: &Via) -> Result<(), BoxError> {
         let (mut following, old) = (self.following.lock(), self.gateway.load_full());
         let file = self.file.as_deref().ok_or(
             "the gateway was started without a config file, so there is nothing to reload",
         )?;
-        let mut settings = Settings::parse(&saved_text(file)?, file)?;
-        if let Some(problem) = why_not(&old.core, &settings) {
-            return Err(FileError::new(file, problem).into());
-        }
-        registry::refuse_served(&OwnFiles::of(&settings), &settings.state_dir, false)?;
-        settings.listen = old.core.settings.listen;
-        let tls = settings.tls.as_ref().map(listener::tls).transpose()?;
-        let core = build::at_reload(settings, &old.core)?;
-        let engine = Authzen::new(&core.settings)?;
+        let Next { core, tls, engine } = Next::read(file, &old.core)
+            .inspect_err(|error| self.changes.config_refused(error.to_string(), via.clone()))?;
 
         // Only the policy can still fail. If it loads, all the rest changes with it.
-        self.policy.replace(&core.settings, || {
+        let replaced = self.policy.replace(&core.settings, |loaded| {
+            self.changes.config(&core.settings, via.clone());
+            self.changes.policy(Edit::Taken(loaded), via.clone());
             core.authority.replace_engine(engine.map(|engine| engine as _));
             core.authority.observe(core.settings.observed());
             core.identities.take_over();
             tell_enforcer(&core);
+        });
+        replaced.inspect_err(|error| {
+            self.changes.policy(Edit::Refused(error.to_string()), via.clone())
         })?;
         core.upstreams.values().for_each(Upstream::take_over);
         let gateway = Gateway::new(core.clone(), Some(&old));
@@ -100,6 +114,21 @@ impl Current {
         }
         cautions::log(&core, Some(&old.core.settings));
         Ok(())
+    }
+}
+
+impl Next {
+    /// Nothing that runs is changed by this.
+    fn read(file: &Path, old: &Core) -> Result<Self, BoxError> {
+        let mut settings = Settings::parse(&saved_text(file)?, file)?;
+        if let Some(problem) = why_not(old, &settings) {
+            return Err(FileError::new(file, problem).into());
+        }
+        registry::refuse_served(&OwnFiles::of(&settings), &settings.state_dir, false)?;
+        settings.listen = old.settings.listen;
+        let tls = settings.tls.as_ref().map(listener::tls).transpose()?;
+        let core = build::at_reload(settings, old)?;
+        Ok(Self { engine: Authzen::new(&core.settings)?, core, tls })
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use tokio::net::TcpListener;
 use tower::ServiceExt;
 
-use super::{build, jobs::Jobs, losses::Losses, open, reload::Current};
+use super::{build, changes::Changes, jobs::Jobs, losses::Losses, open, reload::Current};
 use crate::{
     admin,
     client::BoxError,
@@ -81,7 +81,8 @@ impl Opened {
         )?;
         let local = admin.local.as_ref().map_or(Ok(admin.address), TcpListener::local_addr)?;
         state::write_private(&StateDir(&core.settings).admin_address(), &local.to_string())?;
-        let current = Current::new(Gateway::new(core, None), tls, file, policy, notice);
+        let changes = Changes::at_start(&core, &policy).await;
+        let current = Current::new(Gateway::new(core, None), tls, file, policy, notice, changes);
         Ok(Self { current, socket, admin, admin_token })
     }
 
@@ -96,7 +97,7 @@ impl Opened {
 
     pub(crate) fn serve(self) -> Running {
         let (gateway, Self { current, socket, admin, admin_token }) = (self.gateway(), self);
-        let mut jobs = Jobs::start(&gateway.core);
+        let mut jobs = Jobs::start(&gateway.core, current.changes.clone());
         let latest = current.clone();
         jobs.stay_announced(Arc::new(move || latest.gateway.load().core.clone()));
         admin.serve(&current, &admin_token);

@@ -21,7 +21,7 @@ use crate::{
     client::BoxError,
     config::{FileError, PolicyFiles, Settings},
     policy::Compiled,
-    receipts::{self, Changed, Journal, Report},
+    receipts::{self, Changed, Journal, Report, Rival},
     secret::Secret,
     state::StateDir,
 };
@@ -159,26 +159,35 @@ fn verify_copies(folders: &[PathBuf], keys: &[Vec<u8>]) -> Outcome {
 
 fn replay(settings: &Settings, rival: Option<&Compiled>) -> Outcome {
     let (secret, folder) = (existing_secret(settings)?, StateDir(settings).receipts());
-    let (bar, mut changes) = (progress_bar(), 0u64);
+    let (bar, mut changes, mut unknown) = (progress_bar(), 0u64, 0u64);
     let mut list = |changed: Changed<'_>| {
-        changes += 1;
-        let Changed { id, time, upstream, method, tool, was, would_be } = changed;
-        let (was, would_be, tool) =
-            (was.as_str(), would_be.as_str(), printable(tool.unwrap_or_default()));
-        let line =
-            || say(format_args!("{time}  {id}  {was} -> {would_be}  {upstream} {method} {tool}"));
+        let Changed { id, time, upstream, method, tool, was, would_be, unrecorded } = changed;
+        *if would_be.is_some() { &mut changes } else { &mut unknown } += 1;
+        let (was, tool) = (was.as_str(), printable(tool.unwrap_or_default()));
+        let (would_be, why) = match would_be {
+            Some(verdict) => (verdict.as_str(), String::new()),
+            None => ("unknown", format!("  (not recorded: {})", unrecorded.join(", "))),
+        };
+        let line = || {
+            say(format_args!("{time}  {id}  {was} -> {would_be}  {upstream} {method} {tool}{why}"))
+        };
         bar.suspend(|| show(&json!(changed), line));
     };
     let progress = |done, total| advance(&bar, done, total);
-    let report =
-        receipts::replay(&folder, &secret, rival.map(|set| (set, &mut list as _)), &progress);
+    let other = rival.map(|policy| Rival { policy, settings, tell: &mut list });
+    let report = receipts::replay(&folder, &secret, other, &progress);
     drop(bar);
-    let changes =
-        rival.map(|_| format!(". The other policy would change {changes}")).unwrap_or_default();
-    conclude(
-        &report.map_err(|error| FileError::new(&folder, error))?,
-        &format!("verdicts reproduced{changes}"),
-    )
+    let mut done = "verdicts reproduced".to_owned();
+    if rival.is_some() {
+        done += &format!(". The other policy would change {changes}");
+    }
+    if unknown > 0 {
+        done += &format!(
+            ". For {unknown} more, replay cannot tell: that policy reads facts or resources which \
+             the config did not record then"
+        );
+    }
+    conclude(&report.map_err(|error| FileError::new(&folder, error))?, &done)
 }
 
 /// A folder that is not there must not pass for one without faults.

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod auth;
+mod changes;
 mod container;
 mod content;
 mod cut;
@@ -38,6 +39,7 @@ mod value;
 
 pub(crate) use approvals::{Approvals, Quarantine, Webhook};
 pub(crate) use auth::{Auth, AuthKind};
+pub(crate) use changes::SettingValues;
 pub(crate) use content::{
     Bounds, Classifier, Content, Optional, Projection, Redact, Screening, Secrets,
     credential_candidates, names_credential,

@@ -13,7 +13,7 @@ use super::{
     Bounds, Optional, Projection, Rate, Redact, Secrets, Template, content::RedactKind,
     destination::Root, form, shares, value,
 };
-use crate::lease::{Effect, Identity, Work};
+use crate::lease::{Effect, Fact, Identity, Work};
 
 /// The tool tables of one upstream.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -180,6 +180,21 @@ pub(crate) enum FactType {
     String,
     Bool,
     Strings,
+}
+
+impl FactType {
+    /// Whether `fact` can be one of this type.
+    pub(crate) fn admits(self, fact: &Fact) -> bool {
+        matches!(
+            (self, fact),
+            (Self::Long, Fact::Long(_))
+                | (Self::Decimal, Fact::Decimal(_))
+                | (Self::String, Fact::String(_))
+                | (Self::Bool, Fact::Bool(_))
+                | (Self::Strings, Fact::Strings(_))
+                | (_, Fact::Unknown)
+        )
+    }
 }
 
 /// The name of a fact, a class or a kind of handle.

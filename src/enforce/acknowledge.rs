@@ -45,9 +45,11 @@ impl Fences {
             return Ok(());
         }
         self.fenced_here(owner).await?;
-        if !elsewhere {
-            return Ok(());
-        }
+        if elsewhere { self.enforced_elsewhere().await } else { Ok(()) }
+    }
+
+    /// Waits until the other replicas have acted on all that this one has logged.
+    pub(super) async fn enforced_elsewhere(&self) -> Result<(), Unstopped> {
         let Some(shared) = self.authority.store.shared() else { return Ok(()) };
         let number = self.authority.revocations.number();
         let others = async {

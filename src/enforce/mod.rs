@@ -7,6 +7,7 @@ mod acknowledge;
 mod callers;
 mod cancel;
 mod consents;
+mod cut_off;
 mod follow;
 mod keeper;
 mod polls;

@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
@@ -12,13 +13,14 @@ use super::{
     acknowledge::Fences,
     cancel::{AT_ONCE, Cancels, SERVER_TIME},
     consents::Consents,
+    cut_off::CutOff,
     running::watches_under,
 };
 use crate::{
     clock::{self, UnixMs},
     lease::{
-        Among, Authority, Cause, Event, Execution, Happening, Key, Revocation, Stop, StoreError,
-        Subject, Task, Work,
+        Among, Authority, Cause, Event, Execution, Happening, Identity, Key, Revocation, Stop,
+        StoreError, Subject, Task, Work,
     },
 };
 
@@ -30,6 +32,8 @@ const POLL: Duration = Duration::from_millis(2);
 pub(crate) struct Revoked {
     #[serde(skip)]
     pub(crate) revocation: Revocation,
+    #[serde(skip)]
+    cut_off: CutOff,
     #[serde(flatten)]
     stopped: Stopped,
     /// How many cancelled tasks have a server that has not been told yet.
@@ -82,13 +86,14 @@ impl Revoker {
         Ok(Stopped::new(&calls, ids(Work::Live), ids(Work::Sealed)))
     }
 
-    /// The revocation is in force here even if this fails.
+    /// The revocation is in force here even if this fails. That of a `key` is permanent, and its
+    /// events have the key's names.
     pub(crate) async fn revoke(
         &self,
         subject: Subject,
-        permanent: bool,
+        key: Option<&Identity>,
     ) -> Result<Revoked, StoreError> {
-        let authority = &self.authority;
+        let (authority, asked_at, permanent) = (&self.authority, Instant::now(), key.is_some());
         // Another replica may have lifted the revocation that this one would take for the same.
         if authority.revocations.has(&subject) {
             authority.revocations.catch_up().await?;
@@ -99,7 +104,12 @@ impl Revoker {
         let subject = &revocation.subject;
         let keys = Vec::from_iter(Key::of_subject(subject));
         let stopped = with_overtaken(self.stop_calls(&keys), running);
-        let event = Event::new(Happening::Revoked, revocation.id, None, subject.names());
+        let event = match key {
+            Some(key) => Event::new(Happening::Revoked, revocation.id, None, key.names())
+                .with_details(json!({ "key": key.session })),
+            None => Event::new(Happening::Revoked, revocation.id, None, subject.names()),
+        };
+        let mut cut_off = CutOff::new(asked_at, &event);
         let mut saved = authority.revocations.save().await;
         // The receipt comes after the save, since a start checks the store against receipts.
         authority.note(event);
@@ -110,7 +120,10 @@ impl Revoker {
         // A task's stored caller may match where its record does not.
         authority.watches.urge(watches_under(&self.authority, &keys));
         self.consents.clear().await;
-        let tasks = saved.and(tasks)?;
+        cut_off.count(&stopped, tasks.as_deref().unwrap_or_default());
+        let failed = "the store failed, so tasks and other replicas may not have been reached";
+        let tasks =
+            saved.and(tasks).inspect_err(|_| cut_off.clone().record(authority, Some(failed)))?;
         let ids =
             |wanted: fn(&Task) -> bool| tasks.iter().filter(|t| wanted(t)).map(|t| t.id).collect();
         Ok(Revoked {
@@ -121,7 +134,24 @@ impl Revoker {
             ),
             cancels_owed: tasks.iter().filter(|task| task.state.owes_cancel()).count(),
             revocation,
+            cut_off,
         })
+    }
+
+    /// Records how long `revoked` took, given whether its processes and permits are `fenced`. A
+    /// replica does not hold up its answer while it waits for the others.
+    pub(crate) async fn record_cut_off(self: &Arc<Self>, revoked: &Revoked, fenced: bool) {
+        let (this, cut_off) = (self.clone(), revoked.cut_off.clone());
+        if !fenced {
+            let problem = "a process or a permit, here or at another replica, had not ended";
+            return cut_off.record(&self.authority, Some(problem));
+        }
+        let finish = async move { cut_off.finish(&this.authority, &this.fences).await };
+        // A command has no name among the replicas, and ends with its answer.
+        match self.authority.store.shared() {
+            Some(shared) if !shared.replica().is_empty() => drop(tokio::spawn(finish)),
+            _ => finish.await,
+        }
     }
 
     /// Cancels the subject's live tasks. Returns all that were unfinished, as they now stand.

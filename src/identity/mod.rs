@@ -8,6 +8,7 @@ mod keys;
 mod kinds;
 mod login;
 mod queue;
+mod refusals;
 mod seen;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
@@ -34,6 +35,7 @@ pub(crate) use claims::audiences;
 pub(crate) use issuer::{client_for, signed_claims, try_out};
 pub(crate) use jwks::KeySource;
 pub(crate) use keys::{Key, Keys};
+pub(crate) use refusals::{Lapse, Refusals};
 pub(crate) use seen::Seen;
 
 pub(crate) const REVOKED: &str = "the credential is revoked";
@@ -53,6 +55,7 @@ const MAX_TOKEN_BYTES: usize = 32 << 10;
 pub(crate) struct Identities {
     pub(crate) keys: Keys,
     pub(crate) seen: Seen,
+    pub(crate) refusals: Arc<Refusals>,
     authority: Arc<Authority>,
     issuers: Vec<Arc<Issuer>>,
     reloaded: Reloaded,
@@ -94,6 +97,7 @@ impl Identities {
             refused: Cache::builder().max_capacity(MAX_REFUSED).time_to_live(REFUSED_FOR).build(),
             keys: Keys::new(authority.clone()),
             seen: Seen::new(authority.clone(), settings.limits.session_time),
+            refusals: Refusals::new(authority.clone()),
             issuers: settings.issuers.iter().map(issuer).collect::<Result<_, _>>()?,
             reloaded: Reloaded::default(),
             keeps_tokens: settings.uses(AuthKind::TokenExchange),
@@ -115,7 +119,12 @@ impl Identities {
     }
 
     pub(crate) fn after(self, earlier: &Self) -> Self {
-        Self { reloaded: earlier.reloaded.clone(), accepted: earlier.accepted.clone(), ..self }
+        Self {
+            reloaded: earlier.reloaded.clone(),
+            accepted: earlier.accepted.clone(),
+            refusals: earlier.refusals.clone(),
+            ..self
+        }
     }
 
     /// Callers from before the reload are introspected with these credentials from now on.
@@ -184,6 +193,10 @@ impl Identities {
         };
         let identity = &checked.caller.identity;
         if identity.has_expired() {
+            // A token for another audience never passed here.
+            if fits(checked.proof.as_ref()) {
+                self.refusals.note(&checked.caller, Lapse::Expired);
+            }
             return Err(Rejected::Invalid("the credential has expired"));
         }
         if !fits(checked.proof.as_ref()) {
@@ -198,6 +211,7 @@ impl Identities {
         if let Some((signals, issued)) = signals.zip(identity.issued_at)
             && issued.saturating_add(clock::millis(signals.remember)) <= clock::now()
         {
+            self.refusals.note(&checked.caller, Lapse::Expired);
             return Err(Rejected::Invalid(
                 "the token is too old to be checked against its issuer's security events; get a \
                  new token",
@@ -244,7 +258,10 @@ impl Identities {
     async fn confirm(&self, hash: [u8; 32], checked: &Checked) -> Result<Arc<Caller>, Rejected> {
         let caller = &checked.caller;
         match self.authority.introspection_of(caller).await.ok_or(Rejected::Unavailable)?.state {
-            TokenState::Inactive => Err(Rejected::Invalid(REVOKED)),
+            TokenState::Inactive => {
+                self.refusals.note(caller, Lapse::Revoked);
+                Err(Rejected::Invalid(REVOKED))
+            }
             TokenState::Active(Some(now))
                 if let Some(caller) = self.authority.redescribed(caller, &now) =>
             {

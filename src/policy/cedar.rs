@@ -30,10 +30,10 @@ pub(super) type Parts<'a> = Box<dyn Iterator<Item = Result<Part, Failure>> + Sen
 /// What Cedar is asked about one entity of a question.
 pub(super) struct Part {
     id: EntityUid,
-    entities: Entities,
-    slice: Arc<Slice>,
+    pub(super) entities: Entities,
+    pub(super) slice: Arc<Slice>,
     /// There is one request for each action and each reading of the facts.
-    requests: Vec<(&'static str, Request)>,
+    pub(super) requests: Vec<(&'static str, Request)>,
     role: Role,
     groups_unknown: bool,
 }
@@ -95,20 +95,21 @@ pub(super) fn parts<'a>(
     )))
 }
 
-/// A part that could not be made denies.
+/// A part that could not be made denies. For a `trail`, the rest is asked even after a denial.
 pub(super) fn ask(
     compiled: &Compiled,
     parts: impl Iterator<Item = Result<impl Borrow<Part>, Failure>>,
     access: &Access,
     mut trail: Option<&mut Trail>,
 ) -> Answer {
-    let mut tally = Tally::new(compiled, access);
+    let (mut tally, mut is_denied) = (Tally::new(compiled, access), false);
     for part in parts {
-        if !part.is_ok_and(|part| tally.passes(part.borrow(), trail.as_deref_mut())) {
-            return Answer::Deny;
+        is_denied |= !part.is_ok_and(|part| tally.passes(part.borrow(), trail.as_deref_mut()));
+        if is_denied && trail.is_none() {
+            break;
         }
     }
-    tally.answer()
+    if is_denied { Answer::Deny } else { tally.answer() }
 }
 
 /// Answers as [`ask`] does, but in the caller's turns, so that dropping it ends the work.
@@ -149,6 +150,7 @@ impl<'a> Tally<'a> {
             usual.clear();
         }
         *last = *role;
+        let mut passes = true;
         for (name, request) in requests {
             let (permits, response) = permits(request, &slice.policies, entities, self.is_listing);
             // A permit on the class alone covers its members, unless a rule singles one out.
@@ -166,7 +168,11 @@ impl<'a> Tally<'a> {
                 trail.note(permits, response.as_ref(), name, id);
             }
             if !permits {
-                return false;
+                passes = false;
+                if trail.is_none() {
+                    break;
+                }
+                continue;
             }
             if !marks.is_empty() && !self.is_listing {
                 let response = Authorizer::new().is_authorized(request, marks, entities);
@@ -184,7 +190,7 @@ impl<'a> Tally<'a> {
                     response.diagnostics().reason().any(|mark| !answered.contains(mark));
             }
         }
-        true
+        passes
     }
 
     fn answer(&self) -> Answer {

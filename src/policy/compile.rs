@@ -43,7 +43,7 @@ const ENTITIES_SCHEMA: &str = "
     entity Upstream, Tool, Prompt, Class, Resource in [Collection, Tenant] tags String;
 ";
 
-const APPROVAL: &str = "approval";
+pub(super) const APPROVAL: &str = "approval";
 
 /// A policy set that is ready to be asked.
 pub(crate) struct Compiled {

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::{
-    Archive,
+    Archive, Edit, Loaded,
     loader::{Loader, SAVE_TIME, STILL_TIME, Set},
     reach::has_at_most,
     sources::{Stamp, Unloaded},
@@ -40,6 +40,9 @@ struct Following {
     loader: Loader,
     /// How the files looked when they were last read.
     loaded: Option<Stamp>,
+    watcher: Option<Box<dyn Fn(Edit) + Send>>,
+    /// Why the files last failed to load, unless they have loaded since.
+    problem: Option<String>,
 }
 
 #[derive(Clone)]
@@ -60,10 +63,22 @@ impl Engine {
         loader.await_empty_files();
         let (loaded, set) = loader.load();
         let current = ArcSwap::from_pointee(InForce::only(set.map_err(FileError::from)?, 0));
-        let engine = Arc::new(Self { current, following: Following { loader, loaded }.into() });
+        let following = Following { loader, loaded, watcher: None, problem: None }.into();
+        let engine = Arc::new(Self { current, following });
         let followed = Arc::downgrade(&engine);
         thread::Builder::new().name("policy".into()).spawn(move || follow(&followed))?;
         Ok(engine)
+    }
+
+    /// Shows `present` the set that is in force, and `watcher` what becomes of each later edit.
+    pub(crate) fn watch(
+        &self,
+        present: impl FnOnce(Loaded),
+        watcher: impl Fn(Edit) + Send + 'static,
+    ) {
+        let mut following = self.following.lock();
+        present(Loaded(self.current.load().newest.clone()));
+        following.watcher = Some(Box::new(watcher));
     }
 
     /// Takes the policy that `settings` name. Unless that fails, `first` runs just before it comes
@@ -71,7 +86,7 @@ impl Engine {
     pub(crate) fn replace(
         &self,
         settings: &Settings,
-        first: impl FnOnce(),
+        first: impl FnOnce(Loaded),
     ) -> Result<(), FileError> {
         let mut following = self.following.lock();
         let loader = Loader::new(settings, following.loader.archive.clone());
@@ -86,9 +101,9 @@ impl Engine {
         } else {
             InForce::only(set, current.generation + 1)
         };
-        first();
+        first(Loaded(next.newest.clone()));
         self.current.store(Arc::new(next));
-        *following = Following { loader, loaded };
+        (following.loader, following.loaded, following.problem) = (loader, loaded, None);
         Ok(())
     }
 
@@ -100,7 +115,11 @@ impl Engine {
             let (loaded, set) = following.loader.load();
             following.loaded = loaded;
             match set {
-                Ok(set) => current.followed_by(set),
+                Ok(set) => {
+                    let next = current.followed_by(set);
+                    following.tell(Edit::Taken(Loaded(next.newest.clone())));
+                    next
+                }
                 Err(Unloaded::Disk(_)) if current.is_behind => return,
                 Err(Unloaded::Disk(error)) => {
                     tracing::error!(
@@ -116,6 +135,7 @@ impl Engine {
                     if current.is_behind || !current.earlier.is_empty() {
                         self.current.store(current.held(&following.loader.present()).into());
                     }
+                    following.tell(Edit::Refused(error.to_string()));
                     return tracing::error!("policy not reloaded, so the old one stays: {error}");
                 }
             }
@@ -135,6 +155,18 @@ impl Engine {
                 "a policy file is empty or gone; for 5 s, a call must be allowed by both the old \
                  and the new policies"
             );
+        }
+    }
+}
+
+impl Following {
+    /// Files that keep failing in the same way are told of once.
+    fn tell(&mut self, edit: Edit) {
+        let problem = if let Edit::Refused(problem) = &edit { Some(problem.clone()) } else { None };
+        let is_repeat = problem.is_some() && problem == self.problem;
+        self.problem = problem;
+        if let Some(watcher) = self.watcher.as_ref().filter(|_| !is_repeat) {
+            watcher(edit);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cedar_policy::{AuthorizationError, Effect, EntityUid, PolicyId, Response};
+use cedar_policy::{AuthorizationError, Decision, Effect, EntityUid, PolicyId, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -11,7 +11,7 @@ use crate::lease::{Access, Identity};
 
 pub(crate) struct Grounds {
     pub(crate) rules: Vec<Rule>,
-    /// This explains a denial that no `forbid` caused.
+    /// This explains a refusal, or the part of one, that no `forbid` caused.
     pub(crate) remark: Option<String>,
 }
 
@@ -31,12 +31,14 @@ pub(crate) struct Rule {
 /// What Cedar said to each request of one question.
 #[derive(Default)]
 pub(super) struct Trail {
-    ids: BTreeSet<PolicyId>,
-    remark: Option<String>,
+    /// The policies behind the requests that passed, and behind those that did not.
+    permitting: BTreeSet<PolicyId>,
+    refusing: BTreeSet<PolicyId>,
+    /// A refusal that no `forbid` caused has one of these.
+    remarks: BTreeSet<String>,
 }
 
 impl Trail {
-    /// A refusal is the last word, and the only one that counts.
     pub(super) fn note(
         &mut self,
         passed: bool,
@@ -44,26 +46,37 @@ impl Trail {
         action: &str,
         resource: &EntityUid,
     ) {
-        let Some(diagnostics) = response.map(Response::diagnostics) else { return };
+        let Some(response) = response else { return };
+        let diagnostics = response.diagnostics();
         if passed {
-            return self.ids.extend(diagnostics.reason().cloned());
+            return self.permitting.extend(diagnostics.reason().cloned());
         }
         let erred = diagnostics
             .errors()
-            .map(|AuthorizationError::PolicyEvaluationError(own)| own.policy_id());
-        self.ids = erred.cloned().collect();
-        if !self.ids.is_empty() {
-            self.remark =
-                Some("A policy failed while it was evaluated, which counts as a denial.".into());
-            return;
+            .map(|AuthorizationError::PolicyEvaluationError(own)| own.policy_id().clone());
+        let erred = Vec::from_iter(erred);
+        let is_denial = response.decision() == Decision::Deny;
+        let forbids = Vec::from_iter(diagnostics.reason().filter(|_| is_denial).cloned());
+        if !erred.is_empty() {
+            let remark = "A policy failed while it was evaluated, which counts as a denial.";
+            self.remarks.insert(remark.into());
+        } else if forbids.is_empty() {
+            let what = match resource.type_name().basename() {
+                "Resource" | "Class" => "one of its resources".to_owned(),
+                other => format!("the {}", other.to_lowercase()),
+            };
+            self.remarks.insert(format!("No policy permits `{action}` on {what}."));
         }
-        self.ids.extend(diagnostics.reason().cloned());
-        let what = match resource.type_name().basename() {
-            "Resource" | "Class" => "one of its resources".to_owned(),
-            other => format!("the {}", other.to_lowercase()),
-        };
-        self.remark =
-            self.ids.is_empty().then(|| format!("No policy permits `{action}` on {what}."));
+        self.refusing.extend(erred.into_iter().chain(forbids));
+    }
+
+    /// After any refusal, what permitted the rest does not count.
+    fn determining(&self) -> &BTreeSet<PolicyId> {
+        if self.refusing.is_empty() && self.remarks.is_empty() {
+            &self.permitting
+        } else {
+            &self.refusing
+        }
     }
 }
 
@@ -99,13 +112,14 @@ impl Grounds {
                 text,
             })
         };
-        let mut rules: Vec<_> = trail.ids.iter().filter_map(rule).collect();
+        let mut rules: Vec<_> = trail.determining().iter().filter_map(rule).collect();
         rules.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
-        Self { rules, remark: trail.remark }
+        let remarks = Vec::from_iter(trail.remarks);
+        Self { rules, remark: (!remarks.is_empty()).then(|| remarks.join(" ")) }
     }
 }
 
-fn line_of(source: &str, policy: &str) -> Option<usize> {
+pub(super) fn line_of(source: &str, policy: &str) -> Option<usize> {
     Some(1 + source.get(..offset_of(source, policy)?)?.matches('\n').count())
 }
 

@@ -36,6 +36,8 @@ pub(super) struct Set {
     pub(super) archived: Archived,
     /// The files that had anything in them.
     pub(super) filled: BTreeMap<String, String>,
+    /// The other files, which had comments at most.
+    pub(super) without_rules: BTreeMap<String, String>,
 }
 
 impl Set {
@@ -104,6 +106,9 @@ impl Loader {
         for warning in &compiled.warnings {
             tracing::warn!("{warning}");
         }
-        Ok(Set { compiled, prepared: Prepared::new(), archived, filled: sources.filled() })
+        let filled = sources.filled();
+        let others = sources.policies.iter().filter(|(name, _)| !filled.contains_key(*name));
+        let without_rules = others.map(|(name, text)| (name.clone(), text.clone())).collect();
+        Ok(Set { compiled, prepared: Prepared::new(), archived, filled, without_rules })
     }
 }

@@ -3,6 +3,7 @@
 mod archive;
 mod authzen;
 mod cedar;
+mod changes;
 mod compile;
 mod engine;
 mod entities;
@@ -18,14 +19,17 @@ mod reach;
 mod slices;
 mod sources;
 mod syntax;
+mod unrecorded;
 mod vocabulary;
 
 pub(crate) use archive::Archive;
 pub(crate) use authzen::Authzen;
+pub(crate) use changes::{Edit, Loaded, PolicyTexts};
 pub(crate) use compile::Compiled;
 pub(crate) use engine::Engine;
 pub(crate) use grounds::{Grounds, Rule};
 pub(crate) use sources::Sources;
+pub(crate) use unrecorded::Unrecorded;
 
 #[cfg(test)]
 mod tests;

@@ -2,20 +2,41 @@
 
 use std::{path::Path, sync::Arc};
 
-use super::{Found, Revealer, format::ListCounts};
+use super::{
+    Found, Revealer,
+    format::{Asked, ListCounts},
+};
 use crate::{
     lease::{Answer, Cause, Checkpoint, Facts, Flaw, Happening, Verdict},
     policy::{Archive, Compiled, Grounds},
     secret::Secret,
 };
 
-/// Asks the archived policy again. `None` if it was not asked, or the question is erased.
+/// Asks the archived policy again, or says what a flaw consisted of. `None` if there is neither, or
+/// the question is erased.
 pub(crate) fn grounds(found: &Found, folder: &Path, secret: &Arc<Secret>) -> Option<Grounds> {
-    let facts = found.member::<Facts>("facts").filter(|facts| facts.policy != Answer::None)?;
+    let facts = found.member::<Facts>("facts")?;
+    if facts.policy == Answer::None {
+        let remark = particulars(facts.flaw?, Revealer::new(secret).asked(found)?);
+        return Some(Grounds { rules: Vec::new(), remark });
+    }
     let sources = Archive::new(folder, secret.clone()).find(found.member("policy")?)?;
     let (policy, asked) =
         (Compiled::new(&sources, None).ok()?, Revealer::new(secret).asked(found)?);
     Some(Grounds::of(&policy, &sources, &asked.caller, &asked.access, facts.checkpoint.discloses()))
+}
+
+/// The argument, limit or scope behind a flaw. These are the config's words, and none of the caller's.
+fn particulars(flaw: Flaw, Asked { caller, access }: Asked) -> Option<String> {
+    match flaw {
+        Flaw::MissingScope => {
+            let lacking = access.scopes.iter().filter(|scope| !caller.scopes.contains(scope));
+            let lacking = Vec::from_iter(lacking.map(|scope| format!("`{scope}`")));
+            Some(format!("It lacked {}.", lacking.join(" and ")))
+        }
+        Flaw::BadArgument | Flaw::Secret => access.fault.map(Into::into),
+        _ => None,
+    }
 }
 
 /// Explains a receipt in sentences that name nobody.
@@ -48,6 +69,7 @@ pub(crate) fn explanation(found: &Found) -> Vec<String> {
     };
     let checkpoint = match facts.checkpoint {
         _ if facts.public => "Its upstream is public, so no policy was asked.",
+        _ if facts.flaw == Some(Flaw::Disapproved) => "It needed a person's approval.",
         Checkpoint::ProtectedRead if facts.leased => {
             "It was a read under a lease: policy had allowed the same access shortly before."
         }
@@ -92,8 +114,7 @@ fn flaw(flaw: Flaw) -> &'static str {
     match flaw {
         Flaw::UnknownTool => "No tool table of the config matches the tool.",
         Flaw::BadArgument => {
-            "An argument that policy needs was missing or mistyped, or it was a path that was \
-             ambiguous, led outside its folder or held too much to check."
+            "An argument that policy needs could not be read, or too many resources were involved."
         }
         Flaw::BarredFromBackground => "The tool may not run as a task.",
         Flaw::MissingScope => "The credential lacked a scope that the tool requires.",
@@ -108,7 +129,7 @@ fn flaw(flaw: Flaw) -> &'static str {
         Flaw::Classified => "The classifier blocked it.",
         Flaw::Unclassified => "The classifier gave no answer in time.",
         Flaw::Misshapen => "The result did not have the shape that its projection expects.",
-        Flaw::Disapproved => "An operator had denied its approval.",
+        Flaw::Disapproved => "An operator had denied the request for that.",
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) use capacity::Capacity;
 pub(crate) use explain::{explanation, grounds};
 pub(crate) use format::{Head, Line, operator_digest, resource_digest};
 pub(crate) use journal::Journal;
-pub(crate) use replay::{Changed, replay};
+pub(crate) use replay::{Changed, Rival, replay};
 pub(crate) use reveal::Revealer;
 pub(crate) use search::{Cursor, Filter, Found};
 pub(crate) use tail::Tail;

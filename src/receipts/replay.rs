@@ -14,8 +14,10 @@ use super::{
     verify::Progress,
 };
 use crate::{
-    lease::{Answer, Answers, Facts, Verdict},
-    policy::{Archive, Compiled},
+    config::{Settings, ToolRule},
+    lease::{Access, Answer, Answers, Facts, Identity, Target, Verdict},
+    mcp::Method,
+    policy::{Archive, Compiled, Unrecorded},
     secret::{Digest, Secret},
 };
 
@@ -23,8 +25,13 @@ use crate::{
 const MAX_POLICIES: usize = 16;
 const ANSWERS_BYTES: usize = 8 << 20;
 
-/// Another policy, and who hears of each decision that it would change.
-pub(crate) type Rival<'a> = (&'a Compiled, &'a mut dyn FnMut(Changed<'_>));
+/// Another policy, with the config that says what it would be shown of a call.
+pub(crate) struct Rival<'a> {
+    pub(crate) policy: &'a Compiled,
+    pub(crate) settings: &'a Settings,
+    /// It hears of each decision that the policy would change, or might.
+    pub(crate) tell: &'a mut dyn FnMut(Changed<'_>),
+}
 
 #[derive(Serialize)]
 pub(crate) struct Changed<'a> {
@@ -35,7 +42,10 @@ pub(crate) struct Changed<'a> {
     pub(crate) tool: Option<&'a str>,
     /// This verdict and `would_be` are as if policy were enforced, also in observe mode.
     pub(crate) was: Verdict,
-    pub(crate) would_be: Verdict,
+    /// It is `None` if it depends on what was not recorded.
+    pub(crate) would_be: Option<Verdict>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub(crate) unrecorded: &'a [String],
 }
 
 struct Replay<'a> {
@@ -52,14 +62,24 @@ struct Replay<'a> {
 struct Asking {
     question: u64,
     items: Option<u64>,
-    disclose: bool,
+    manner: Manner,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Manner {
     policy: Digest,
+    disclose: bool,
+    /// It is about a plain JSON-RPC method, whose table is not among the tools'.
+    is_plain: bool,
+    /// It is a list or a completion, so no arguments existed yet.
+    lacks_arguments: bool,
 }
 
 /// What policy says now to a question, or to one item of a list.
 struct Reply {
     archived: Answer,
-    rival: Answer,
+    /// An error names what the answer depends on.
+    rival: Result<Answer, Vec<String>>,
     tool: Option<String>,
 }
 
@@ -99,6 +119,45 @@ pub(crate) fn replay(
     Ok(report)
 }
 
+impl Rival<'_> {
+    fn answers(
+        &self,
+        caller: &Identity,
+        accesses: &[Access],
+        manner: Manner,
+    ) -> Vec<Result<Answer, Vec<String>>> {
+        let unrecorded = |access| Some(Unrecorded::of(access, self.table_of(access, manner)?));
+        if manner.lacks_arguments {
+            let as_now = |access| match unrecorded(access) {
+                Some(own) => own.with_unknown_facts(access),
+                None => access.clone(),
+            };
+            let all = Vec::from_iter(accesses.iter().map(as_now));
+            return self
+                .policy
+                .answer_each(caller, &all, manner.disclose)
+                .into_iter()
+                .map(Ok)
+                .collect();
+        }
+        let answer = |access| match unrecorded(access) {
+            Some(own) => own.answer(self.policy, caller, access, manner.disclose),
+            None => Ok(self.policy.answer(caller, access, manner.disclose)),
+        };
+        accesses.iter().map(answer).collect()
+    }
+
+    fn table_of(&self, access: &Access, manner: Manner) -> Option<&ToolRule> {
+        let upstream = self.settings.upstreams.get(&*access.upstream)?;
+        match &access.target {
+            Target::Tool(name) if manner.is_plain => upstream.methods.rule(name),
+            Target::Tool(name) => upstream.tools.rule(name),
+            Target::Prompt(name) => upstream.prompts.rule(name),
+            Target::Upstream | Target::Resource(_) => None,
+        }
+    }
+}
+
 impl Replay<'_> {
     /// Returns whether the line is a decision.
     fn line(&mut self, line: &[u8]) -> Result<bool, &'static str> {
@@ -126,22 +185,42 @@ impl Replay<'_> {
         if facts.policy == Answer::None || self.questions.is_none() {
             return Ok(true);
         }
-        let disclose = facts.checkpoint.discloses();
+        let manner = |policy| Manner {
+            policy,
+            disclose: facts.checkpoint.discloses(),
+            is_plain: method == Method::PLAIN.name,
+            lacks_arguments: items.is_some() || method == "completion/complete",
+        };
         let replies = policy
-            .and_then(|policy| self.replies(seq, &question, items.as_deref(), disclose, policy))
+            .and_then(|policy| self.replies(seq, &question, items.as_deref(), manner(policy)))
             .ok_or("its archived policy or its recorded request cannot be read or decrypted")?;
         let own = Answers { policy: facts.policy, engine: facts.engine };
         let recorded = Vec::from_iter([own].into_iter().chain(of_items.into_iter().flatten()));
         if !recorded.iter().map(|own| own.policy).eq(replies.iter().map(|own| own.archived)) {
             return Err("its archived policy gives a different answer");
         }
-        let Some((_, tell)) = &mut self.rival else { return Ok(true) };
+        let Some(Rival { tell, .. }) = &mut self.rival else { return Ok(true) };
         for (Answers { engine, .. }, reply) in recorded.into_iter().zip(&*replies) {
             let enforced = |policy| Facts { policy, engine, observed: false, ..facts }.verdict();
-            let (was, would_be) = (enforced(reply.archived), enforced(reply.rival));
-            if was != would_be {
+            let was = enforced(reply.archived);
+            let (would_be, unrecorded) = match &reply.rival {
+                Ok(answer) => (Some(enforced(*answer)), &[][..]),
+                // Something else refused it, whatever policy says.
+                Err(_) if enforced(Answer::Allow) == enforced(Answer::Deny) => continue,
+                Err(unrecorded) => (None, &unrecorded[..]),
+            };
+            if Some(was) != would_be {
                 let (upstream, method, tool) = (&*upstream, &*method, reply.tool.as_deref());
-                tell(Changed { id, time: &time, upstream, method, tool, was, would_be });
+                tell(Changed {
+                    id,
+                    time: &time,
+                    upstream,
+                    method,
+                    tool,
+                    was,
+                    would_be,
+                    unrecorded,
+                });
             }
         }
         Ok(true)
@@ -153,27 +232,28 @@ impl Replay<'_> {
         seq: u64,
         question: &StoredQuestion,
         items: Option<&StoredItems>,
-        disclose: bool,
-        policy: Digest,
+        manner: Manner,
     ) -> Option<Rc<[Reply]>> {
         let held_at = |items: &StoredItems| match items.questions {
             Stored::At(earlier) => earlier,
             Stored::Encrypted(_) => seq,
         };
         let first = if let StoredQuestion::At(earlier) = question { *earlier } else { seq };
-        let asking = Asking { question: first, items: items.map(held_at), disclose, policy };
+        let asking = Asking { question: first, items: items.map(held_at), manner };
         if let Some(known) = self.answers.get(&asking) {
             return Some(known.clone());
         }
-        let (archived, questions) = (self.compiled(policy)?, self.questions.as_mut()?);
+        let (archived, questions) = (self.compiled(manner.policy)?, self.questions.as_mut()?);
         let asked = questions.asked(seq, question)?;
         let mut all = vec![asked.access];
         if let Some(items) = items {
             all.extend(questions.items(seq, items)?);
         }
-        let ask = |set: &Compiled| set.answer_each(&asked.caller, &all, disclose);
-        let archived = ask(&archived);
-        let rival = self.rival.as_ref().map_or_else(|| archived.clone(), |(set, _)| ask(set));
+        let archived = archived.answer_each(&asked.caller, &all, manner.disclose);
+        let rival = match &self.rival {
+            Some(rival) => rival.answers(&asked.caller, &all, manner),
+            None => archived.iter().copied().map(Ok).collect(),
+        };
         let tools = all.iter().map(|access| access.tool().map(String::from));
         let replies = archived.into_iter().zip(rival).zip(tools);
         let replies: Rc<[_]> =

@@ -44,7 +44,8 @@ async fn only_a_current_token_of_the_issuer_for_this_audience_passes() {
         assert_eq!((reply.status, reply.code()), (401, -31401), "{fault}");
         assert!(reply.header("www-authenticate").contains(r#"error="invalid_token""#));
     }
-    assert!(server.log.all().is_empty() && gateway.receipts().is_empty());
+    assert!(server.log.all().is_empty());
+    assert!(!gateway.receipts().iter().any(|line| line["type"] == "decision"));
     assert_eq!(Client::new(Era::New, &url, &good).echo().await.text(), "hello");
 }
 

@@ -40,10 +40,13 @@ pub(crate) async fn seek(
     let mut hold = settings.hold.map(|time| Instant::now() + time);
     let (id, until) = loop {
         match authority.approvals.ask(&request, settings.max_pending).await? {
-            Asked::Granted { id, until } => break (id, until),
+            Asked::Granted { id, until, .. } => break (id, until),
             Asked::TooMany => return Err(TOO_MANY),
-            Asked::Denied => {
-                let ask = Ask::message(&call.execution).flawed(Some(Flaw::Disapproved));
+            Asked::Denied { id } => {
+                let approval = Some(Approval::Denied(id));
+                let question = call.context.question(Access { approval, ..call.access().clone() });
+                let ask =
+                    Ask::message(&call.execution).about(&question).flawed(Some(Flaw::Disapproved));
                 return Err(Fault::Disapproved(authority.refuse(ask).await));
             }
             Asked::Pending { id, until } => {

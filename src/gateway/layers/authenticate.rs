@@ -22,7 +22,7 @@ use crate::{
         fault::Fault,
         instance::Gateway,
     },
-    identity::{REVOKED, Rejected},
+    identity::{Lapse, REVOKED, Rejected},
     lease::{Caller, Identity, Late, WorkerAction},
     upstream::{Forwarded, Permit},
 };
@@ -88,6 +88,7 @@ async fn caller_of_credential(
         return Err(invalid("the credential and the URL are for different tenants"));
     }
     if core.authority.revocations.standing(&caller.identity).revoked {
+        core.identities.refusals.note(&caller, Lapse::Revoked);
         return Err(invalid(REVOKED));
     }
     Ok(caller)

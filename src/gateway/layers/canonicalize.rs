@@ -22,6 +22,9 @@ use crate::{
 const MAX_QUESTION_BYTES: usize = 1 << 20;
 const MAX_ANONYMOUS_QUESTION_BYTES: usize = 16 << 10;
 
+const TOO_MANY_PARENTS: &str =
+    "The paths in its arguments reached more than the limit of 10000 resources.";
+
 const LONG_QUESTION: Fault = Fault::InvalidParams(
     "the names and ids in this request are too long; the limit is 1 MiB, or 16 KiB without a \
      credential",
@@ -144,9 +147,13 @@ pub(super) fn read(
     };
     if !changes.resources.is_empty() {
         access.resources.extend_from_slice(&changes.resources);
-        flaw = flaw.or((access.parents().count() > MAX_PARENTS).then_some(Flaw::BadArgument));
+        if flaw.is_none() && access.parents().count() > MAX_PARENTS {
+            (flaw, access.fault) = (Some(Flaw::BadArgument), Some(TOO_MANY_PARENTS.into()));
+        }
     }
-    flaw = flaw.or(changes.flaw);
+    if flaw.is_none() && changes.flaw.is_some() {
+        (flaw, access.fault) = (changes.flaw, changes.fault.clone());
+    }
     terms =
         Terms { changed: changes.changed, path_flaw: changes.path_flaw, awaits_schema, ..terms };
     if let Some(nesting) = &context.nesting {

@@ -26,7 +26,7 @@ use crate::{
             params::Params,
             pointer::Unreadable,
             secrets,
-            targets::{Refused, Rules, Targets},
+            targets::{Refused, Rules, Targets, Unresolved},
         },
     },
     lease::{Effect, Flaw},
@@ -172,9 +172,12 @@ async fn resolve_targets(
             changes.resources = resources;
             Ok(edits)
         }
-        Err(Refused::Unreadable(Unreadable::Ambiguous)) => Err(Ambiguous.into()),
-        Err(why) => {
-            if let Refused::Path(flaw) = why {
+        Err(Unresolved { why: Refused::Unreadable(Unreadable::Ambiguous), .. }) => {
+            Err(Ambiguous.into())
+        }
+        Err(unresolved) => {
+            changes.fault = Some(unresolved.for_receipt().into());
+            if let Refused::Path(flaw) = unresolved.why {
                 changes.path_flaw = Some(flaw);
             }
             changes.flaw = Some(Flaw::BadArgument);

@@ -12,6 +12,9 @@ use crate::{
 };
 
 const AT_ONCE: usize = 16;
+const TOO_MANY_LINKS: &str = "The result linked more than the limit of 10000 resources.";
+const TOO_MANY_READS: &str =
+    "What its worker had read was past the limit of 10000 resources or 2 MiB of their names.";
 
 /// The question of `access` with more parents, and a flaw if they are too many.
 pub(super) fn with_links(
@@ -25,6 +28,9 @@ pub(super) fn with_links(
     access.links.sort_unstable();
     access.links.dedup();
     let flaw = (access.links.len() > MAX_PARENTS).then_some(Flaw::BadArgument);
+    if flaw.is_some() {
+        access.fault = Some(TOO_MANY_LINKS.into());
+    }
     access.links.truncate(MAX_PARENTS);
     (context.question(access), flaw)
 }
@@ -96,7 +102,9 @@ pub(super) async fn join_outer(call: &Call, mut read: Vec<Access>) -> Result<(),
     if read.is_empty() || authority.permits.join_parents(*outer, &read).await? {
         return Ok(());
     }
-    let too_many = Ask::message(&call.execution).flawed(Some(Flaw::BadArgument));
+    let access = Access { fault: Some(TOO_MANY_READS.into()), ..call.access().clone() };
+    let question = call.context.question(access);
+    let too_many = Ask::message(&call.execution).about(&question).flawed(Some(Flaw::BadArgument));
     Err(Fault::refused(authority.refuse(too_many).await, Forwarded::Yes))
 }
 

@@ -1,7 +1,7 @@
 //! What a request asks for, in the terms that policy decides on.
 
 use super::{
-    arguments,
+    advice, arguments,
     params::{Params, strings},
     pointer::Unreadable,
 };
@@ -78,7 +78,10 @@ pub(crate) fn of_call(
     let flaw = match read_arguments(rule, given, schema, &mut access) {
         Ok(()) => None,
         Err(Unreadable::Ambiguous) => return Err(Ambiguous.into()),
-        Err(Unreadable::Bad) => Some(Flaw::BadArgument),
+        Err(Unreadable::Bad) => {
+            access.fault = Some(advice::for_receipt(rule, given, schema).into());
+            Some(Flaw::BadArgument)
+        }
     };
     let terms = Terms {
         work: rule.work,
@@ -97,14 +100,16 @@ fn read_arguments(
     schema: Option<&Schema>,
     access: &mut Access,
 ) -> Result<(), Unreadable> {
-    // A handle in an argument that the tool lacks says nothing of what the server will use.
-    let is_decoy = |at: &[String]| schema.is_some_and(|schema| schema.at(at).is_none());
-    if rule.takes.iter().any(|takes| !takes.optional && is_decoy(&takes.at.0)) {
+    if arguments::decoy(rule, schema).is_some() {
         return Err(Unreadable::Bad);
     }
     let resources = arguments::resources(rule, given, schema)?;
     (access.facts, access.other_facts) = arguments::facts(rule, given, schema)?;
     access.resources = resources;
+    if access.facts.len() < rule.facts.len() {
+        let absent = rule.facts.keys().filter(|name| !access.facts.contains_key(&name.0));
+        access.absent_facts = absent.map(|name| name.0.clone()).collect();
+    }
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Policy is asked once for each way to read a call's facts.
-const MAX_FACT_READINGS: usize = 64;
+pub(super) const MAX_FACT_READINGS: usize = 64;
 
 /// An argument that `schema` lacks is read as absent and as sent, since a server may do either.
 pub(crate) fn resources(
@@ -154,6 +154,12 @@ pub(super) fn fact(
     let is_blank = matches!(&fact, Fact::String(text) if text.trim().is_empty());
     own.extend((rule.optional && (is_lacking || is_blank)).then_some(None));
     Ok(Some((fact, own)))
+}
+
+/// A handle in an argument that the tool lacks says nothing of what the server will use.
+pub(super) fn decoy<'a>(rule: &'a ToolRule, schema: Option<&Schema>) -> Option<&'a Pointer> {
+    let required = rule.takes.iter().filter(|takes| !takes.optional);
+    required.map(|takes| &takes.at).find(|at| declared(at, schema).1)
 }
 
 /// The types of the argument at `pointer`, and whether the tool's schema lacks it.

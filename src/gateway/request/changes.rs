@@ -12,6 +12,8 @@ pub(crate) struct Changes {
     /// The call reaches these besides the resources that it names.
     pub(crate) resources: Vec<Resource>,
     pub(crate) flaw: Option<Flaw>,
+    /// The sentence about `flaw` that its receipt gets.
+    pub(crate) fault: Option<Box<str>>,
     pub(crate) path_flaw: Option<PathFlaw>,
     pub(crate) changed: Changed,
     /// The message and its headers as they came, if they were rewritten before the tool's effect

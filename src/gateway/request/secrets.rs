@@ -54,8 +54,15 @@ pub(crate) fn redact(
         && message.method() == "tools/call"
         && !found.in_name;
     let spares = |name: &str, depth| is_handle(name, depth) || (name, depth) == ("arguments", 1);
-    if scanner.scan(message.root(), search, spares).has_secret || (found.has_secret && !may_redact)
-    {
+    let elsewhere = scanner.scan(message.root(), search, spares);
+    if elsewhere.has_secret || (found.has_secret && !may_redact) {
+        let (place, kinds) = if elsewhere.has_secret {
+            ("outside the arguments", elsewhere.kinds)
+        } else {
+            ("in the arguments", found.kinds)
+        };
+        let kinds = Vec::from_iter(kinds).join(", ");
+        changes.fault = Some(format!("It was {place}, and matched: {kinds}.").into());
         changes.flaw = Some(Flaw::Secret);
         return None;
     }

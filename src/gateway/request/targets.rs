@@ -37,6 +37,43 @@ pub(crate) struct Rules {
 pub(crate) enum Refused {
     Unreadable(Unreadable),
     Path(PathFlaw),
+    /// It reaches the gateway's own files, which its caller is not told.
+    OwnFiles,
+}
+
+/// A refusal, with the argument that it is about.
+pub(crate) struct Unresolved {
+    pub(crate) why: Refused,
+    argument: String,
+}
+
+impl Refused {
+    fn of(self, rule: &ResourceRule) -> Unresolved {
+        let argument = if let Source::At(at) = &rule.source { at.0.join("/") } else { "".into() };
+        Unresolved { why: self, argument }
+    }
+}
+
+impl Unresolved {
+    pub(crate) fn for_receipt(&self) -> String {
+        let what = match self.why {
+            Refused::Unreadable(_) => {
+                "was no path or URL with one meaning inside the server's folders, or was past the \
+                 limit of 10000 of them"
+            }
+            Refused::Path(PathFlaw::Spelling) => {
+                "had a path that servers read in different ways: with a leading `~`, outer white \
+                 space, control characters, `%` escapes or `\\`, or past the limit of 255 bytes a name \
+                 or 4096 in all"
+            }
+            Refused::Path(PathFlaw::Size) => {
+                "had a folder that could not be read, or was past the limit of 1,000,000 entries or of \
+                 10000 resources"
+            }
+            Refused::OwnFiles => "reached the gateway's own files",
+        };
+        format!("The argument `{}` {what}.", self.argument)
+    }
 }
 
 impl From<Unreadable> for Refused {
@@ -62,15 +99,16 @@ impl Targets {
         site: Site<'_>,
         arguments: Option<Value<'_>>,
         Rules { named, has_engine }: &Rules,
-    ) -> Result<Self, Refused> {
+    ) -> Result<Self, Unresolved> {
         let (mut targets, mut paths) = (Self::default(), Vec::new());
         for own in rule.resources.iter().filter(|own| own.resolve.is_some()) {
             let Source::At(pointer) = &own.source else { continue };
-            let mut values: Vec<_> =
-                find(pointer, arguments)?.into_iter().flatten().flat_map(spread).collect();
+            let found = find(pointer, arguments).map_err(|why| Refused::from(why).of(own))?;
+            let mut values: Vec<_> = found.into_iter().flatten().flat_map(spread).collect();
             values.retain(|value| !own.optional || value.raw() != r#""""#);
             let texts = values.iter().map(|value| Some(value.as_str()?.into())).collect();
-            let resolved = resolve(*has_engine, own, site, texts).await?;
+            let resolved =
+                resolve(*has_engine, own, site, texts).await.map_err(|why| why.of(own))?;
             for (value, resolved) in values.into_iter().zip(resolved) {
                 targets.resources.extend(aliases(own, &resolved, named));
                 let path = path_of(own, &resolved).cloned();
@@ -99,7 +137,7 @@ impl Targets {
                 Entry::Unseen => (moves, renames),
             };
             if deep && site.0.own_files.overlap(Path::new(&given.path)).is_some() {
-                return Err(Unreadable::Bad.into());
+                return Err(Refused::OwnFiles.of(given.rule));
             }
             if deep || moved {
                 reaches.push((
@@ -116,7 +154,8 @@ impl Targets {
                 given.entry == Entry::Folder || (given.entry == Entry::Unseen && renames);
             if has_patterns && reach.deep && may_hold {
                 let others = if renames { &*paths } else { &[] };
-                searched.extend(targets.search(given, others, reach.moved, named, site.3).await?);
+                let found = targets.search(given, others, reach.moved, named, site.3).await;
+                searched.extend(found.map_err(|why| why.of(given.rule))?);
             }
         }
         // Any other write may make files that are not there yet.
@@ -289,7 +328,7 @@ pub(crate) async fn resolve(
             let is_own = |name: &String| own_files.holds(Path::new(name));
             let is_own = is_own(&resolved.form) || resolved.also.iter().any(is_own);
             if is_own {
-                Err(Unreadable::Bad.into())
+                Err(Refused::OwnFiles)
             } else if count > MAX_PARENTS {
                 Err(Refused::Path(PathFlaw::Size))
             } else {

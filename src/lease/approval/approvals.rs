@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
@@ -82,12 +83,15 @@ pub(crate) enum Asked {
     Granted {
         id: Uuid,
         until: UnixMs,
+        uses_left: u8,
     },
     Pending {
         id: Uuid,
         until: UnixMs,
     },
-    Denied,
+    Denied {
+        id: Uuid,
+    },
     TooMany,
 }
 
@@ -120,7 +124,19 @@ impl ListItem for Request {
 
 impl Request {
     pub(crate) fn event(&self, what: Happening) -> Event {
-        Event::new(what, self.id, Some(&self.upstream), self.caller.names())
+        self.event_with(what, json!({}))
+    }
+
+    /// Its details name what was asked for, beside the members of `more`.
+    pub(crate) fn event_with(&self, what: Happening, mut more: Value) -> Event {
+        let (kind, name) = match &self.target {
+            Target::Tool(name) => ("tool", Some(name)),
+            Target::Prompt(name) => ("prompt", Some(name)),
+            Target::Resource(uri) => ("resource", Some(uri)),
+            Target::Upstream => ("tool", None),
+        };
+        more.as_object_mut().into_iter().for_each(|own| _ = own.insert(kind.into(), json!(name)));
+        Event::new(what, self.id, Some(&self.upstream), self.caller.names()).with_details(more)
     }
 
     fn is_open(&self) -> bool {
@@ -171,16 +187,18 @@ impl Approvals {
                 RequestStatus::Approved => {
                     own.uses_left = own.uses_left.saturating_sub(1);
                     own.status = if own.uses_left == 0 { RequestStatus::Used } else { own.status };
-                    Asked::Granted { id, until }
+                    Asked::Granted { id, until, uses_left: own.uses_left }
                 }
                 RequestStatus::Pending => Asked::Pending { id, until },
-                _ => Asked::Denied,
+                _ => Asked::Denied { id },
             }
         };
         let asked = self.lists.update(new.id, ask).await?;
         match asked {
-            Asked::Granted { id, .. } => {
-                _ = self.receipts.note(Event { about: id, ..new.event(Happening::ApprovalUsed) })
+            Asked::Granted { id, uses_left, .. } => {
+                let used =
+                    new.event_with(Happening::ApprovalUsed, json!({ "uses_left": uses_left }));
+                _ = self.receipts.note(Event { about: id, ..used })
             }
             Asked::Pending { id, .. } if id == new.id => {
                 // Encryption adds a third.

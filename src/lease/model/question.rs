@@ -132,6 +132,13 @@ pub(crate) struct Access {
     pub(crate) facts: BTreeMap<String, Fact>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) other_facts: OtherFacts,
+    /// The optional facts that the call left out. Replay tells them from those that were not read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) absent_facts: Vec<String>,
+    /// What is wrong with a flawed request, in a sentence that holds none of the caller's text. It is
+    /// for the receipt, and policy does not see it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) fault: Option<Box<str>>,
     /// The URIs that a result links or embeds. They are read, whatever the effect.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) links: Vec<String>,
@@ -254,6 +261,8 @@ impl Access {
             resources: Vec::new(),
             facts: BTreeMap::new(),
             other_facts: BTreeMap::new(),
+            absent_facts: Vec::new(),
+            fault: None,
             links: Vec::new(),
             scopes: Vec::new(),
             fresh: false,

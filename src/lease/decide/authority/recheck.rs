@@ -1,6 +1,6 @@
 //! Deciding running work again, with no request behind it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -50,6 +50,8 @@ struct Repeated {
     receipt: Uuid,
     count: u64,
     since: Instant,
+    /// The tasks and calls that have a receipt of their own for it, if it is a refusal.
+    told: Box<[Uuid]>,
 }
 
 struct Failing {
@@ -98,10 +100,25 @@ impl History {
         }
         self.summarize(authority);
         let receipt = decision.id;
+        let is_refusal = decision.facts.verdict() != Verdict::Allow;
+        let told = is_refusal.then_some(decision.execution).into_iter().collect();
         let own = Decision { repeatable: false, ..decision };
         authority.receipts.queue(Receipt::Decision(own)).ok()?;
-        self.last = Some(Repeated { likeness, receipt, count: 0, since: Instant::now() });
+        self.last = Some(Repeated { likeness, receipt, count: 0, since: Instant::now(), told });
         Some(receipt)
+    }
+
+    /// Gives the last refusal to each of the `sharing` that lacks it, since each is ended by it.
+    fn share(&mut self, authority: &Authority, sharing: &[Uuid], refusal: impl Fn() -> Decision) {
+        let Some(last) = &mut self.last else { return };
+        let mut told = HashSet::<_>::from_iter(last.told.iter().copied());
+        for execution in sharing.iter().copied() {
+            if !told.contains(&execution) {
+                let own = Decision { execution, repeatable: false, ..refusal() };
+                told.extend(authority.receipts.queue(Receipt::Decision(own)).map(|()| execution));
+            }
+        }
+        last.told = sharing.iter().copied().filter(|id| told.contains(id)).collect();
     }
 }
 
@@ -143,6 +160,11 @@ impl Recheck<'_> {
             Failing { so_far, last: Instant::now(), decided }
         });
         let receipt = history.record(authority, decision(&ask, facts, lease.as_ref()));
+        if verdict != Verdict::Allow && receipt.is_some() {
+            let calls = watched.calls.iter().map(|call| call.id);
+            let sharing = Vec::from_iter(watched.tasks.iter().copied().chain(calls));
+            history.share(authority, &sharing, || decision(&ask, facts, lease.as_ref()));
+        }
         let (Verdict::Allow, Some(lease)) = (verdict, lease) else {
             return Err(Refusal { verdict, receipt });
         };
