@@ -86,7 +86,7 @@ impl Metrics {
                         .inc();
                 }
             }
-            Receipt::Summary { .. } => {}
+            Receipt::Summary { .. } | Receipt::Outcomes(_) => {}
         }
     }
 

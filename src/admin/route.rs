@@ -58,7 +58,7 @@ pub(super) trait Output {
 
 /// A handler that can be described. `T` is axum's list of its arguments.
 #[diagnostic::on_unimplemented(
-    note = "a handler takes a `May<RIGHT>` and then at most four `Input`s, and returns \
+    note = "a handler takes a `May<RIGHT>` and then at most five `Input`s, and returns \
             `Answer<T>` with a `T` that derives `JsonSchema`"
 )]
 pub(super) trait Described<T>: Handler<T, Shared> {
@@ -86,6 +86,7 @@ described!(A);
 described!(A B);
 described!(A B C);
 described!(A B C D);
+described!(A B C D E);
 
 macro_rules! constructors {
     ($($method:ident)*) => {$(

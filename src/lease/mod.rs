@@ -35,11 +35,12 @@ pub(crate) use model::{
     index::Key,
     introspected::{Introspect, Introspected, IntrospectionResult, TokenState},
     losses::Loss,
+    outcome::{Ended, Outcome},
     question::{
         Access, Approval, CanonicalRequest, Changed, Effect, Fact, Flaw, MAX_PARENTS, OtherFacts,
         PathFlaw, Question, Resource, Target, Terms, Work, normalized,
     },
-    receipt::{Decision, Event, Happening, Late, OPERATOR, Receipt},
+    receipt::{Decision, Event, Happening, Late, OPERATOR, Receipt, Step},
 };
 pub(crate) use ports::{
     Basis, Charge, Confirmation, LOG_PAGE_LENGTH, OutsideEngine, Policy, PolicyRevision,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
-use super::{Access, Answer, Caller, Change, Event, Question, Receipt, TaskState, Usage};
+use super::{Access, Answer, Caller, Change, Ended, Event, Question, Receipt, TaskState, Usage};
 use crate::{
     clock::UnixMs,
     fair::Holder,
@@ -301,6 +301,9 @@ pub(crate) trait Receipts: Send + Sync {
         let id = event.id;
         self.queue(Receipt::Event(event)).ok().map(|()| id)
     }
+
+    /// Notes how a call ended. That is written within a second or so, and nothing waits for it.
+    fn end(&self, _call: Ended) {}
 
     fn room_for(&self, _caller: &Caller) -> ReceiptRoom {
         ReceiptRoom::Plenty

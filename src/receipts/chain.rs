@@ -346,6 +346,9 @@ impl Link {
             &Receipt::Summary { of, count } => {
                 return self.stage(clock::now(), Body::Summary { of, count });
             }
+            Receipt::Outcomes(calls) => {
+                return self.stage(clock::now(), Body::Outcomes { calls: calls.into() });
+            }
         };
         self.stage(time, body)?;
         let bytes = (self.staged.len() - start) as u64;

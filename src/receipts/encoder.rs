@@ -93,6 +93,7 @@ impl Encoder {
             method: decision.method.into(),
             tool: access.tool().map(Cow::Borrowed),
             facts,
+            step: decision.step,
             execution,
             continues,
             task,

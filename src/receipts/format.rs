@@ -8,7 +8,10 @@ use serde_json::{Value, from_value};
 use uuid::Uuid;
 
 use crate::{
-    lease::{Access, Answer, Answers, Basis, Fact, Facts, Field, Happening, Identity, Verdict},
+    lease::{
+        Access, Answer, Answers, Basis, Ended, Fact, Facts, Field, Happening, Identity, Step,
+        Verdict,
+    },
     secret::{Digest, Secret, as_hex},
 };
 
@@ -63,6 +66,8 @@ pub(super) enum Body<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<Cow<'a, str>>,
         facts: Facts,
+        #[serde(default, skip_serializing_if = "Step::is_call")]
+        step: Step,
         /// The call's id.
         #[schemars(with = "String", extend("format" = "uuid"))]
         execution: Uuid,
@@ -138,6 +143,9 @@ pub(super) enum Body<'a> {
     /// The decision or event `of` came `count` more times.
     #[schemars(skip)]
     Summary { of: Uuid, count: u64 },
+    /// How some calls ended.
+    #[schemars(skip)]
+    Outcomes { calls: Cow<'a, [Ended]> },
     #[schemars(skip)]
     Checkpoint {
         /// Lines before this one were removed by retention.

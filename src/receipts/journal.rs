@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     config,
-    lease::{Caller, Receipt, ReceiptRoom, Receipts, Store, StoreError, Table, Unwritten},
+    lease::{Caller, Ended, Receipt, ReceiptRoom, Receipts, Store, StoreError, Table, Unwritten},
     metrics::Metrics,
     secret::Secret,
 };
@@ -113,6 +113,12 @@ impl Journal {
         }
     }
 
+    /// Does the same, and includes the outcomes and the counts of repeats so far.
+    pub(crate) async fn flush_for_search(&self) {
+        self.shared.is_searched.store(true, SeqCst);
+        self.flush().await;
+    }
+
     /// Writes what is queued, signs it and stores the head.
     pub(crate) async fn close(&self) {
         self.shared.closing.store(true, SeqCst);
@@ -184,6 +190,10 @@ impl Receipts for Journal {
 
     fn queue(&self, receipt: Receipt) -> Result<(), Unwritten> {
         self.push(receipt, None).map(drop)
+    }
+
+    fn end(&self, call: Ended) {
+        self.shared.outcomes.push(call);
     }
 
     fn room_for(&self, caller: &Caller) -> ReceiptRoom {

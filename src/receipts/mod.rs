@@ -9,6 +9,7 @@ mod explain;
 mod format;
 mod journal;
 mod known;
+mod outcomes;
 mod questions;
 mod queue;
 mod repeats;

@@ -112,7 +112,7 @@ impl Queued {
                 // A tree of values takes several times as much as its text.
                 (names.map(String::len).sum::<usize>() + 4 * details, tenant as u8)
             }
-            Some(Receipt::Summary { .. }) | None => (0, 0),
+            Some(Receipt::Summary { .. } | Receipt::Outcomes(_)) | None => (0, 0),
         };
         Box::new(Self { entry, written, bytes: RECEIPT_BYTES + bytes, tenant })
     }

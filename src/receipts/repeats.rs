@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::{
-    lease::{Event, Facts, Happening, Receipt},
+    lease::{Event, Facts, Happening, Receipt, Step},
     secret::Digest,
 };
 
@@ -23,6 +23,7 @@ enum Likeness {
     Decision {
         question: Digest,
         facts: Facts,
+        step: Step,
         method: &'static str,
         task: Option<Uuid>,
         policy: Option<Digest>,
@@ -55,6 +56,15 @@ impl Repeats {
         self.0.lock().retain(|_, (id, _)| !lost.contains(id));
     }
 
+    /// Takes the counts so far. Later repeats still get no line of their own.
+    pub(super) fn counts(&self) -> Vec<Receipt> {
+        let mut kinds = self.0.lock();
+        let repeated = kinds.values_mut().filter(|(_, count)| *count > 0);
+        repeated
+            .map(|(of, count)| Receipt::Summary { of: *of, count: std::mem::take(count) })
+            .collect()
+    }
+
     /// Begins to count anew.
     pub(super) fn summaries(&self) -> impl Iterator<Item = Receipt> + use<> {
         let kinds = std::mem::take(&mut *self.0.lock());
@@ -69,6 +79,7 @@ impl Likeness {
             Receipt::Decision(own) if own.repeatable => Some(Self::Decision {
                 question: own.question.digest,
                 facts: own.facts,
+                step: own.step,
                 method: own.method,
                 task: own.task,
                 policy: own.policy,

@@ -588,6 +588,7 @@ impl Rig {
             request: Some(self.secret.digest("request", &[document.as_bytes()])),
             question: self.question(identity, access),
             facts: serde_json::from_value::<Facts>(facts).unwrap(),
+            step: Default::default(),
             policy: Some(self.policy),
             basis: Default::default(),
             items: None,

@@ -148,7 +148,7 @@ impl Walk<'_> {
         }
         match &line.body {
             Body::Decision { .. } | Body::Event { .. } => self.report.receipts += 1,
-            Body::Segment { .. } | Body::Summary { .. } => {}
+            Body::Segment { .. } | Body::Summary { .. } | Body::Outcomes { .. } => {}
             &Body::Checkpoint { first, closed, ref signature } => {
                 let signature = hex::decode(signature).unwrap_or_default();
                 let signed = line.signed(first, closed);

@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use super::{
     Capacity, Head,
     chain::Chain,
+    outcomes::Outcomes,
     queue::{Queue, Queued},
     repeats::Repeats,
 };
@@ -36,6 +37,9 @@ const SWEEP_EVERY: Duration = Duration::from_secs(5);
 pub(super) struct Shared {
     pub(super) queue: Queue,
     pub(super) repeats: Repeats,
+    pub(super) outcomes: Outcomes,
+    /// A search waits for the outcomes and the counts of repeats, which would otherwise lag.
+    pub(super) is_searched: AtomicBool,
     pub(super) failing: AtomicBool,
     pub(super) closing: AtomicBool,
     pub(super) head: Mutex<Head>,
@@ -56,6 +60,8 @@ impl Shared {
         Self {
             queue: Queue::new(),
             repeats: Repeats::default(),
+            outcomes: Outcomes::default(),
+            is_searched: false.into(),
             failing: false.into(),
             closing: false.into(),
             head: chain.head().into(),
@@ -97,6 +103,11 @@ impl Writer {
             }
             if due || !self.shared.failing.load(SeqCst) {
                 let mut outcome = self.drain(due);
+                if due && outcome.is_ok() {
+                    self.batch
+                        .extend(self.shared.outcomes.take().into_iter().map(Queued::uncounted));
+                    outcome = self.flush();
+                }
                 if closing || summarized.elapsed() >= SUMMARIZE_EVERY {
                     summarized = Instant::now();
                     outcome = outcome.and(self.summarize());
@@ -130,6 +141,11 @@ impl Writer {
             {
                 (bytes, owed) = (bytes + queued.bytes, owed.saturating_sub(1));
                 self.batch.push(queued);
+            }
+            if !self.shared.failing.load(SeqCst) && self.shared.is_searched.swap(false, SeqCst) {
+                let lagging =
+                    self.shared.outcomes.take().into_iter().chain(self.shared.repeats.counts());
+                self.batch.extend(lagging.map(Queued::uncounted));
             }
             self.flush()?;
             if owed == 0 || bytes == 0 {

@@ -7,6 +7,7 @@ pub(crate) mod claim;
 pub(crate) mod job;
 pub(crate) mod loan;
 pub(crate) mod optional;
+pub(crate) mod outcome;
 pub(crate) mod response_cache;
 pub(crate) mod restart;
 pub(crate) mod span;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{job::CallJob, span::CallSpan};
+use super::{job::CallJob, outcome::Ending, span::CallSpan};
 use crate::{
     config::{Optional, ToolRule},
     fair::Claim,
@@ -30,6 +30,7 @@ pub(crate) struct Call {
     /// The server has just been asked for its tools, and did not list this one.
     pub(crate) calls_unlisted: bool,
     pub(crate) job: CallJob,
+    pub(crate) ending: Ending,
     pub(crate) span: Option<Box<CallSpan>>,
     /// This result stands in for an outage.
     pub(crate) fallback: Option<Box<Value>>,
@@ -123,6 +124,7 @@ impl Call {
 
     /// Ends the client's side with `fault`, or with the result that stands in for it.
     pub(crate) fn fail(&mut self, sink: &mut dyn Sink, fault: &Fault) {
+        self.ending.note_fault(fault);
         if let Some(span) = &mut self.span {
             span.note(fault);
         }

@@ -220,6 +220,7 @@ impl Binder<'_> {
             ..CanonicalRequest::plain(self.reading.method.name, context.question(call.access))
         };
         let mut execution = Execution::new(request, call.origin, call.since);
+        execution.mark_resumed();
         execution.id = call.execution;
         execution.public = context.is_public();
         execution.may_become_task = call.may_become_task;

@@ -14,6 +14,7 @@ use super::{
     route::Routed,
 };
 use crate::{
+    clock,
     gateway::{
         auth::challenge,
         call::{
@@ -25,6 +26,7 @@ use crate::{
         fault::Fault,
         release::{quarantine, sink::Sink},
     },
+    lease::Receipts,
     mcp::{Edits, Message, Touches},
     metrics,
     upstream::Forwarded,
@@ -95,6 +97,7 @@ fn enter(bound: Bound) -> (Arc<Mutex<Active>>, Box<Unsent>) {
         offers_roots,
         calls_unlisted,
         job: CallJob::default(),
+        ending: Default::default(),
         span: None,
         fallback: None,
         kept: None,
@@ -117,11 +120,16 @@ fn or_new_login(call: &Call, sink: &dyn Sink, fault: Fault) -> Fault {
 }
 
 fn measure(call: &mut Call, began: Instant) {
-    let context = &call.context;
+    let (context, took, touches) = (&call.context, began.elapsed(), call.method.touches);
+    let ended = match call.record() {
+        Some(task) => call.ending.of_task(task, touches),
+        None => call.ending.of_call(&call.execution, touches, clock::millis(took)),
+    };
+    ended.into_iter().for_each(|ended| context.services.journal.end(ended));
     if !call.execution.standing {
         let durations = &context.services.journal.metrics.call_durations;
         let labels = [metrics::upstream(&context.upstream.name)];
-        durations.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
+        durations.get_or_create(&labels).observe(took.as_secs_f64());
     }
     if let Some(span) = call.span.take() {
         span.end(context, &call.execution);

@@ -27,10 +27,12 @@ impl Settled {
             && call.task.is_none()
             && TaskView::announced(&message).is_some();
         if !announces_task {
+            call.ending.note_answer(&message, call.method.touches == Touches::TaskStatus);
             // Nothing may be done in the call's name once the client has its answer.
             _ = call.job.end(Stage::Finished).await;
             return Ok(Self { message, created: None });
         }
+        call.ending.note_task();
         let created = Box::pin(create::record(call, &message, lease)).await;
         let created = created.map_err(Fault::after_answer)?;
         call.job.hand_to(created.record.as_deref());

@@ -166,8 +166,8 @@ impl Authority {
                 room.clone(),
                 revocations.clone(),
                 watches.clone(),
-                ttl,
-                parts.max_tasks,
+                receipts.clone(),
+                (ttl, parts.max_tasks),
             ),
             permits: Permits::new(
                 store.clone(),
@@ -507,6 +507,7 @@ fn decision(ask: &Ask<'_>, facts: Facts, lease: Option<&Lease>) -> Decision {
         request: execution.request.hash,
         question: question.clone(),
         facts,
+        step: execution.next_step(ask.call && !ask.by_worker, facts.verdict()),
         policy: lease.map(|lease| lease.revision.hash),
         basis: lease.map(|lease| lease.basis.clone()).unwrap_or_default(),
         items: None,

@@ -1,12 +1,15 @@
 //! A forwarded call, for as long as it runs.
 
-use std::sync::{Arc, OnceLock, atomic::AtomicBool};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use crate::lease::{Caller, CanonicalRequest, Cause, Refusal};
+use crate::lease::{Caller, CanonicalRequest, Cause, Refusal, Step, Verdict};
 
 pub(crate) struct Execution {
     /// Upstream it stands for a request id or progress token that is a string. It is also the
@@ -28,6 +31,9 @@ pub(crate) struct Execution {
     pub(crate) standing: bool,
     /// It fetches a result that an operator has released to its owner.
     pub(crate) declassified: AtomicBool,
+    /// Whether the request may go ahead, once that is on record for good.
+    is_allowed: OnceLock<bool>,
+    was_pending: AtomicBool,
     stop: OnceLock<Stop>,
     stopped: Notify,
 }
@@ -70,6 +76,8 @@ impl Execution {
             may_become_task: false,
             standing: false,
             declassified: AtomicBool::new(false),
+            is_allowed: OnceLock::new(),
+            was_pending: AtomicBool::new(false),
             stop: OnceLock::new(),
             stopped: Notify::new(),
         }
@@ -79,7 +87,41 @@ impl Execution {
     pub(crate) fn with(&self, request: CanonicalRequest) -> Self {
         let Self { id, since, continues, task, public, may_become_task, standing, .. } = *self;
         let (within, new) = (self.within.clone(), Self::new(request, self.origin.clone(), since));
-        Self { id, continues, task, within, public, may_become_task, standing, ..new }
+        let (is_allowed, was_pending) =
+            (self.is_allowed.clone(), self.was_pending.load(Relaxed).into());
+        Self {
+            id,
+            continues,
+            task,
+            within,
+            public,
+            may_become_task,
+            standing,
+            is_allowed,
+            was_pending,
+            ..new
+        }
+    }
+
+    /// Returns the place of the decision that is about to go on record. Any refusal that comes
+    /// before the decision `on_request` stands for that.
+    pub(crate) fn next_step(&self, on_request: bool, verdict: Verdict) -> Step {
+        if self.is_allowed.get().is_some() || (!on_request && verdict == Verdict::Allow) {
+            return Step::Recheck;
+        }
+        if verdict != Verdict::Pending {
+            _ = self.is_allowed.set(verdict == Verdict::Allow);
+        }
+        if self.was_pending.swap(true, Relaxed) { Step::AfterPending } else { Step::Call }
+    }
+
+    /// For an execution that takes up a call which was allowed earlier.
+    pub(crate) fn mark_resumed(&self) {
+        _ = self.is_allowed.set(true);
+    }
+
+    pub(crate) fn was_allowed(&self) -> bool {
+        self.is_allowed.get() == Some(&true)
     }
 
     pub(crate) fn caller(&self) -> &Arc<Caller> {

@@ -7,5 +7,6 @@ pub(super) mod executions;
 pub(super) mod index;
 pub(super) mod introspected;
 pub(super) mod losses;
+pub(super) mod outcome;
 pub(super) mod question;
 pub(super) mod receipt;

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     clock::{self, UnixMs},
-    lease::{Basis, Cause, Details, Execution, Facts, Field, Impact, Items, Question},
+    lease::{Basis, Cause, Details, Ended, Execution, Facts, Field, Impact, Items, Question},
     secret::Digest,
 };
 
@@ -26,6 +26,20 @@ pub(crate) enum Receipt {
         of: Uuid,
         count: u64,
     },
+    Outcomes(Vec<Ended>),
+}
+
+/// A decision's place among those on one call.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Step {
+    /// It says whether the request may go ahead. A receipt leaves this out.
+    #[default]
+    Call,
+    /// The same, in place of a `pending` verdict on the same request a moment before.
+    AfterPending,
+    /// A further check, such as that of an answer or of running work.
+    Recheck,
 }
 
 pub(crate) struct Decision {
@@ -38,6 +52,7 @@ pub(crate) struct Decision {
     pub(crate) request: Option<Digest>,
     pub(crate) question: Arc<Question>,
     pub(crate) facts: Facts,
+    pub(crate) step: Step,
     pub(crate) policy: Option<Digest>,
     pub(crate) basis: Basis,
     /// The items of a list, which share this receipt.
@@ -145,12 +160,19 @@ impl Happening {
     }
 }
 
+impl Step {
+    pub(crate) fn is_call(&self) -> bool {
+        *self == Self::Call
+    }
+}
+
 impl Receipt {
     pub(crate) fn id(&self) -> Uuid {
         match self {
             Self::Decision(decision) => decision.id,
             Self::Event(event) => event.id,
             Self::Summary { of, .. } => *of,
+            Self::Outcomes(_) => Uuid::nil(),
         }
     }
 }

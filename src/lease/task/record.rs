@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    clock::UnixMs,
-    lease::{Access, Basis, Changed, Identity, Origin, Work},
+    clock::{self, UnixMs},
+    lease::{Access, Basis, Changed, Ended, Identity, Origin, Outcome, Work},
     secret::Digest,
 };
 
@@ -179,6 +179,17 @@ pub(crate) enum Change {
 }
 
 impl Task {
+    /// How it stands. Its time runs from the start of its call until the gateway learned of its end.
+    pub(crate) fn ended(&self) -> Ended {
+        let outcome = match self.state.status {
+            Status::Working | Status::InputRequired => Outcome::Running,
+            Status::Completed => Outcome::Succeeded,
+            Status::Failed => Outcome::Failed,
+            Status::Cancelled => Outcome::Cancelled,
+        };
+        Ended(self.id, outcome, self.state.updated_at.saturating_sub(clock::time_of(self.id)))
+    }
+
     /// Whether `observed` describes this task, and not a later one with the same id.
     pub(crate) fn is(&self, observed: &Observed) -> bool {
         self.record.pin == observed.created_at

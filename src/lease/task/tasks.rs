@@ -8,8 +8,8 @@ use uuid::Uuid;
 use crate::{
     clock::{self, UnixMs},
     lease::{
-        Caller, Cause, Change, Field, Observed, Room, Route, Store, StoreError, StoredTask, Task,
-        TaskRecord, TaskState, Watches, revocation::revocations::Revocations,
+        Caller, Cause, Change, Field, Observed, Receipts, Room, Route, Store, StoreError,
+        StoredTask, Task, TaskRecord, TaskState, Watches, revocation::revocations::Revocations,
     },
     secret::{Digest, Hasher, Secret},
 };
@@ -27,6 +27,7 @@ pub(crate) struct Tasks {
     revocations: Arc<Revocations>,
     /// Hears of each task that ends.
     watches: Arc<Watches>,
+    receipts: Arc<dyn Receipts>,
     max_ttl: Duration,
     max_per_owner: u64,
     /// Owners that were at their limit when last counted. Nobody else is counted before a call.
@@ -53,8 +54,8 @@ impl Tasks {
         room: Arc<Room>,
         revocations: Arc<Revocations>,
         watches: Arc<Watches>,
-        max_ttl: Duration,
-        max_per_owner: u64,
+        receipts: Arc<dyn Receipts>,
+        (max_ttl, max_per_owner): (Duration, u64),
     ) -> Self {
         Self {
             store,
@@ -62,6 +63,7 @@ impl Tasks {
             room,
             revocations,
             watches,
+            receipts,
             max_ttl,
             max_per_owner,
             full: DashSet::new(),
@@ -333,6 +335,7 @@ impl Tasks {
     pub(crate) async fn change(&self, task: &mut Task, change: Change) -> Result<(), StoreError> {
         // The store may have lost it.
         self.restore_cancel(task).await?;
+        let was_final = task.state.status.is_final();
         match self.store.change_task(task.id, change.clone()).await? {
             Some(state) => task.state = state,
             // The record is gone, which the next decision finds.
@@ -340,6 +343,9 @@ impl Tasks {
         }
         if task.state.status.is_final() {
             self.watches.remove_task(task.id);
+            if !was_final {
+                self.receipts.end(task.ended());
+            }
         }
         Ok(())
     }
