@@ -20,13 +20,14 @@ mod revocations;
 mod route;
 mod status;
 mod tasks;
+mod usage;
 mod values;
 
 use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{FromRef, Request, State},
+    extract::{DefaultBodyLimit, FromRef, Request, State},
     http::{Method, StatusCode},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
@@ -76,6 +77,7 @@ fn routes() -> Vec<(&'static str, Vec<Route>)> {
         ("Approvals", approvals::routes()),
         ("Quarantine", quarantine::routes()),
         ("Receipts", receipts::routes()),
+        ("Usage", usage::routes()),
         ("Maintenance", maintenance::routes()),
         ("Description", openapi::routes()),
     ]
@@ -90,7 +92,9 @@ pub(crate) fn router(live: Live, token: &str) -> Router {
 
 /// Serves the requests that other replicas pass on, whose operators they have authenticated.
 pub(crate) fn for_peers(live: Live) -> Box<Handler> {
-    let routes = api(live);
+    let shared = Shared { live: live.clone(), lately: Lately::default() };
+    let own = receipts::peer_routes().merge(usage::peer_routes());
+    let routes = own.layer(DefaultBodyLimit::disable()).with_state(shared).merge(api(live));
     Box::new(move |call| Box::pin(fleet::serve(routes.clone(), call)))
 }
 

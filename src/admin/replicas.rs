@@ -78,6 +78,12 @@ struct Forget {
     reason: Reason,
 }
 
+/// A replica that is no longer listed.
+#[derive(Serialize, JsonSchema)]
+struct Forgotten {
+    name: String,
+}
+
 async fn list(
     _: May<VIEW>,
     _: AllTenants,
@@ -105,7 +111,7 @@ async fn forget(
     _: AllTenants,
     State(core): State<Arc<Core>>,
     Body(Forget { name, reason }): Body<Forget>,
-) -> Answer<serde_json::Map<String, Value>> {
+) -> Answer<Forgotten> {
     let alive = core.authority.store.shared().map(|shared| shared.alive()).unwrap_or_default();
     if name == core.peers.name() || alive.contains(&name) {
         let words = "this replica is running, or stopped only seconds ago";
@@ -118,7 +124,7 @@ async fn forget(
         operator.event(Happening::ReplicaForgotten).with_details(json!({ "replica": name }));
     core.authority.record(Event { reason: Some(reason.checked()?), ..event }).await?;
     core.peers.forget(&name).await?;
-    Ok(Json(Default::default()))
+    Ok(Json(Forgotten { name }))
 }
 
 async fn problem_of(fleet: &Fleet, name: &str, member: &Member) -> Option<String> {

@@ -77,6 +77,10 @@ Examples:
   leasegate receipts search --verdict deny --since 1h
   leasegate receipts explain 019c3f6a-52d1-7b40-9e6c-2a8d41f07b35
 
+  # List who touched a document this week, and count each person's calls
+  leasegate receipts who document:payroll --since 7d
+  leasegate receipts usage --by principal --since 7d
+
   # Check that the receipts have not been tampered with
   leasegate receipts verify";
 

@@ -25,6 +25,7 @@ mod serve;
 mod spreadsheet;
 mod survey;
 mod terminal;
+mod usage;
 
 use std::process::ExitCode;
 

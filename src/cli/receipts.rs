@@ -15,6 +15,7 @@ use super::{
     operator::{self, Reached, Whose},
     search::{self, Search},
     terminal::{advance, printable, progress_bar, say, show, tell},
+    usage,
 };
 use crate::{
     app::open,
@@ -31,6 +32,10 @@ pub(super) enum Receipts {
     /// List the receipts that match every filter, or export them
     #[command(visible_alias = "export")]
     Search(Box<Search>),
+    /// List the people who touched a resource, who approved that, and by which rules
+    Who(usage::Who),
+    /// Count the calls by person, tenant, agent, upstream, tool or day
+    Usage(Box<usage::Usage>),
     /// Explain a receipt in plain words, with the policy rules behind it
     Explain {
         /// The receipt's id, from `leasegate receipts search` or an error's `data.receipt`
@@ -62,6 +67,10 @@ pub(super) async fn run(command: Receipts, file: Option<&Path>, whose: Whose<'_>
     match command {
         Receipts::Search(own) => {
             operator::with(whose, async |api| search::search(api, &own).await).await
+        }
+        Receipts::Who(own) => operator::with(whose, async |api| usage::who(api, &own).await).await,
+        Receipts::Usage(own) => {
+            operator::with(whose, async |api| usage::usage(api, *own).await).await
         }
         Receipts::Explain { id, reveal } => {
             operator::with(whose, async |api| search::explain(api, id, reveal).await).await

@@ -29,7 +29,7 @@ pub(super) fn show(answer: &Value, for_people: impl FnOnce()) {
 
 /// Drawn only on a terminal, and cleared when it is dropped.
 pub(super) fn progress_bar() -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:40} {bytes} of {total_bytes}, {eta} left");
+    let style = ProgressStyle::with_template("{bar:40} {percent}%, {eta} left");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
 }
@@ -37,6 +37,20 @@ pub(super) fn progress_bar() -> ProgressBar {
 pub(super) fn advance(bar: &ProgressBar, done: u64, total: u64) {
     bar.set_length(total);
     bar.set_position(done);
+}
+
+/// Takes the `progress` of a page of the admin API.
+pub(super) fn advance_to(bar: &ProgressBar, page: &Value) {
+    let number = |at| page.pointer(at).and_then(Value::as_u64).unwrap_or_default();
+    advance(bar, number("/progress/done"), number("/progress/total"));
+}
+
+/// For a wait whose length is not known. It too is drawn only on a terminal.
+pub(super) fn spinner(words: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg}, {elapsed}");
+    let bar = progress_bar().with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+    bar.enable_steady_tick(std::time::Duration::from_millis(200));
+    bar.with_message(words)
 }
 
 pub(super) fn items<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {

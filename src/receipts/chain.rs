@@ -332,6 +332,7 @@ impl Open {
         let file = state::private().append(true).create(true).open(&segment.path)?;
         file.set_len(0)?;
         segment::remove(&segment.usage_path())?;
+        segment::remove(&segment.index_path())?;
         let encoder = Encoder::new(link.secret.clone(), segment.create_key(&link.secret)?);
         Ok(Self { segment, file, bytes: 0, began: Instant::now(), unsigned: false, encoder })
     }

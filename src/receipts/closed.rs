@@ -1,4 +1,4 @@
-//! A chain's closed segments: what they take and need, and the thread that compresses them.
+//! A chain's closed segments: what they take and need, and the thread that indexes and compresses them.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use super::{segment::Segment, shares::Shares, usage::Usage};
+use super::{index::Index, segment::Segment, shares::Shares, usage::Usage};
 use crate::secret::{Digest, Secret};
 
 /// A segment that could not be read or compressed is tried again after this long.
@@ -43,10 +43,12 @@ struct Entry {
     file: OnDisk,
     /// Its usage is in `policies` and `shares`.
     is_counted: bool,
+    /// It has been seen to have an index, or to need one in vain.
+    is_indexed: bool,
     failed_at: Option<Instant>,
 }
 
-/// Reads one segment's usage, and perhaps compresses it.
+/// Reads one segment's usage, indexes it, and perhaps compresses it.
 struct Job {
     segment: Segment,
     stop: Arc<AtomicBool>,
@@ -108,7 +110,10 @@ impl Closed {
     pub(super) fn add(&mut self, segment: Segment, bytes: u64) {
         let usage = self.shares.close(bytes, |usage| usage.save(&segment));
         let file = OnDisk { bytes, written: SystemTime::now(), is_compressed: false };
-        self.push(Entry { segment, file, is_counted: false, failed_at: None }, Some(&usage));
+        self.push(
+            Entry { segment, file, is_counted: false, is_indexed: false, failed_at: None },
+            Some(&usage),
+        );
     }
 
     pub(super) fn remove_oldest(&mut self) -> io::Result<()> {
@@ -176,7 +181,7 @@ impl Closed {
             own.map(|(at, own)| (own, !own.file.is_compressed && at + 1 < self.segments.len()));
         let mut all = own.chain(self.foreign.iter().map(|entry| (entry, false)));
         let (entry, compress) = all.find(|(entry, compress)| {
-            (*compress || !entry.is_counted)
+            (*compress || !entry.is_counted || !entry.is_indexed)
                 && entry.failed_at.is_none_or(|at| at.elapsed() > PAUSE)
         })?;
         Some((&entry.segment, compress))
@@ -187,6 +192,10 @@ impl Closed {
         let (own, secret, stopped) = (segment.clone(), self.secret.clone(), stop.clone());
         let work = move || {
             let usage = Usage::of(&own, &secret)?;
+            // A search makes up for an index that cannot be made here, or says why it cannot.
+            if Index::stored(&own, &secret).is_none() {
+                _ = Index::make(&own, &secret, || !stopped.load(Relaxed));
+            }
             Ok(Done {
                 usage,
                 compressed: compress.then(|| own.compress(|| !stopped.load(Relaxed))),
@@ -212,6 +221,7 @@ impl Closed {
                 count_policies(&mut self.policies, &usage);
                 self.shares.resize(&usage, 0, entry.file.bytes);
             }
+            entry.is_indexed = true;
             if let Some(bytes) = compressed.transpose()? {
                 self.shares.resize(&usage, entry.file.bytes, bytes);
                 self.bytes = self.bytes - entry.file.bytes + bytes;
@@ -237,7 +247,8 @@ impl Drop for Closed {
 
 impl Entry {
     fn new(segment: Segment) -> io::Result<Self> {
-        Ok(Self { file: OnDisk::of(&segment)?, segment, is_counted: false, failed_at: None })
+        let (file, is_indexed) = (OnDisk::of(&segment)?, segment.index_path().exists());
+        Ok(Self { file, segment, is_counted: false, is_indexed, failed_at: None })
     }
 }
 

@@ -10,6 +10,9 @@ use std::{
 
 use zstd::{bulk, stream::read::Decoder, zstd_safe::CParameter};
 
+use super::index::BLOCK_BYTES;
+
+/// A frame holds one block of the index, unless a long line takes that past this size.
 const FRAME_BYTES: u64 = 2 << 20;
 /// The first line has a frame of its own, since every search reads it.
 const FIRST_LINE_BYTES: u64 = 4096;
@@ -33,6 +36,8 @@ pub(super) struct Reader {
     position: u64,
     /// The frame that was read last, and where its text starts.
     loaded: (u64, Vec<u8>),
+    /// Making one takes as long as using it.
+    decompressor: Option<bulk::Decompressor<'static>>,
 }
 
 struct Frame {
@@ -55,7 +60,8 @@ pub(super) fn compress(from: File, to: &mut File, goes_on: impl Fn() -> bool) ->
         to.write_all(&frame)?;
         sizes.push([frame.len() as u32, text.len() as u32]);
         text.clear();
-        (&mut from).take(FRAME_BYTES).read_to_end(&mut text)?;
+        (&mut from).take(BLOCK_BYTES - 1).read_to_end(&mut text)?;
+        (&mut from).take(FRAME_BYTES - BLOCK_BYTES).read_until(b'\n', &mut text)?;
     }
     to.write_all(&table(&sizes))
 }
@@ -70,7 +76,7 @@ impl Reader {
                 (0..length).step_by(FRAME_BYTES as usize).map(frame).collect()
             }
         };
-        Ok(Self { file, frames, position: 0, loaded: (0, Vec::new()) })
+        Ok(Self { file, frames, position: 0, loaded: (0, Vec::new()), decompressor: None })
     }
 
     fn load(&mut self) -> io::Result<()> {
@@ -80,7 +86,11 @@ impl Reader {
         let loaded = if let Some(stored) = stored {
             let mut frame = vec![0; (stored.end - stored.start) as usize];
             self.file.read_exact_at(&mut frame, stored.start)?;
-            bulk::decompress(&frame, length)?
+            let mut loaded = std::mem::take(&mut self.loaded.1);
+            loaded.clear();
+            loaded.reserve(length);
+            self.decompressor.get_or_insert_default().decompress_to_buffer(&frame, &mut loaded)?;
+            loaded
         } else {
             self.file.rewind()?;
             let (mut all, mut loaded) = (Decoder::new(&self.file)?, Vec::new());
@@ -192,7 +202,7 @@ mod tests {
         let text = String::from_iter(lines).into_bytes();
         let (ours, theirs) = (compressed(&text), bulk::compress(&text, 1).unwrap());
         assert!(zstd::decode_all(&*ours).unwrap() == text);
-        assert_eq!(listed_frames(&file_of(&ours)).unwrap().len(), 4);
+        assert_eq!(listed_frames(&file_of(&ours)).unwrap().len(), 21);
         for stored in [ours, theirs] {
             let mut reader = Reader::new(file_of(&stored)).unwrap();
             assert_eq!(reader.seek(SeekFrom::End(0)).unwrap(), text.len() as u64);

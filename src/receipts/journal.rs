@@ -18,7 +18,7 @@ use tokio::{
 use uuid::Uuid;
 
 use super::{
-    Capacity, Head,
+    Capacity, Head, Searcher,
     chain::Chain,
     queue::{Queued, ends_access},
     shares::Shares,
@@ -47,6 +47,7 @@ pub(crate) struct Journal {
     replica: String,
     watcher: OnceLock<Watcher>,
     pub(crate) metrics: Metrics,
+    pub(crate) searcher: Searcher,
 }
 
 impl Journal {
@@ -58,6 +59,7 @@ impl Journal {
         store: Arc<dyn Store>,
     ) -> io::Result<Self> {
         let stored = Self::stored_heads(&*store).await.map_err(io::Error::other)?.remove(&replica);
+        let searcher = Searcher::new(folder.clone(), secret.clone());
         let chain = Chain::recover(folder, replica.clone(), secret.clone(), settings, stored)?;
         let (shared, shares) = (Arc::new(Shared::new(&chain)), chain.shares());
         let (synced, heads) = watch::channel(chain.head());
@@ -73,6 +75,7 @@ impl Journal {
             replica,
             watcher: OnceLock::new(),
             metrics: Metrics::new(),
+            searcher,
         })
     }
 

@@ -12,6 +12,7 @@ use super::{
         Asked, DETAIL_CONTEXT, ITEMS_CONTEXT, Parts, Stored, StoredItems, StoredQuestion,
         VALUES_CONTEXT, Values,
     },
+    index::{Block, Index},
     known::Known,
     segment::{MAX_LINE_BYTES, Segment, Text},
 };
@@ -26,6 +27,8 @@ pub(super) struct Questions {
     key: Cipher,
     first: u64,
     text: Box<dyn Text>,
+    /// Those of its index, if it has one.
+    blocks: Vec<Block>,
     /// Where each line starts, as far as any was looked for.
     starts: Vec<u64>,
     /// Many lines refer to few, and reading one from a compressed segment is slow.
@@ -45,7 +48,8 @@ impl Questions {
     pub(super) fn of(segment: &Segment, secret: &Secret) -> Option<Self> {
         let (key, text) = (segment.key(secret)?, segment.text().ok()?);
         let known = Known::new(KNOWN_BYTES);
-        Some(Self { key, first: segment.first, text, starts: vec![0], known })
+        let blocks = Index::stored_blocks(segment, secret);
+        Some(Self { key, first: segment.first, text, blocks, starts: vec![0], known })
     }
 
     pub(super) fn open<T: DeserializeOwned>(&self, encrypted: &str) -> Option<T> {
@@ -65,6 +69,12 @@ impl Questions {
                 Some(Asked { caller: self.caller(parts)?, access: self.access(seq, parts)? })
             }
         }
+    }
+
+    /// Opens the caller of line `seq`.
+    pub(super) fn caller_at(&mut self, seq: u64) -> Option<Identity> {
+        let question = self.line(seq)?.question.clone();
+        Some(self.asked(seq, &question)?.caller)
     }
 
     /// Opens the `items` of line `seq`.
@@ -124,18 +134,32 @@ impl Questions {
         if let Some(known) = self.known.get(&seq) {
             return Some(known.clone());
         }
-        let index = usize::try_from(seq.checked_sub(self.first)?).ok()?;
-        let mut at = *self.starts.get(index).or(self.starts.last())?;
-        self.text.seek(SeekFrom::Start(at)).ok()?;
-        while self.starts.len() <= index {
-            at += self.text.skip_until(b'\n').ok().filter(|length| *length > 0)? as u64;
-            self.starts.push(at);
-        }
+        self.go_to(seq)?;
         let mut text = Vec::new();
         (&mut self.text).take(MAX_LINE_BYTES).read_until(b'\n', &mut text).ok()?;
         let line = serde_json::from_slice(&text).ok().filter(|own: &Referred| own.seq == seq);
         let line = Rc::new(line?);
         self.known.insert(seq, line.clone(), text.len());
         Some(line)
+    }
+
+    fn go_to(&mut self, seq: u64) -> Option<()> {
+        let after = self.blocks.partition_point(|block| block.first <= seq);
+        if let Some(block) = after.checked_sub(1).and_then(|at| self.blocks.get(at)) {
+            self.text.seek(SeekFrom::Start(block.start)).ok()?;
+            return (block.first..seq).try_for_each(|_| self.skip_line().map(drop));
+        }
+        let index = usize::try_from(seq.checked_sub(self.first)?).ok()?;
+        let mut at = *self.starts.get(index).or(self.starts.last())?;
+        self.text.seek(SeekFrom::Start(at)).ok()?;
+        while self.starts.len() <= index {
+            at += self.skip_line()?;
+            self.starts.push(at);
+        }
+        Some(())
+    }
+
+    fn skip_line(&mut self) -> Option<u64> {
+        self.text.skip_until(b'\n').ok().filter(|length| *length > 0).map(|length| length as u64)
     }
 }

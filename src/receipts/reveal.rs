@@ -1,42 +1,22 @@
 //! Opening who and what is behind receipts, for an auditor.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    io,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
-use serde_json::{Value, json};
-use uuid::Uuid;
+use serde_json::{Map, Value, json};
 
 use super::{
-    Filter, Found,
+    Found,
     format::{Asked, StoredItems},
     questions::Questions,
 };
 use crate::{
-    clock,
-    lease::{Field, MAX_GRANT_TIME, Target},
+    lease::{Fact, Field, Target},
     secret::Secret,
 };
 
 /// A list shows at most this much of one receipt's resources or items. Many short lines can refer to
 /// one question of 1 MiB.
 const LISTED_BYTES: usize = 16 << 10;
-const ELSEWHERE: &str = "[not in this replica's receipts; search the others for the grant]";
-
-/// The member by which a decision names an operator's ruling, the ruling's event, and the member
-/// that reveals the operator.
-#[derive(Clone, Copy)]
-struct RulingKind {
-    member: &'static str,
-    event: &'static str,
-    by: &'static str,
-}
-
-const GRANT: RulingKind = RulingKind { member: "grant", event: "approved", by: "approved_by" };
-const DENIAL: RulingKind =
-    RulingKind { member: "denial", event: "approval_denied", by: "denied_by" };
 
 /// Holds one segment open, since receipts come in their order.
 pub(crate) struct Revealer<'a> {
@@ -49,24 +29,16 @@ impl<'a> Revealer<'a> {
         Self { secret, open: None }
     }
 
-    /// The names behind each of `found`, with who approved it. `None` where they are erased.
-    pub(crate) fn all(&mut self, folder: &Path, found: &[Found]) -> io::Result<Vec<Option<Value>>> {
-        let rulings = [self.rulings(folder, found, GRANT)?, self.rulings(folder, found, DENIAL)?];
-        let is_list = found.len() > 1;
-        let one = |found: &Found| {
-            let mut names = self.names(found)?;
-            for (kind, rulings) in [GRANT, DENIAL].iter().zip(&rulings) {
-                let Some(id) = found.member::<Uuid>(kind.member) else { continue };
-                let elsewhere = || [(kind.by, json!(ELSEWHERE)), ("reason", Value::Null)];
-                names.extend(rulings.get(&id).cloned().unwrap_or_else(elsewhere));
-            }
-            if is_list {
-                names.values_mut().filter_map(Value::as_array_mut).for_each(cut);
-            }
-            names.retain(|_, value| !value.is_null());
-            Some(json!(names))
-        };
-        Ok(found.iter().map(one).collect())
+    /// The names behind `found`, or `None` if they are erased. With `is_cut`, long ones are cut short.
+    pub(crate) fn shown(&mut self, found: &Found, is_cut: bool) -> Option<Map<String, Value>> {
+        let mut names = self.names(found)?;
+        names.retain(|_, value| !value.is_null());
+        if is_cut {
+            names.values_mut().filter_map(Value::as_array_mut).for_each(cut);
+            let facts = names.get_mut("facts").and_then(Value::as_object_mut);
+            facts.into_iter().flat_map(Map::values_mut).for_each(cut_fact);
+        }
+        Some(names.into_iter().map(|(name, value)| (name.into(), value)).collect())
     }
 
     pub(super) fn asked(&mut self, found: &Found) -> Option<Asked> {
@@ -87,7 +59,7 @@ impl<'a> Revealer<'a> {
         Some([("allowed_items", allowed.into()), ("denied_items", denied.into())])
     }
 
-    fn names(&mut self, found: &Found) -> Option<BTreeMap<&'static str, Value>> {
+    pub(super) fn names(&mut self, found: &Found) -> Option<BTreeMap<&'static str, Value>> {
         let named = |(field, name): (Field, &str)| (field.as_str(), json!(name));
         if let Some(Asked { caller, access }) = self.asked(found) {
             let spelled = |(class, id): (&str, Option<&str>)| {
@@ -97,6 +69,7 @@ impl<'a> Revealer<'a> {
                 ("purpose", json!(caller.purpose)),
                 ("resources", access.parents().map(spelled).collect()),
                 ("destination", json!(access.destination)),
+                ("facts", facts_of(&access.facts)),
             ];
             let items = self.items(found).into_iter().flatten();
             return Some(caller.names().map(named).chain(more).chain(items).collect());
@@ -114,44 +87,39 @@ impl<'a> Revealer<'a> {
         Some(names.iter().map(|(field, name)| named((*field, name))).chain(more).collect())
     }
 
-    /// A grant is spent when its execution begins, so it was given at most its time before. A denial
-    /// stands until its request expires.
-    fn rulings(
-        &mut self,
-        folder: &Path,
-        found: &[Found],
-        kind: RulingKind,
-    ) -> io::Result<HashMap<Uuid, [(&'static str, Value); 2]>> {
-        let began =
-            |own: &Found| own.member("task").or(own.member("execution")).map(clock::time_of);
-        let grants: HashMap<Uuid, _> =
-            found.iter().filter_map(|own| Some((own.member(kind.member)?, began(own)?))).collect();
-        let (mut approvals, slack) = (HashMap::new(), 2 * clock::millis(MAX_GRANT_TIME));
-        let mut filter = Filter::default();
-        filter.with(&["/event"], kind.event);
-        filter.since = grants.values().min().map(|time| time.saturating_sub(slack));
-        filter.until = grants.values().max().map(|time| time.saturating_add(slack));
-        let mut after = None;
-        while approvals.len() < grants.len() {
-            let page = filter.page(folder, after.as_ref(), usize::MAX)?;
-            for event in &page.found {
-                if let Some(grant) = event.member("about").filter(|id| grants.contains_key(id)) {
-                    let mut names = self.names(event).unwrap_or_default();
-                    let mut take = |name| names.remove(name).unwrap_or_default();
-                    approvals
-                        .insert(grant, [(kind.by, take("operator")), ("reason", take("reason"))]);
-                }
-            }
-            let Some(next) = page.next else { break };
-            after = Some(next);
-        }
-        Ok(approvals)
-    }
-
     fn questions(&mut self, Found { segment, .. }: &Found) -> Option<&mut Questions> {
         self.open.take_if(|(path, _)| *path != segment.path);
         let open = || (segment.path.clone(), Questions::of(segment, self.secret));
         self.open.get_or_insert_with(open).1.as_mut()
+    }
+}
+
+/// A decimal stays text, so that it keeps every digit.
+fn facts_of(facts: &BTreeMap<String, Fact>) -> Value {
+    let plain = |(name, fact): (&String, &Fact)| {
+        let value = match fact {
+            Fact::Long(number) => json!(number),
+            Fact::Decimal(text) | Fact::String(text) => json!(text),
+            Fact::Bool(flag) => json!(flag),
+            Fact::Strings(texts) => json!(texts),
+            Fact::Unknown => return None,
+        };
+        Some((name.clone(), value))
+    };
+    let known = Map::from_iter(facts.iter().filter_map(plain));
+    if known.is_empty() { Value::Null } else { known.into() }
+}
+
+fn cut_fact(fact: &mut Value) {
+    match fact {
+        Value::Array(texts) => cut(texts),
+        Value::String(text) if text.len() > LISTED_BYTES => {
+            *text = format!(
+                "{}[cut; explain this receipt]",
+                text.split_at(text.floor_char_boundary(LISTED_BYTES)).0
+            );
+        }
+        _ => {}
     }
 }
 

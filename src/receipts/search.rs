@@ -1,43 +1,29 @@
-//! Finding receipts, a page at a time. A page's time and memory are bounded, whatever it finds.
+//! Finding one replica's receipts, a page at a time. A page's time and memory are bounded, whatever
+//! it finds.
 
-use std::{
-    io::{self, SeekFrom},
-    path::Path,
-};
+use std::{collections::HashSet, io};
 
-use memchr::memmem;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use uuid::Uuid;
 
-use super::segment::{MAX_LINE_BYTES, Segment, Text};
+use super::{Filter, Segments, segment::Segment};
 use crate::{
     clock::{self, UnixMs},
     lease::Facts,
-    mcp::quote,
 };
 
-const WINDOW_BYTES: u64 = 256 << 10;
-/// What one page reads, and holds, at most.
-const PAGE_BYTES: u64 = 64 << 20;
+/// What one page reads, and holds, at most. Making an index counts as reading eight times its lines.
+const PAGE_BYTES: u64 = 512 << 20;
 const FOUND_BYTES: usize = 4 << 20;
-/// A line bears the time of its decision, and may be written later.
-const LAG_MS: UnixMs = 3_600_000;
 
-#[derive(Default)]
-pub(crate) struct Filter {
-    conditions: Vec<Condition>,
-    pub(crate) since: Option<UnixMs>,
-    /// The first moment that does not count.
-    pub(crate) until: Option<UnixMs>,
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Search {
+    pub(crate) filter: Filter,
     pub(crate) newest_first: bool,
-    /// Only receipts that observe mode let pass are wanted.
-    pub(crate) would_refuse: bool,
-}
-
-struct Condition {
-    any_of: Vec<String>,
-    text: String,
-    /// A line without these bytes need not be parsed.
-    spelled: memmem::Finder<'static>,
+    /// A call is wanted once, and not each of its receipts.
+    pub(crate) folds: bool,
+    pub(crate) limit: usize,
 }
 
 pub(crate) struct Found {
@@ -45,142 +31,132 @@ pub(crate) struct Found {
     pub(super) line: Map<String, Value>,
 }
 
-#[derive(Default)]
-pub(crate) struct Page {
-    pub(crate) found: Vec<Found>,
-    pub(crate) next: Option<Cursor>,
-    /// How far the search has come. This and `total` are in bytes.
-    pub(crate) done: u64,
-    pub(crate) total: u64,
+/// A receipt that matches. `T` is a [`Found`], or what is shown of one.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Hit<T = Found> {
+    pub(crate) receipt: T,
+    pub(crate) place: Place,
+    /// The call that a decision belongs to.
+    pub(crate) call: Option<Uuid>,
+    pub(crate) opens_call: bool,
 }
 
-/// A place between two lines, written `KEY~OFFSET`.
-#[derive(Clone)]
-pub(crate) struct Cursor(String, u64);
+/// A line of a chain.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub(crate) time: UnixMs,
+    pub(crate) seq: u64,
+}
 
-impl Filter {
-    /// One of the members at `pointers` must be `text`, or list it.
-    pub(crate) fn with(&mut self, pointers: &[&str], text: impl ToString) -> &mut Self {
-        let text = text.to_string();
-        let spelled = memmem::Finder::new(&quote(&text)).into_owned();
-        let any_of = pointers.iter().map(|pointer| (*pointer).to_owned()).collect();
-        self.conditions.push(Condition { any_of, text, spelled });
-        self
-    }
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Page<T = Found> {
+    pub(crate) hits: Vec<Hit<T>>,
+    /// The last line that was searched, if more follow.
+    pub(crate) reached: Option<Place>,
+    /// The numbers of about the first and the last line that the whole search covers.
+    pub(crate) lines: (u64, u64),
+}
 
-    /// Goes on from `after`. Several replicas' segments come in the order in which they began.
-    pub(crate) fn page(
-        &self,
-        folder: &Path,
-        after: Option<&Cursor>,
-        limit: usize,
-    ) -> io::Result<Page> {
-        let segments = self.segments(folder)?;
-        let mut page = Page { total: segments.iter().map(|own| own.2).sum(), ..Page::default() };
-        let (mut read, mut held) = (0, 0);
-        let span = [self.since, self.until].map(|time| time.map(clock::rfc3339));
-        for (key, segment, size) in segments {
-            let back = self.newest_first;
-            let mut at = match after {
-                Some(Cursor(own, offset)) if *own == key => size.min(*offset),
-                Some(Cursor(own, _)) if (key < *own) != back => {
-                    page.done += size;
-                    continue;
-                }
-                _ if back => size,
-                _ => 0,
-            };
-            // Retention may have taken it since it was listed.
-            let mut file = match segment.text() {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                opened => opened?,
-            };
-            while let Some((start, text)) = window(&mut *file, at, size, back)? {
-                let mut lines: Vec<_> = memchr::memchr_iter(b'\n', &text)
-                    .scan(0, |from, end| Some(std::mem::replace(from, end + 1)..end + 1))
-                    .collect();
-                if back {
+impl Search {
+    /// Goes on from the line `after`, in the order of the chain.
+    pub(crate) fn page(&self, receipts: &Segments<'_>, after: Option<u64>) -> io::Result<Page> {
+        let Self { filter, newest_first: back, .. } = self;
+        let mut segments = receipts.between(filter.since, filter.until);
+        let end_of = |segment: &Segment| {
+            receipts.segments.iter().map(|own| own.first).find(|first| *first > segment.first)
+        };
+        let lines = segments.first().zip(segments.last());
+        let lines = lines.map(|(first, last)| (first.first, end_of(last).unwrap_or(last.first)));
+        let mut page = Page { hits: Vec::new(), reached: None, lines: lines.unwrap_or_default() };
+        // Whether any of the lines from `first` on and before `end` is yet to be searched.
+        let is_ahead = |first: u64, end: u64| {
+            after.is_none_or(
+                |after| if *back { first < after } else { after.saturating_add(1) < end },
+            )
+        };
+        segments.retain(|own| is_ahead(own.first, end_of(own).unwrap_or(u64::MAX)));
+        if *back {
+            segments.reverse();
+        }
+        let (matcher, looks_past_first) = (filter.matcher(), filter.looks_past_first());
+        let (mut read, mut held, mut calls) = (0, 0, HashSet::new());
+        for segment in segments {
+            let Some(mut indexed) = receipts.open(segment)? else { continue };
+            let all = indexed.index.blocks();
+            let ends = all.first().copied().zip(all.last().copied());
+            let mut blocks = filter.blocks(&mut indexed.index);
+            blocks.retain(|block| is_ahead(block.first, block.first.saturating_add(block.lines)));
+            if let Some((_, last)) = ends {
+                page.lines.1 = page.lines.1.max(last.first.saturating_add(last.lines));
+                read += if indexed.was_made { 8 * (last.start + last.bytes) } else { 0 };
+            }
+            if *back {
+                blocks.reverse();
+            }
+            for block in blocks {
+                let mut lines = indexed.lines(block)?;
+                lines.retain(|(seq, _)| is_ahead(*seq, seq.saturating_add(1)));
+                if *back {
                     lines.reverse();
                 }
-                for range in lines {
-                    if page.found.len() >= limit || read >= PAGE_BYTES || held >= FOUND_BYTES {
-                        page.done += if back { size - at } else { at };
-                        return Ok(Page { next: Some(Cursor(key, at)), ..page });
+                for (seq, text) in lines {
+                    let Some(line) = matcher.read(text) else { continue };
+                    let place = Place { time: clock::parse(line.time).unwrap_or_default(), seq };
+                    let (call, opens_call) = (line.call(), line.opens_call());
+                    if self.folds
+                        && !opens_call
+                        && let Some(call) = call
+                    {
+                        // Of a call's further receipts, only the earliest can stand for it.
+                        if !looks_past_first {
+                            continue;
+                        } else if *back {
+                            page.hits.retain(|own| own.opens_call || own.call != Some(call));
+                        } else if calls.contains(&call) {
+                            continue;
+                        }
                     }
-                    at = start + if back { range.start } else { range.end } as u64;
-                    read += range.len() as u64;
-                    let bytes = text.get(range).unwrap_or_default();
-                    if let Some(line) = self.read(bytes, &span) {
-                        held += bytes.len();
-                        page.found.push(Found { segment: segment.clone(), line });
+                    let Some(receipt) = Found::new(segment, text) else { continue };
+                    calls.extend(call);
+                    held += text.len();
+                    page.hits.push(Hit { receipt, place, call, opens_call });
+                    if page.hits.len() >= self.limit || held >= FOUND_BYTES {
+                        return Ok(Page { reached: Some(place), ..page });
                     }
                 }
+                read += block.bytes;
+                if read >= PAGE_BYTES {
+                    return Ok(Page { reached: Some(block.edge(*back)), ..page });
+                }
             }
-            page.done += size;
+            if let Some((first, last)) = ends.filter(|_| read >= PAGE_BYTES) {
+                let reached = if *back { first.edge(true) } else { last.edge(false) };
+                return Ok(Page { reached: Some(reached), ..page });
+            }
         }
         Ok(page)
     }
+}
 
-    /// Those that may have a line in the time, each with a key that orders them, and its size.
-    fn segments(&self, folder: &Path) -> io::Result<Vec<(String, Segment, u64)>> {
-        let mut wanted = Vec::new();
-        for chain in Segment::list(folder)?.into_values() {
-            let starts: Vec<_> = chain.iter().map(Segment::began).collect();
-            let ends = starts.iter().skip(1).chain([&None]);
-            for ((segment, start), end) in chain.into_iter().zip(&starts).zip(ends) {
-                let early = end
-                    .zip(self.since)
-                    .is_some_and(|(end, since)| end.saturating_add(LAG_MS) < since);
-                let late = start
-                    .zip(self.until)
-                    .is_some_and(|(start, until)| start.saturating_sub(LAG_MS) > until);
-                let name = segment.path.file_stem().unwrap_or_default().to_string_lossy();
-                if !early && !late {
-                    let (key, size) =
-                        (format!("{:015}-{name}", start.unwrap_or_default()), segment.bytes());
-                    wanted.push((key, segment, size));
-                }
-            }
+impl super::index::Block {
+    /// Its last line, or with `back` its first.
+    fn edge(&self, back: bool) -> Place {
+        if back {
+            Place { time: self.earliest, seq: self.first }
+        } else {
+            Place { time: self.latest, seq: self.first.saturating_add(self.lines) - 1 }
         }
-        wanted.sort_by(|a, b| if self.newest_first { b.0.cmp(&a.0) } else { a.0.cmp(&b.0) });
-        Ok(wanted)
-    }
-
-    /// Times of one form sort as text.
-    fn read(
-        &self,
-        bytes: &[u8],
-        [since, until]: &[Option<String>; 2],
-    ) -> Option<Map<String, Value>> {
-        let observed = !self.would_refuse || memmem::find(bytes, b"\"observed\"").is_some();
-        if !observed || self.conditions.iter().any(|own| own.spelled.find(bytes).is_none()) {
-            return None;
-        }
-        let line: Value = serde_json::from_slice(bytes).ok()?;
-        let time = line.get("time")?.as_str()?;
-        let in_time = since.as_deref().is_none_or(|since| since <= time)
-            && until.as_deref().is_none_or(|until| time < until);
-        let holds = |Condition { any_of, text, .. }: &Condition| {
-            let mut members = any_of.iter().filter_map(|pointer| line.pointer(pointer));
-            members.any(|own| {
-                own == text || own.as_array().is_some_and(|all| all.iter().any(|own| own == text))
-            })
-        };
-        let is_wanted = in_time && line.get("id").is_some() && self.conditions.iter().all(holds);
-        if !is_wanted {
-            return None;
-        }
-        let Value::Object(mut line) = line else { return None };
-        let facts = line
-            .get("facts")
-            .and_then(|facts| <Facts as serde::Deserialize>::deserialize(facts).ok());
-        let would_be = facts.and_then(|facts| facts.would_be());
-        line.extend(would_be.map(|verdict| ("would_be".into(), json!(verdict))));
-        (!self.would_refuse || would_be.is_some()).then_some(line)
     }
 }
 
 impl Found {
+    pub(super) fn new(segment: &Segment, text: &[u8]) -> Option<Self> {
+        let mut found = Self { segment: segment.clone(), line: serde_json::from_slice(text).ok()? };
+        let would_be = found.member::<Facts>("facts").and_then(|facts| facts.would_be());
+        found.line.extend(would_be.map(|verdict| ("would_be".into(), json!(verdict))));
+        Some(found)
+    }
+
     /// Returns the line without the members that are encrypted, or that only link the chain.
     pub(crate) fn row(&self) -> Map<String, Value> {
         let hidden = [
@@ -200,51 +176,5 @@ impl Found {
 
     pub(super) fn member<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
         T::deserialize(self.line.get(name)?).ok()
-    }
-}
-
-impl std::str::FromStr for Cursor {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parts =
-            text.rsplit_once('~').and_then(|(key, at)| Some(Self(key.into(), at.parse().ok()?)));
-        parts.ok_or("give `after` as the last page's `next`")
-    }
-}
-
-impl std::fmt::Display for Cursor {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}~{}", self.0, self.1)
-    }
-}
-
-/// At least one whole line that follows `at`, or goes before it, and where the text starts.
-fn window(
-    file: &mut dyn Text,
-    at: u64,
-    size: u64,
-    back: bool,
-) -> io::Result<Option<(u64, Vec<u8>)>> {
-    let mut length = WINDOW_BYTES;
-    loop {
-        let (start, end) =
-            if back { (at.saturating_sub(length), at) } else { (at, size.min(at + length)) };
-        let mut text = vec![0; usize::try_from(end - start).map_err(io::Error::other)?];
-        file.seek(SeekFrom::Start(start))?;
-        file.read_exact(&mut text)?;
-        let first_end = memchr::memchr(b'\n', &text).map_or(text.len(), |at| at + 1);
-        let partial = if back && start > 0 { first_end } else { 0 };
-        text.drain(..partial);
-        if text.contains(&b'\n') {
-            return Ok(Some((start + partial as u64, text)));
-        } else if end - start < length || (back && start == 0) {
-            return Ok(None);
-        } else if length >= 2 * MAX_LINE_BYTES {
-            return Err(io::Error::other(
-                "a line is too long to be a receipt; run `leasegate receipts verify`",
-            ));
-        }
-        length *= 4;
     }
 }

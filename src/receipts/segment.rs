@@ -145,8 +145,12 @@ impl Segment {
     }
 
     pub(super) fn remove(&self) -> io::Result<()> {
-        let files = [self.key_path(), self.draft_path(), self.usage_path(), self.compressed_path()];
-        files.iter().chain([&self.path]).try_for_each(|file| remove(file))
+        let beside =
+            [self.key_path(), self.draft_path(), self.usage_path(), self.index_draft_path()];
+        // A search may store the index anew until the lines are gone.
+        let last =
+            [self.index_path(), self.compressed_path(), self.path.clone(), self.index_path()];
+        beside.iter().chain(&last).try_for_each(|file| remove(file))
     }
 
     /// The size of its lines, before any compression.
@@ -156,6 +160,14 @@ impl Segment {
 
     pub(super) fn usage_path(&self) -> PathBuf {
         self.path.with_extension("usage")
+    }
+
+    pub(super) fn index_path(&self) -> PathBuf {
+        self.path.with_extension("index")
+    }
+
+    pub(super) fn index_draft_path(&self) -> PathBuf {
+        self.path.with_extension("index.part")
     }
 
     fn open_plain(&self) -> io::Result<Option<BufReader<File>>> {

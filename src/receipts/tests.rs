@@ -12,6 +12,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::{
     chain::Chain,
+    index::Index,
     queue::{Queue, Queued},
     segment::Segment,
     *,
@@ -20,13 +21,15 @@ use crate::{
     clock,
     config::{self, WhenFull},
     lease::{
-        Answer, Bind, Caller, Cause, Checkpoint, Decision, Event, Facts, Happening, Question,
-        Receipt, Receipts,
+        Answer, Bind, Caller, Cause, Checkpoint, Decision, Ended, Event, Facts, Happening, Outcome,
+        Question, Receipt, Receipts,
     },
     policy::{Archive, Sources},
     secret::{Digest, Secret, sha256},
     store::Embedded,
 };
+
+mod searching;
 
 const REPLICA: &str = "5e1f09ab";
 const POLICY: &str = r#"permit (principal, action == Action::"read", resource)
@@ -342,15 +345,8 @@ fn pages_give_each_receipt_once_in_either_order_whatever_their_length() {
         if at == cases.len() {
             rig.compress();
         }
-        let (mut filter, mut after, mut ids) = (Filter::default(), None::<Cursor>, Vec::new());
-        filter.newest_first = newest_first;
-        loop {
-            let page = filter.page(rig.path(), after.as_ref(), limit).unwrap();
-            ids.extend(page.found.iter().map(|found| found.row()["id"].clone()));
-            assert!(page.found.len() <= limit && page.done <= page.total);
-            let Some(next) = page.next else { break };
-            after = Some(next.to_string().parse().unwrap());
-        }
+        let found = rig.search(&Search { newest_first, limit, ..Search::default() });
+        let mut ids = Vec::from_iter(found.iter().map(|found| found.row()["id"].clone()));
         newest_first.then(|| ids.reverse());
         assert_eq!((ids.len(), &ids), (705, &written), "{newest_first} {limit}");
     }
@@ -362,7 +358,7 @@ fn a_small_call_takes_at_most_200_bytes_at_rest() {
     let kinds = [("read", false, 1), ("write", true, 1), ("write", true, 20)];
     for (effect, is_new, callers) in kinds {
         let mut rig = Rig::new();
-        let (mut chain, began) = (rig.chain(), clock::now());
+        let (mut chain, began, mut ended) = (rig.chain(), clock::now(), Vec::new());
         for number in 0..CALLS {
             let name = rand::random_range(0..callers).to_string();
             let caller = json!({
@@ -387,8 +383,10 @@ fn a_small_call_takes_at_most_200_bytes_at_rest() {
                 request,
                 ..rig.decision(OPEN)
             };
+            ended.push(Ended(decision.execution, Outcome::Succeeded, rand::random_range(5..50)));
             chain.append([Receipt::Decision(decision)].iter()).unwrap();
-            if number % 200 == 0 {
+            if number % 200 == 199 {
+                chain.append([Receipt::Outcomes(std::mem::take(&mut ended))].iter()).unwrap();
                 chain.tend().unwrap();
             }
         }
@@ -417,8 +415,7 @@ fn a_segment_of_the_first_release_reads_the_same_once_it_is_compressed() {
         }
     }
     let read = || {
-        let found = Filter::default().page(rig.path(), None, 99).unwrap().found;
-        let names = Revealer::new(&rig.secret).all(rig.path(), &found).unwrap();
+        let names = rig.names();
         assert!(names.len() > 20 && names.iter().all(Option::is_some));
         assert_eq!([rig.verify().problems, rig.replay().problems], [[""; 0]; 2]);
         (names, rig.verify().receipts, rig.replay().receipts)
@@ -456,7 +453,7 @@ fn every_question_opens_as_it_was_asked() {
         |question: &Arc<_>| Decision { question: Arc::clone(question), ..rig.decision(OPEN) };
     rig.write(Vec::from_iter(asked.iter().map(decision).map(Receipt::Decision)));
     rig.compress();
-    let found = Filter::default().page(rig.path(), None, 99).unwrap().found;
+    let found = rig.find(Filter::default());
     assert_eq!(found.len(), asked.len());
     for (found, question) in found.iter().zip(asked) {
         let opened = Revealer::new(&rig.secret).asked(found).unwrap();
@@ -521,10 +518,8 @@ fn questions_are_erased_before_their_receipts() {
         rig.head,
     );
     chain.unwrap().tend().unwrap();
-    let found = Filter::default().page(rig.path(), None, 9).unwrap().found;
-    let names = Revealer::new(&rig.secret).all(rig.path(), &found).unwrap();
-    let principals: Value =
-        names.into_iter().map(|own| own.unwrap_or_default()["principal"].clone()).collect();
+    let names = rig.names();
+    let principals: Value = names.into_iter().map(|own| json!(own)["principal"].clone()).collect();
     assert_eq!(principals, json!([null, null, "secret-ann", "secret-ann"]));
     assert_eq!((rig.verify().receipts, rig.verify().problems), (4, vec![]));
 }
@@ -617,8 +612,38 @@ impl Rig {
 
     fn compress(&self) {
         for segment in Segment::list(self.path()).unwrap().into_values().flatten() {
+            Index::make(&segment, &self.secret, || true).unwrap().1.unwrap();
             segment.compress(|| true).unwrap();
         }
+    }
+
+    fn searcher(&self) -> Searcher {
+        Searcher::new(self.path().into(), self.secret.clone())
+    }
+
+    /// Goes through every page.
+    fn search(&self, search: &Search) -> Vec<Found> {
+        let (searcher, mut found) = (self.searcher(), Vec::new());
+        for segments in searcher.replicas().unwrap().values() {
+            let mut after = None;
+            loop {
+                let page = search.page(segments, after).unwrap();
+                assert!(page.hits.len() <= search.limit);
+                found.extend(page.hits.into_iter().map(|hit| hit.receipt));
+                let Some(reached) = page.reached else { break };
+                after = Some(reached.seq);
+            }
+        }
+        found
+    }
+
+    fn find(&self, filter: Filter) -> Vec<Found> {
+        self.search(&Search { filter, limit: 1000, ..Search::default() })
+    }
+
+    fn names(&self) -> Vec<Option<serde_json::Map<String, Value>>> {
+        let mut revealer = Revealer::new(&self.secret);
+        self.find(Filter::default()).iter().map(|found| revealer.shown(found, true)).collect()
     }
 
     fn run(&mut self, receipts: usize) {

@@ -107,3 +107,27 @@ impl Drop for Gateway {
         assert!(replay.status.success(), "replay: {}", String::from_utf8_lossy(&replay.stderr));
     }
 }
+
+impl Gateway {
+    /// Every page of a search, as one, with the last page's `replicas`.
+    pub async fn search(&self, query: &str) -> (Vec<Value>, Value) {
+        let (mut rows, mut after) = (Vec::new(), String::new());
+        loop {
+            let (status, page) =
+                self.api("GET", &format!("/v1/receipts?{query}{after}"), json!({})).await;
+            assert_eq!(status, 200, "{page}");
+            rows.extend_from_slice(page["receipts"].as_array().unwrap());
+            let Some(next) = page["next"].as_str() else { return (rows, page["replicas"].clone()) };
+            after = format!("&after={next}");
+        }
+    }
+
+    pub fn replica(&self) -> String {
+        self.read(".leasegate/replica").trim().into()
+    }
+}
+
+/// What each of `rows` has at `pointer`.
+pub fn column(rows: &[Value], pointer: &str) -> Vec<Value> {
+    rows.iter().map(|row| row.pointer(pointer).cloned().unwrap_or_default()).collect()
+}
