@@ -23,6 +23,7 @@ const PARTS = {
   recheck: "time of a recheck",
   receipts: "receipts reproduced",
   audit: "verifying and replaying a million receipts",
+  history: "searching ten million receipts",
   leases: "lease duration against exposure and engine load",
   watchdog: "revocation amid faults and the rechecks of 100,000 tasks (or $TASKS)",
   tasks: "10,000 and 100,000 live tasks",

@@ -1,10 +1,12 @@
 -- wrk script: calls one tool in one session and checks every answer.
--- Arguments: TOOL TOKEN SESSION TEXT BYTES. The last line of output is "GOOD BAD SECONDS MEDIAN_MICROSECONDS".
+-- Arguments: TOOL TOKEN SESSION TEXT BYTES [PEOPLE]. The file PEOPLE has a token and a session on each line,
+-- which then call in turn, each on the document of its line's number.
+-- The last line of output is "GOOD BAD SECONDS MEDIAN_MICROSECONDS".
 
 local body, ending, bytes, headers
 -- Above the ids with which the session was opened.
 local id = 100
-local threads = {}
+local threads, people = {}, {}
 
 -- Global, because done() runs in another interpreter and can only fetch globals.
 good, bad = 0, 0
@@ -17,6 +19,13 @@ function init(args)
   ending, bytes = args[4] .. '"}', tonumber(args[5])
   -- Each call of `file` names another document, so that no question repeats.
   local more = args[1] == "file" and (',"doc":"%d-%%d"'):format(os.time()) or bytes > 0 and ',"bytes":' .. bytes or ""
+  if args[6] then
+    more = ',"doc":"%d"'
+    for line in io.lines(args[6]) do
+      local token, session = line:match("(%S+) (%S+)")
+      table.insert(people, { "Bearer " .. token, session })
+    end
+  end
   local arguments = ('{"text":"%s"%s}'):format(args[4], more)
   body = ('{"jsonrpc":"2.0","id":%%d,"method":"tools/call","params":{"name":"%s","arguments":%s}}'):format(args[1], arguments)
   headers = {
@@ -30,7 +39,11 @@ end
 
 function request()
   id = id + 1
-  return wrk.format("POST", nil, headers, body:format(id, id))
+  local number = #people > 0 and id % #people + 1 or id
+  if #people > 0 then
+    headers["Authorization"], headers["Mcp-Session-Id"] = unpack(people[number])
+  end
+  return wrk.format("POST", nil, headers, body:format(id, number))
 end
 
 function response(status, _, answer)

@@ -19,6 +19,8 @@ export interface Target {
   program?: Program;
   tool?: string;
   token?: string;
+  /** A file of callers who take turns, as `call.lua` describes it. */
+  people?: string;
   connections?: number;
   /** The size of the result, if it is to be large. */
   bytes?: number;
@@ -42,6 +44,7 @@ export async function load(target: Target, seconds: number): Promise<Sample> {
   const { stdout, stderr } = await run([
     ...[...LOAD_CORE, "wrk", "--threads=1", `--connections=${connections}`, `--duration=${seconds}s`, "--timeout=30s"],
     ...["--script", join(import.meta.dirname, "call.lua"), url, "--", tool, client.token, client.session ?? "", TEXT, `${bytes}`],
+    ...(target.people ? [target.people] : []),
   ]);
   // Work that lags behind the answers, such as writing receipts, is part of the cost.
   for (let last = -1, waits = 0; program && last !== cpu() && waits < 20; waits++) {

@@ -184,6 +184,10 @@ def check_network(one: list[Object], several: list[Object]) -> None:
     more = {"gateway > redis:6379", "gateway > reports:8080", "reports > gateway:8700"}
     found = paths(several, redis=("mcp", {"app": "redis"}), reports=("tools", {"app": "reports"}))
     expect("with several", found, usual | more | {"prometheus > gateway:8701"})
+    labels = find(several, "StatefulSet")["spec"]["template"]["metadata"]["labels"]
+    found = paths(several, twin=("mcp", labels))
+    between = {path for path in found if path.startswith(("gateway > twin", "twin > gateway"))}
+    expect("between replicas", between, {"gateway > twin:8700", "twin > gateway:8700"})
 
 
 def check_pod(objects: list[Object], admin: str) -> None:

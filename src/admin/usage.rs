@@ -83,7 +83,7 @@ struct Usage {
     total: usize,
     /// The time of the oldest receipt that is kept, or null if there is none.
     oldest: Option<Time>,
-    /// Retention has removed some replica's receipts from before this time. Null if it has not.
+    /// Some replica's receipts from before this time have been removed. Null if the period lacks none.
     complete_since: Option<Time>,
     replicas: Replicas,
 }
@@ -135,11 +135,12 @@ struct UsageQuery {
 
 impl Query for UsageQuery {
     const PATH: &str = "/peer/1/usage";
-    /// The totals come with the time of the chain's oldest line, and whether it had older ones.
-    type Answer = (Vec<Total>, Option<(UnixMs, bool)>);
+    /// The totals come with the chain's `oldest` and `complete_since`.
+    type Answer = (Vec<Total>, (Option<UnixMs>, Option<UnixMs>));
 
     fn run(&self, _: &str, segments: &Segments<'_>) -> io::Result<Self::Answer> {
-        Ok((self.by.totals(segments, &self.filter)?, segments.start()))
+        let start = (segments.oldest(), segments.complete_since(self.filter.since));
+        Ok((self.by.totals(segments, &self.filter)?, start))
     }
 }
 
@@ -170,12 +171,12 @@ async fn usage(
     let weight =
         |own: &Total| if by == By::Day { (0, 0) } else { (-own.counts.calls, -own.counts.reads) };
     totals.sort_by(|a, b| (weight(a), &a.names, &a.group).cmp(&(weight(b), &b.names, &b.group)));
-    let starts = || starts.iter().flatten();
+
     Ok(Json(Usage {
         total: totals.len(),
         usage: totals.into_iter().take(limit).map(|total| row(by, total)).collect(),
-        oldest: starts().map(|start| start.0).min().map(Time),
-        complete_since: starts().filter(|start| start.1).map(|start| start.0).max().map(Time),
+        oldest: starts.iter().filter_map(|start| start.0).min().map(Time),
+        complete_since: starts.iter().filter_map(|start| start.1).max().map(Time),
         replicas: lookup.replicas(),
     }))
 }

@@ -139,7 +139,7 @@ pub(super) async fn search(api: &Api, search: &Search) -> Outcome {
     }
     let mut coverage = Value::Null;
     let print = |page: &Value| {
-        coverage = json!({ "replicas": page.get("replicas") });
+        coverage = json!({ "replicas": page.get("replicas"), "complete_since": page.get("complete_since") });
         let rows = items(page, "/receipts");
         let rows = rows.get(..left).unwrap_or(rows);
         (left, found) = (left - rows.len(), found + rows.len());

@@ -113,16 +113,14 @@ pub(super) async fn usage(api: &Api, mut asked: Usage) -> Outcome {
     if has("is_rest") || answer.get("total") != Some(&json!(rows.len())) {
         tell("warning: there are too many groups to list apart; name a shorter period or a tenant");
     }
-    if answer.get("complete_since").is_some_and(|since| !since.is_null()) {
-        let since = cell(&answer, "/complete_since");
-        tell(format_args!("note: retention has removed receipts from before {since}"));
-    }
+
     warn_of_missing(&answer);
     Ok(())
 }
 
 pub(super) async fn who(api: &Api, asked: &Who) -> Outcome {
     let (mut people, mut replicas) = (BTreeMap::<_, Person>::new(), Value::Null);
+    let mut complete_since = None;
     let class = asked.resource.split_once(':').map(|(class, _)| class);
     for resource in [&*asked.resource].into_iter().chain(class) {
         let mut filter = json!(asked);
@@ -146,6 +144,7 @@ pub(super) async fn who(api: &Api, asked: &Who) -> Outcome {
             if items(page, "/replicas/missing").len() >= items(&replicas, "/missing").len() {
                 replicas = page.get("replicas").cloned().unwrap_or_default();
             }
+            complete_since = text(page, "/complete_since");
             advance_to(&bar, page);
             Ok(true)
         };
@@ -153,7 +152,8 @@ pub(super) async fn who(api: &Api, asked: &Who) -> Outcome {
     }
     let mut people = Vec::from_iter(people.into_values());
     people.sort_by_cached_key(|own| (own.allowed == 0, own.tenant.clone(), own.principal.clone()));
-    let answer = json!({ "people": people, "replicas": replicas });
+    let answer =
+        json!({ "people": people, "complete_since": complete_since, "replicas": replicas });
     show(&answer, || print_people(&people));
     warn_of_missing(&answer);
     Ok(())

@@ -27,6 +27,7 @@ pub(super) struct Brief<'a> {
     pub(super) facts: Option<Facts>,
     #[serde(default)]
     pub(super) step: Step,
+    pub(super) instead_of: Option<Uuid>,
     pub(super) execution: Option<Uuid>,
     continues: Option<Uuid>,
     pub(super) task: Option<Uuid>,

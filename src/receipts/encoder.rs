@@ -94,6 +94,7 @@ impl Encoder {
             tool: access.tool().map(Cow::Borrowed),
             facts,
             step: decision.step,
+            instead_of: decision.instead_of,
             execution,
             continues,
             task,

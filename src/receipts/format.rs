@@ -68,6 +68,10 @@ pub(super) enum Body<'a> {
         facts: Facts,
         #[serde(default, skip_serializing_if = "Step::is_call")]
         step: Step,
+        /// The id of a `pending` receipt among whose repeats this call was counted at first.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(with = "Option<String>", extend("format" = "uuid"))]
+        instead_of: Option<Uuid>,
         /// The call's id.
         #[schemars(with = "String", extend("format" = "uuid"))]
         execution: Uuid,

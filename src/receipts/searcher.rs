@@ -64,9 +64,15 @@ impl Segments<'_> {
         &self.searcher.secret
     }
 
-    /// The time of the oldest line, and whether retention has removed earlier ones.
-    pub(crate) fn start(&self) -> Option<(UnixMs, bool)> {
-        self.segments.iter().find_map(|segment| Some((segment.began()?, segment.first > 1)))
+    /// The time of the oldest line.
+    pub(crate) fn oldest(&self) -> Option<UnixMs> {
+        self.segments.iter().find_map(Segment::began)
+    }
+
+    /// The same, if older lines that may have been from `since` on have been removed.
+    pub(crate) fn complete_since(&self, since: Option<UnixMs>) -> Option<UnixMs> {
+        let has_lost = self.segments.first().is_some_and(|segment| segment.first > 1);
+        has_lost.then(|| self.oldest()).flatten().filter(|oldest| since < Some(*oldest))
     }
 
     /// The segments that may have a line from `since` on and before `until`.

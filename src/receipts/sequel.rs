@@ -54,6 +54,8 @@ pub(crate) struct Sequel<T = Found> {
     pub(crate) is_running: bool,
     pub(crate) folded: Folded,
     pub(crate) repeats: u64,
+    /// So many of the repeats got another verdict a moment later.
+    pub(crate) taken_back: u64,
 }
 
 /// How many further receipts a call has. `task=` with the call's `execution` lists them.
@@ -154,6 +156,9 @@ impl Wanted {
             let repeats = &mut sequels.entry(id).or_default().repeats;
             *repeats = repeats.saturating_add(line.count.unwrap_or_default());
         }
+        if let Some(id) = line.instead_of.filter(|id| self.refusals.contains(id)) {
+            sequels.entry(id).or_default().taken_back += 1;
+        }
         match (line.event, line.about) {
             (Some("approved" | "approval_denied" | "approval_too_late"), Some(id))
                 if self.rulings.contains(&id) =>
@@ -199,10 +204,20 @@ impl Wanted {
 
 impl<T> Sequel<T> {
     pub(crate) fn map<U>(self, mut show: impl FnMut(T) -> U) -> Sequel<U> {
-        let Self { first_match, end, is_task, is_running, folded, repeats, .. } = self;
+        let Self { first_match, end, is_task, is_running, folded, repeats, taken_back, .. } = self;
         let opening = self.opening.map(&mut show);
         let addenda = self.addenda.into_iter().map(show).collect();
-        Sequel { opening, addenda, first_match, end, is_task, is_running, folded, repeats }
+        Sequel {
+            opening,
+            addenda,
+            first_match,
+            end,
+            is_task,
+            is_running,
+            folded,
+            repeats,
+            taken_back,
+        }
     }
 
     /// Adds what another replica has on record.
@@ -214,6 +229,7 @@ impl<T> Sequel<T> {
         self.is_task |= other.is_task;
         self.is_running |= other.is_running;
         self.repeats = self.repeats.saturating_add(other.repeats);
+        self.taken_back += other.taken_back;
         let (own, more) = (&mut self.folded, other.folded);
         (own.polls, own.rechecks) = (own.polls + more.polls, own.rechecks + more.rechecks);
         (own.refusals, own.is_partial) =
@@ -229,7 +245,8 @@ impl<T> Sequel<T> {
 
 impl<T> Default for Sequel<T> {
     fn default() -> Self {
-        let (first_match, end, is_task, is_running, folded, repeats) = Default::default();
+        let (first_match, end, is_task, is_running, folded, repeats, taken_back) =
+            Default::default();
         Self {
             opening: None,
             addenda: Vec::new(),
@@ -239,6 +256,7 @@ impl<T> Default for Sequel<T> {
             is_running,
             folded,
             repeats,
+            taken_back,
         }
     }
 }

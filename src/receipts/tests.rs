@@ -584,6 +584,7 @@ impl Rig {
             question: self.question(identity, access),
             facts: serde_json::from_value::<Facts>(facts).unwrap(),
             step: Default::default(),
+            instead_of: None,
             policy: Some(self.policy),
             basis: Default::default(),
             items: None,

@@ -52,6 +52,7 @@ async fn an_approved_refund_is_one_row_with_its_amount_its_approver_and_its_outc
 
     let (rows, _) = gateway.search("tool=pay&rows=calls&reveal=true").await;
     assert_eq!(column(&rows, "/outcome"), ["pending", "succeeded"]);
+    assert_eq!(rows[0]["repeats"], 1);
     let names = &rows[1]["revealed"];
     assert_eq!(
         [&names["facts"], &names["approved_by"], &names["reason"], &names["rules"]],

@@ -150,7 +150,7 @@ async fn a_replica_that_hangs_or_has_stopped_is_named_until_it_is_back_or_forgot
     // A command at the stopped replica searches its files, and asks the one that runs.
     let there =
         fleet.two.run(&["receipts", "search", "--resource", "document:payroll", "--json"]).await;
-    assert_eq!((there.out.lines().count(), &*there.err), (2, ""));
+    assert!(there.out.lines().count() == 2 && !there.err.contains("not whole"), "{}", there.err);
 
     wait("it can be forgotten", async || fleet.one.run(&forget).await.ok).await;
     assert_eq!(found(&fleet.one).await.1["missing"], json!([]));

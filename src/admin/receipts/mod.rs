@@ -7,7 +7,10 @@ mod parameters;
 mod queries;
 mod rows;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use axum::{Json, Router, extract::State, http::StatusCode};
 use schemars::JsonSchema;
@@ -26,14 +29,14 @@ pub(super) use self::{
 };
 use super::{
     AUDIT, AllTenants, Answer, Fleet, Id, May, Operator, Params, Problem, Replicas, Route, Shared,
-    VIEW, Words,
+    Time, VIEW, Words,
 };
 use crate::{
     clock::{self, UnixMs},
     gateway::Core,
     lease::{Event, Field, Happening, Outcome},
     policy::Rule,
-    receipts::{Filter, Head, Search},
+    receipts::{Filter, Head, Page, Search},
 };
 
 const MINUTE_MS: UnixMs = 60_000;
@@ -100,6 +103,8 @@ struct ReceiptPage {
     /// The `after` for the next page, or null on the last page.
     next: Option<String>,
     progress: Progress,
+    /// Some replica's receipts from before this time have been removed. Null if the period lacks none.
+    complete_since: Option<Time>,
     replicas: Replicas,
 }
 
@@ -140,14 +145,13 @@ async fn search(
     let mut lookup = Lookup::new(&core, &fleet);
     lookup.missing = std::mem::take(&mut cursor.missing);
     let view = View { reveals, ..View::default() };
-    let pages =
-        lookup.ask(PageQuery { search: search.clone(), after: cursor.after.clone(), view }).await?;
+    let (pages, complete_since) = pages(&mut lookup, &search, &cursor, view).await?;
     let Merged { hits, is_last, progress } = cursor.merge(pages, search.limit, search.newest_first);
     let mut receipts = rows::of(&mut lookup, hits, &search, reveals).await?;
     receipts.retain(|row| asked.outcome.is_none() || row.outcome == asked.outcome);
     cursor.missing = lookup.missing.clone();
     let next = (!is_last).then(|| cursor.text());
-    Ok(Json(ReceiptPage { receipts, next, progress, replicas: lookup.replicas() }))
+    Ok(Json(ReceiptPage { receipts, next, progress, complete_since, replicas: lookup.replicas() }))
 }
 
 async fn explain(
@@ -172,8 +176,8 @@ async fn explain(
     let view = View { reveals, explains: true, quotes_rules: operator.may(AUDIT) };
     let (mut lookup, mut cursor) = (Lookup::new(&core, &fleet), Cursor::default());
     let hit = loop {
-        let query = PageQuery { search: search.clone(), after: cursor.after.clone(), view };
-        let mut merged = cursor.merge(lookup.ask(query).await?, 1, false);
+        let (pages, _) = pages(&mut lookup, &search, &cursor, view).await?;
+        let mut merged = cursor.merge(pages, 1, false);
         match merged.hits.pop() {
             Some(hit) => break hit,
             None if merged.is_last => return Err(unknown(&lookup.replicas())),
@@ -197,6 +201,19 @@ async fn explain(
 
 async fn heads(_: May<VIEW>, _: AllTenants, State(core): State<Arc<Core>>) -> Answer<Heads> {
     Ok(Json(Heads { heads: core.journal.heads(&*core.authority.store).await? }))
+}
+
+/// Returns the next page of each chain, and the time from which all chains are complete.
+async fn pages(
+    lookup: &mut Lookup<'_>,
+    search: &Search,
+    cursor: &Cursor,
+    view: View,
+) -> Result<(BTreeMap<String, Page<Shown>>, Option<Time>), Problem> {
+    let answers =
+        lookup.ask(PageQuery { search: search.clone(), after: cursor.after.clone(), view }).await?;
+    let complete_since = answers.values().filter_map(|(_, since)| *since).max().map(Time);
+    Ok((answers.into_iter().map(|(chain, (page, _))| (chain, page)).collect(), complete_since))
 }
 
 /// Fails unless `operator` is an auditor, and returns once the look at `parameters` is on record.

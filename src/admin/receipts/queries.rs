@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::lookup::Query;
 use crate::{
+    clock::UnixMs,
     gateway::Core,
     receipts::{
         Found, Hit, Page, Revealer, RuleFinder, Search, Segments, Sequel, Wanted, explanation,
@@ -85,9 +86,10 @@ impl Shown {
 
 impl Query for PageQuery {
     const PATH: &str = "/peer/1/receipts";
-    type Answer = Page<Shown>;
+    /// The page comes with the chain's `complete_since`.
+    type Answer = (Page<Shown>, Option<UnixMs>);
 
-    fn run(&self, replica: &str, segments: &Segments<'_>) -> io::Result<Page<Shown>> {
+    fn run(&self, replica: &str, segments: &Segments<'_>) -> io::Result<Self::Answer> {
         let Page { hits, reached, lines } =
             self.search.page(segments, self.after.get(replica).copied())?;
         let mut show = self.view.shower(segments);
@@ -97,7 +99,8 @@ impl Query for PageQuery {
             call,
             opens_call,
         };
-        Ok(Page { hits: hits.into_iter().map(shown).collect(), reached, lines })
+        let page = Page { hits: hits.into_iter().map(shown).collect(), reached, lines };
+        Ok((page, segments.complete_since(self.search.filter.since)))
     }
 }
 

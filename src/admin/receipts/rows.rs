@@ -153,7 +153,10 @@ fn finish(
         line: shown.line,
         outcome,
         duration_ms: duration_ms.flatten(),
-        repeats: more.get(&id).map(|sequel| sequel.repeats).filter(|repeats| *repeats > 0),
+        repeats: more
+            .get(&id)
+            .map(|own| own.repeats.saturating_sub(own.taken_back))
+            .filter(|repeats| *repeats > 0),
         folded: sequel.map(|sequel| sequel.folded),
         revealed: reveals
             .then(|| shown.names.map(|names| serde_json::from_value(names.into())).transpose())

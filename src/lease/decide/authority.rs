@@ -32,7 +32,7 @@ use crate::{
     lease::{
         Access, Answer, Bind, Caller, Checkpoint, Decision, Event, Execution, Facts, Flaw,
         Happening, Identity, IntrospectionResult, Jobs, Late, Lists, OutsideEngine, Permits,
-        Policy, Question, Receipt, ReceiptRoom, Receipts, Room, Store, StoreError, Unwritten,
+        Policy, Question, Receipt, ReceiptRoom, Receipts, Room, Step, Store, StoreError, Unwritten,
         Verdict, Watches,
         approval::{approvals::Approvals, reads::Reads},
         model::executions::Executions,
@@ -384,7 +384,12 @@ impl Authority {
         if self.receipts.room_for(&ask.question.caller) > least {
             return Refusal { verdict, receipt: None };
         }
-        Refusal { verdict, receipt: self.receipts.write(receipt(ask, facts, lease)).await.ok() }
+        let own = receipt(ask, facts, lease);
+        let (id, receipt) = (own.id(), self.receipts.write(own).await.ok());
+        if let Some(first) = receipt.filter(|first| verdict == Verdict::Pending && *first != id) {
+            _ = ask.execution.repeated.set(first);
+        }
+        Refusal { verdict, receipt }
     }
 
     /// Puts an event on record without waiting: a cancel or revocation never depends on a receipt.
@@ -497,6 +502,7 @@ fn receipt(ask: &Ask<'_>, facts: Facts, lease: Option<&Lease>) -> Receipt {
 fn decision(ask: &Ask<'_>, facts: Facts, lease: Option<&Lease>) -> Decision {
     let Ask { execution, question, .. } = *ask;
     let renewal = !ask.call && ask.checkpoint == Checkpoint::ProtectedRead;
+    let step = execution.next_step(ask.call && !ask.by_worker, facts.verdict());
     Decision {
         id: clock::new_id(),
         time: clock::now(),
@@ -507,7 +513,8 @@ fn decision(ask: &Ask<'_>, facts: Facts, lease: Option<&Lease>) -> Decision {
         request: execution.request.hash,
         question: question.clone(),
         facts,
-        step: execution.next_step(ask.call && !ask.by_worker, facts.verdict()),
+        step,
+        instead_of: execution.repeated.get().copied().filter(|_| step == Step::AfterPending),
         policy: lease.map(|lease| lease.revision.hash),
         basis: lease.map(|lease| lease.basis.clone()).unwrap_or_default(),
         items: None,

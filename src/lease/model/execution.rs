@@ -34,6 +34,8 @@ pub(crate) struct Execution {
     /// Whether the request may go ahead, once that is on record for good.
     is_allowed: OnceLock<bool>,
     was_pending: AtomicBool,
+    /// Its `pending` verdict was counted as a repeat of this receipt.
+    pub(crate) repeated: OnceLock<Uuid>,
     stop: OnceLock<Stop>,
     stopped: Notify,
 }
@@ -78,6 +80,7 @@ impl Execution {
             declassified: AtomicBool::new(false),
             is_allowed: OnceLock::new(),
             was_pending: AtomicBool::new(false),
+            repeated: OnceLock::new(),
             stop: OnceLock::new(),
             stopped: Notify::new(),
         }
@@ -99,6 +102,7 @@ impl Execution {
             standing,
             is_allowed,
             was_pending,
+            repeated: self.repeated.clone(),
             ..new
         }
     }

@@ -53,6 +53,8 @@ pub(crate) struct Decision {
     pub(crate) question: Arc<Question>,
     pub(crate) facts: Facts,
     pub(crate) step: Step,
+    /// It takes back one of the repeats of this `pending` receipt.
+    pub(crate) instead_of: Option<Uuid>,
     pub(crate) policy: Option<Digest>,
     pub(crate) basis: Basis,
     /// The items of a list, which share this receipt.

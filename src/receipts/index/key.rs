@@ -54,7 +54,7 @@ impl Key {
         let new =
             line.execution.filter(|_| line.step.is_call() && (line.opens_call() || line.is_poll()));
         let earlier = line.ids().filter(move |id| Some(*id) != new || line.v == 1);
-        let ends = line.calls.iter().map(|call| call.0).chain(line.of);
+        let ends = line.calls.iter().map(|call| call.0).chain(line.of).chain(line.instead_of);
         (texts.map(Self::text))
             .chain(line.id.into_iter().chain(new).map(Self::origin))
             .chain(earlier.map(Self::about))

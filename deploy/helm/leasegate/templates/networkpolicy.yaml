@@ -14,6 +14,11 @@ spec:
   policyTypes: [Ingress, Egress]
   {{- /* A rule without peers would admit everyone, so it is left out. */}}
   ingress:
+    {{- if .Values.config.store }}
+    # The replicas call each other, so that an audit covers them all.
+    - from: [{ podSelector: { matchLabels: {{ $labels }} } }]
+      ports: [{ port: 8700 }]
+    {{- end }}
     {{- with $net.clients }}
     - from: {{- toYaml . | nindent 8 }}
       ports: [{ port: 8700 }]
@@ -33,6 +38,10 @@ spec:
   egress:
     - to: {{- toYaml $net.dns | nindent 8 }}
       ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
+    {{- if .Values.config.store }}
+    - to: [{ podSelector: { matchLabels: {{ $labels }} } }]
+      ports: [{ port: 8700 }]
+    {{- end }}
     {{- range $net.servers }}
     - to:
         - {{ include "leasegate.peer" (merge dict . $here) | indent 10 | trim }}
