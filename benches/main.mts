@@ -37,7 +37,7 @@ const USAGE = `Usage: scripts/bench [--quick] [--no-write] [--skip PART]... [PAR
 
 Runs the parts, or all of them. Each prints its figures and rewrites them in docs/reference/performance.md.
 A part fails, and writes nothing, if the gateway allows or refuses what it must not.
-All parts take about 40 minutes, of which soak takes ten. The script first installs what
+All parts take about an hour, of which history takes 15 minutes and soak ten. The script first installs what
 scripts/test needs, and the part contextforge installs that gateway with pip.
 
   --quick      a smoke run of seconds, whose figures mean little; implies --no-write
@@ -47,7 +47,7 @@ scripts/test needs, and the part contextforge installs that gateway with pip.
 
 ${Object.entries(PARTS).map(([name, about]) => `  ${name.padEnd(14)}${about}`).join("\n")}`;
 
-const DEADLINE_MINUTES = 15 + Number(process.env.MINUTES ?? 0);
+const DEADLINE_MINUTES = (named.includes("history") ? 45 : 15) + Number(process.env.MINUTES ?? 0);
 
 async function runHere(name: string): Promise<void> {
   setTimeout(() => {
