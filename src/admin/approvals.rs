@@ -12,14 +12,16 @@ use uuid::Uuid;
 use super::{
     APPROVE, Answer, Body, Caller, Id, MAX_NAME, May, Operator, Params, Problem, Reason, Route,
     Time, VIEW, Words,
-    paging::{Listed, MAX_LENGTH, Paging},
+    filter::{Filter, Names},
+    paging::Listed,
+    summary::{self, Argument},
 };
 use crate::{
     clock,
     gateway::Core,
     lease::{
-        Effect, Event, Happening, MAX_GRANT_TIME, MAX_USES, Request, RequestStatus, Ruling, Target,
-        View,
+        Attributions, Effect, Event, Happening, MAX_GRANT_TIME, MAX_USES, Request, RequestStatus,
+        Ruling, Target, View,
     },
     secret::Digest,
 };
@@ -35,10 +37,11 @@ pub(super) fn routes() -> Vec<Route> {
             Words {
                 id: "listApprovals",
                 summary: "List approval requests",
-                description: "Lists the calls that need a person's approval, oldest first. A \
-                    request stays listed for a day after it expires.",
+                description: "Lists the calls that need a person's approval. A request stays \
+                    listed for a day after it expires. `search` also looks at its `summary`.",
             },
-        ),
+        )
+        .fails(StatusCode::FORBIDDEN, super::OTHER_TENANT),
         Route::get(
             "/v1/approvals/{id}",
             show,
@@ -75,16 +78,10 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Filter {
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct WithStatus {
     /// Only requests with this status. Use `pending` for the requests that wait for a decision.
     status: Option<RequestStatus>,
-    /// The most requests in one page. Without a limit, one page has the whole list.
-    #[schemars(range(min = 1, max = MAX_LENGTH))]
-    limit: Option<usize>,
-    /// The `next` of the previous page.
-    after: Option<String>,
 }
 
 /// The terms of an approval.
@@ -128,6 +125,27 @@ struct Approval {
     uses_left: u8,
     /// The reason that the operator gave for approving or denying.
     reason: Option<String>,
+    /// What the operator decided, whatever has become of the request since.
+    decision: Option<Decision>,
+    /// The operator's name. Null without a decision, and for one that release 0.1.0 took.
+    decided_by: Option<Arc<str>>,
+    /// When the operator decided.
+    decided_at: Option<Time>,
+    /// Up to four of the arguments: those that policy sees, then numbers, then the rest. Empty
+    /// while `view` is null.
+    summary: Vec<Argument>,
+    /// How many values of the arguments the summary leaves out.
+    summary_omits: usize,
+    /// Whether you made the call, and so cannot approve it.
+    own: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(rename = "ApprovalDecision")]
+enum Decision {
+    Approved,
+    Denied,
 }
 
 /// What a call is addressed to.
@@ -144,6 +162,8 @@ enum TargetKind {
 #[derive(Serialize, JsonSchema)]
 struct ApprovalPage {
     approvals: Vec<Approval>,
+    /// How many requests all the pages have.
+    total: usize,
     /// The `after` for the next page, or null on the last page.
     next: Option<String>,
 }
@@ -151,19 +171,28 @@ struct ApprovalPage {
 async fn list(
     operator: May<VIEW>,
     State(core): State<Arc<Core>>,
-    Params(Filter { status, limit, after }): Params<Filter>,
+    Params(filter): Params<Filter<WithStatus>>,
 ) -> Answer<ApprovalPage> {
+    let filter = filter.checked(&core, &operator).await?;
     core.authority.revocations.catch_up().await?;
     let mut all = core.authority.approvals.list(None).await?;
-    all.retain(|request| status.is_none_or(|status| request.status == status));
+    all.retain(|request| filter.own.status.is_none_or(|status| request.status == status));
     all.retain(|request| operator.sees(request.caller.tenant.as_ref()));
-    let (approvals, next) = Paging { limit, after }
-        .page(all.into_iter().map(|request| describe(request, &operator)))?;
-    Ok(Json(ApprovalPage { approvals, next }))
+    let rulings = Attributions::load(&core.authority.lists, None).await?;
+    let wanted = Vec::from_iter(all.into_iter().filter_map(|request| {
+        let (id, caller) = (request.id, &request.caller.clone());
+        let own = describe(&core, &operator, request, &rulings);
+        let names = Names { id, caller, upstream: &own.upstream, tool: Some(&own.name) };
+        let values = Vec::from_iter(own.summary.iter().map(|argument| &*argument.value));
+        filter.admits(names, &values).then_some(own)
+    }));
+    let total = wanted.len();
+    let (approvals, next) = filter.paging().page(wanted.into_iter())?;
+    Ok(Json(ApprovalPage { approvals, total, next }))
 }
 
 async fn show(operator: May<VIEW>, State(core): State<Arc<Core>>, Id(id): Id) -> Answer<Approval> {
-    Ok(Json(describe(find(&core, &operator, id).await?, &operator)))
+    answer(&core, &operator, find(&core, &operator, id).await?).await
 }
 
 async fn approve(
@@ -176,9 +205,11 @@ async fn approve(
     let time = expires_in.map_or(Some(GRANT_TIME), |text| humantime::parse_duration(&text).ok());
     let time = time.filter(|time| !time.is_zero() && *time <= MAX_GRANT_TIME);
     let ruling = Ruling::Approve {
-        uses: uses.ok_or_else(|| Problem::bad("`uses` must be 1, 2 or 3"))?,
+        uses: uses.ok_or_else(|| Problem::bad("an approval can allow 1, 2 or 3 uses"))?,
         time: time.ok_or_else(|| {
-            Problem::bad("the approval's lifetime must be a duration above zero and at most 60m")
+            Problem::bad(
+                "an approval can last at most 60 minutes; write its lifetime like 90s or 15m",
+            )
         })?,
     };
     rule(core, operator, id, ruling, Reason { reason }).await
@@ -216,14 +247,18 @@ async fn rule(
             core.authority.record(Event { reason: Some(reason.clone()), ..approved }).await?;
         }
     }
-    match core.authority.approvals.rule_on(id, &ruling, &reason).await?.ok_or_else(unknown)? {
-        (request, true) => Ok(Json(describe(request, &operator))),
+    match core.authority.approvals.rule_on(&request, &ruling, &reason).await?.ok_or_else(unknown)? {
+        (request, true) => answer(&core, &operator, request).await,
         (request, false) => {
-            let problem = format!(
-                "this request is no longer pending: its status is {}",
-                json!(request.status)
-            );
-            Err(Problem(StatusCode::CONFLICT, problem))
+            let Json(now) = answer(&core, &operator, request).await?;
+            let by = now.decided_by.as_deref().unwrap_or("an operator");
+            let why = match now.decision {
+                Some(Decision::Approved) => format!("{by} has approved it"),
+                Some(Decision::Denied) => format!("{by} has denied it"),
+                None if now.status == RequestStatus::Revoked => "its caller was revoked".into(),
+                None => "it has expired".into(),
+            };
+            Err(Problem(StatusCode::CONFLICT, format!("this request is no longer pending: {why}")))
         }
     }
 }
@@ -237,7 +272,30 @@ fn unknown() -> Problem {
     Problem::not_found("no approval request has this id")
 }
 
-fn describe(request: Request, operator: &Operator) -> Approval {
+async fn answer(core: &Core, operator: &Operator, request: Request) -> Answer<Approval> {
+    let rulings = Attributions::load(&core.authority.lists, Some(request.id)).await?;
+    Ok(Json(describe(core, operator, request, &rulings)))
+}
+
+fn describe(
+    core: &Core,
+    operator: &Operator,
+    mut request: Request,
+    rulings: &Attributions,
+) -> Approval {
+    let ruling = rulings.of(request.id, request.ruling());
+    let decision =
+        request.was_approved().map(|was| if was { Decision::Approved } else { Decision::Denied });
+    let view = request.view.take().filter(|_| operator.may(APPROVE));
+    let rule = core.settings.upstreams.get(&*request.upstream).and_then(|upstream| match &request
+        .target
+    {
+        Target::Tool(name) => upstream.tools.rule(name),
+        Target::Prompt(name) => upstream.prompts.rule(name),
+        Target::Resource(_) | Target::Upstream => None,
+    });
+    let summarize = |view: &View| summary::of(&view.arguments, rule, core.settings.limits.nesting);
+    let (summary, summary_omits) = view.as_ref().map(summarize).unwrap_or_default();
     let (kind, name) = match request.target {
         Target::Tool(name) => (TargetKind::Tool, name),
         Target::Prompt(name) => (TargetKind::Prompt, name),
@@ -252,12 +310,18 @@ fn describe(request: Request, operator: &Operator) -> Approval {
         name,
         effect: request.effect,
         caller: Caller::from(&request.caller),
-        view: request.view.filter(|_| operator.may(APPROVE)),
+        view,
         request_hash: request.hash,
         created_at: Time(request.created_at),
         expires_at: Time(request.expires_at),
         uses_left: request.uses_left,
         reason: request.reason,
+        decision,
+        decided_by: ruling.map(|ruling| ruling.by.clone()),
+        decided_at: ruling.map(|ruling| Time(ruling.at)),
+        summary,
+        summary_omits,
+        own: operator.is(&request.caller),
     }
 }
 

@@ -6,7 +6,9 @@ use axum::{Json, extract::State, http::StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Body, Id, MANAGE, MAX_NAME, May, Problem, Route, Time, Words, check_name};
+use super::{
+    Answer, Body, Id, MANAGE, MAX_NAME, May, Problem, Route, Time, Words, check_name, names,
+};
 use crate::{
     clock,
     gateway::Core,
@@ -57,6 +59,8 @@ struct Invalidation {
     /// For one day, the gateway ignores an AuthZEN engine's answers that come from an earlier
     /// revision of the engine's data. This needs `revision` under `[policy.authzen]`.
     min_revision: Option<u64>,
+    /// Whether to take a name with white space at an end or an invisible character as typed.
+    exact: Option<bool>,
 }
 
 /// The leases have ended.
@@ -74,7 +78,9 @@ struct Invalidated {
 async fn invalidate(
     operator: May<MANAGE>,
     State(core): State<Arc<Core>>,
-    Body(Invalidation { issuer, principal, tenant, resource, min_revision }): Body<Invalidation>,
+    Body(Invalidation { issuer, principal, tenant, resource, min_revision, exact }): Body<
+        Invalidation,
+    >,
 ) -> Answer<Invalidated> {
     let mut subject = Subject { issuer, principal, tenant, ..Subject::default() };
     if subject.names().next().is_none() && resource.is_none() {
@@ -91,8 +97,12 @@ async fn invalidate(
     if min_revision.is_some() && !reports_revision {
         return Err(Problem::bad("a minimum revision needs `revision` under [policy.authzen]"));
     }
+    let exact = exact.unwrap_or_default();
+    names::check_typed(&core, &operator, &subject, exact).await?;
+    let id = resource.as_deref().and_then(|text| Some(text.split_once(':')?.1));
+    names::check_plain("resource's id", id, exact)?;
     let resource = resource.map(|text| known_resource(&core, &text)).transpose()?;
-    let warnings = super::revocations::misspellings(&core, &operator, &subject).await;
+    let warnings = names::misspellings(&core, &operator, &subject).await;
     let (id, at) = (clock::new_id(), clock::now());
     let until =
         Some(clock::after(if min_revision.is_some() { MINIMUM_KEPT_FOR } else { KEPT_FOR }));

@@ -7,10 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AllTenants, Answer, Body, Id, MANAGE, MAX_NAME, May, Params, Problem, Route, Time, VIEW, Words,
-    check_name, need_receipts,
+    AllTenants, Answer, Body, Fleet, Id, MANAGE, MAX_NAME, May, Params, Problem, Route, Time, VIEW,
+    Words, check_name, names, need_receipts,
     paging::{Listed, Paging},
     revocations::{self, Enforced},
+    values::OptionalReason,
 };
 use crate::{clock, gateway::Core, identity, lease::Identity};
 
@@ -117,6 +118,8 @@ struct CreatedKey {
     described: Key,
     /// The bearer token for the client. It is never shown again.
     key: String,
+    /// One warning for each name that has white space at an end or an invisible character.
+    warnings: Vec<String>,
 }
 
 /// A page of keys.
@@ -138,15 +141,18 @@ async fn create(
     let NewKey { principal, tenant, agent, purpose, groups, scopes, expires_in } = new;
     let identity =
         Identity { principal, tenant, agent, purpose, groups, scopes, ..Identity::default() };
-    check_name("principal", &identity.principal)?;
-    for (field, names) in [
+    let mut warnings = Vec::new();
+    for (field, given) in [
+        ("principal", std::slice::from_ref(&identity.principal)),
         ("tenant", identity.tenant.as_slice()),
         ("agent", identity.agent.as_slice()),
         ("purpose", identity.purpose.as_slice()),
-        ("groups", &identity.groups),
-        ("scopes", &identity.scopes),
+        ("group", &identity.groups),
+        ("scope", &identity.scopes),
     ] {
-        names.iter().try_for_each(|name| check_name(field, name))?;
+        given.iter().try_for_each(|name| check_name(field, name))?;
+        let odd = given.iter().filter(|name| names::has_hidden(name));
+        warnings.extend(odd.map(|name| names::remark(field, name)));
     }
     let lifetime =
         expires_in.map(|text| humantime::parse_duration(&text).ok().filter(|time| !time.is_zero()));
@@ -157,7 +163,7 @@ async fn create(
     });
     let (key, text) =
         core.identities.create_key(identity, lifetime.transpose()?.map(clock::after)).await?;
-    Ok(Json(CreatedKey { described: describe(&core, key), key: text }))
+    Ok(Json(CreatedKey { described: describe(&core, key), key: text, warnings }))
 }
 
 async fn list(
@@ -174,13 +180,16 @@ async fn list(
 async fn revoke(
     operator: May<MANAGE>,
     State(core): State<Arc<Core>>,
+    fleet: Fleet,
     Id(id): Id,
+    Params(reason): Params<OptionalReason>,
 ) -> Answer<Enforced> {
+    let reason = reason.checked()?;
     let key = core.identities.keys.find(id).await?;
     let key = key
         .filter(|key| operator.sees(key.identity.tenant.as_ref()))
         .ok_or_else(|| Problem::not_found("no key has this id"))?;
-    revocations::enforce(core, key.subject(), Some(&key.identity), Vec::new()).await
+    revocations::enforce(&core, &operator, &fleet, key.subject(), Some(&key.identity), reason).await
 }
 
 fn describe(core: &Core, identity::Key { id, identity }: identity::Key) -> Key {

@@ -3,11 +3,12 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Caller, Id, Problem, Time};
 use crate::{
     clock,
+    enforce::Sighting,
     gateway::Core,
     lease::{Access, Cause, Delivery, Effect, Lease, Resource, Status, Task, Work},
     secret::Digest,
@@ -16,9 +17,10 @@ use crate::{
 /// A task, with its owner and the lease under which it runs.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct LeaseRecord {
-    /// The task's id, which is also the handle that the client has.
-    task: Id,
-    status: Status,
+    #[serde(flatten)]
+    pub(super) latest: Latest,
+    /// The replica that the task began on, or null with the embedded store.
+    replica: Option<String>,
     /// The upstream that runs the task.
     upstream: Arc<str>,
     /// The tool that was called, if the call was to a tool.
@@ -27,13 +29,6 @@ pub(super) struct LeaseRecord {
     mode: Mode,
     #[serde(flatten)]
     caller: Caller,
-    /// The model that an AuthZEN engine reported. Without one, this is the hash of the policy under
-    /// which the task began.
-    authorization_model_id: Option<String>,
-    /// The hash of the policy behind the lease.
-    policy_hash: Option<Digest>,
-    /// The revision of the data from which an AuthZEN engine answered.
-    data_revision: Option<u64>,
     /// The earliest revision that an invalidation still allows.
     minimum_data_revision: Option<u64>,
     /// A keyed hash of the request and its owner.
@@ -48,16 +43,6 @@ pub(super) struct LeaseRecord {
     allowed_actions: Vec<Effect>,
     /// The hosts to which the task's server process may connect.
     allowed_egress_destinations: Vec<String>,
-    /// When the lease began. This is the running lease, or else the one under which the task began.
-    issued_at: Time,
-    /// When that lease ends.
-    valid_until: Time,
-    /// When the owner's credential was issued.
-    credential_issued_at: Option<Time>,
-    /// When the owner's credential expires.
-    credential_expires_at: Option<Time>,
-    /// When the owner last showed a valid credential.
-    owner_seen_at: Option<Time>,
     /// When the task began.
     created_at: Time,
     /// When the task's TTL ends. It is put off while the server still knows the task.
@@ -72,6 +57,51 @@ pub(super) struct LeaseRecord {
     disclosure_policy: DisclosurePolicy,
     /// The checkpoints at which the gateway checks the task's permission.
     recheck_at: &'static [&'static str],
+}
+
+/// The part of a record that each replica knows only as far as it has served the task.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(super) struct Latest {
+    /// The task's id, which is also the handle that the client has.
+    pub(super) task: Id,
+    pub(super) status: TaskStatus,
+    /// When the status was last known to be true. For a finished task, when the gateway learned it.
+    pub(super) status_at: Time,
+    #[serde(flatten)]
+    lease: CurrentLease,
+    /// When the owner's credential was issued.
+    credential_issued_at: Option<Time>,
+    /// When the owner's credential expires.
+    credential_expires_at: Option<Time>,
+    /// When the owner last showed a valid credential.
+    owner_seen_at: Option<Time>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+struct CurrentLease {
+    /// When the lease began. This is the running lease, or else the one under which the task began.
+    issued_at: Time,
+    /// When that lease ends.
+    valid_until: Time,
+    /// The model that an AuthZEN engine reported. Without one, this is the hash of the policy under
+    /// which the task began.
+    authorization_model_id: Option<String>,
+    /// The hash of the policy behind the lease.
+    policy_hash: Option<Digest>,
+    /// The revision of the data from which an AuthZEN engine answered.
+    data_revision: Option<u64>,
+}
+
+/// A task's status. It is `lost` if it was unfinished and its server no longer knows it.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum TaskStatus {
+    Working,
+    InputRequired,
+    Lost,
+    Completed,
+    Failed,
+    Cancelled,
 }
 
 /// Whether the upstream enforces policy's refusals, or only records them.
@@ -180,17 +210,30 @@ impl LeaseRecord {
         };
         let model_id = basis.model_id.map(|id| id.to_string());
         let last_event = standing.last_id.or(authority.revocations.standing(caller).last_id);
-        Ok(Self {
+        let Sighting { status, at } = core.enforcer.servers.sighting(task);
+        let latest = Latest {
             task: Id(task.id),
-            status: state.status,
+            status: status.into(),
+            status_at: Time(at),
+            lease: CurrentLease {
+                issued_at: Time(issued_at),
+                valid_until: Time(valid_until),
+                authorization_model_id: model_id.or(record.policy.map(|hash| hash.to_string())),
+                policy_hash: policy,
+                data_revision: basis.data_revision,
+            },
+            credential_issued_at: question.caller.identity.issued_at.map(Time),
+            credential_expires_at: question.caller.identity.expires_at.map(Time),
+            owner_seen_at: stored.map(|stored| Time(stored.seen_at)),
+        };
+        Ok(Self {
+            latest,
+            replica: record.replica.clone(),
             upstream: access.upstream.clone(),
             tool: access.tool().map(Into::into),
             work: record.work,
             mode: if authority.observes(&access.upstream) { Mode::Observe } else { Mode::Enforce },
             caller: caller.into(),
-            authorization_model_id: model_id.or(record.policy.map(|hash| hash.to_string())),
-            policy_hash: policy,
-            data_revision: basis.data_revision,
             minimum_data_revision: standing.min_revision,
             request_hash: record.request,
             parents: parents.into_iter().map(parent).collect(),
@@ -198,11 +241,6 @@ impl LeaseRecord {
             allowed_resource_classes: classes,
             allowed_actions: actions.collect(),
             allowed_egress_destinations: egress,
-            issued_at: Time(issued_at),
-            valid_until: Time(valid_until),
-            credential_issued_at: question.caller.identity.issued_at.map(Time),
-            credential_expires_at: question.caller.identity.expires_at.map(Time),
-            owner_seen_at: stored.map(|stored| Time(stored.seen_at)),
             created_at: Time(record.created_at),
             expires_at: Time(state.expires_at),
             last_invalidation_event: last_event.map(Id),
@@ -219,5 +257,41 @@ impl LeaseRecord {
             },
             recheck_at: &["protected_read", "side_effect", "disclosure"],
         })
+    }
+}
+
+impl Latest {
+    /// Takes in whatever another replica knows that is later. A final status is never replaced.
+    pub(super) fn add(&mut self, other: &Self) {
+        if (other.status.is_final(), other.status_at) > (self.status.is_final(), self.status_at) {
+            (self.status, self.status_at) = (other.status, other.status_at);
+        }
+        if other.lease.issued_at > self.lease.issued_at {
+            self.lease = other.lease.clone();
+        }
+        if other.credential_issued_at > self.credential_issued_at {
+            self.credential_issued_at = other.credential_issued_at;
+            self.credential_expires_at = other.credential_expires_at;
+        }
+        self.owner_seen_at = self.owner_seen_at.max(other.owner_seen_at);
+    }
+}
+
+impl TaskStatus {
+    fn is_final(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+}
+
+impl From<Option<Status>> for TaskStatus {
+    fn from(status: Option<Status>) -> Self {
+        match status {
+            None => Self::Lost,
+            Some(Status::Working) => Self::Working,
+            Some(Status::InputRequired) => Self::InputRequired,
+            Some(Status::Completed) => Self::Completed,
+            Some(Status::Failed) => Self::Failed,
+            Some(Status::Cancelled) => Self::Cancelled,
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod assets;
+mod filter;
 mod fleet;
 mod inputs;
 mod invalidations;
@@ -9,6 +10,7 @@ mod keys;
 mod lately;
 mod lease_record;
 mod maintenance;
+mod names;
 mod openapi;
 mod operators;
 mod paging;
@@ -18,8 +20,11 @@ mod receipts;
 mod replicas;
 mod revocations;
 mod route;
+mod running;
 mod status;
+mod summary;
 mod tasks;
+mod upstreams;
 mod usage;
 mod values;
 
@@ -45,6 +50,9 @@ use self::{
 };
 use crate::{client::BoxError, fleet::Handler, gateway::Core, lease::OPERATOR, secret::sha256};
 
+const OTHER_TENANT: &str =
+    "Your credential is limited to one tenant, and you named another tenant.";
+
 /// The doc comments of `T` and of its fields are published in the API's description.
 type Answer<T> = Result<Json<T>, Problem>;
 
@@ -69,11 +77,13 @@ struct Shared {
 fn routes() -> Vec<(&'static str, Vec<Route>)> {
     vec![
         ("Status", status::routes()),
+        ("Upstreams", upstreams::routes()),
         ("Replicas", replicas::routes()),
         ("Keys", keys::routes()),
         ("Revocations", revocations::routes()),
         ("Invalidations", invalidations::routes()),
         ("Tasks", tasks::routes()),
+        ("Running", running::routes()),
         ("Approvals", approvals::routes()),
         ("Quarantine", quarantine::routes()),
         ("Receipts", receipts::routes()),
@@ -109,20 +119,8 @@ fn api(live: Live) -> Router {
         .method_not_allowed_fallback(async |method: Method| {
             Problem(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
         })
-        .layer(from_fn_with_state(live.clone(), catch_up))
         .layer(from_fn_with_state(live.clone(), finish))
         .with_state(Shared { live, lately: Lately::default() })
-}
-
-/// An operator sees what another replica has just acknowledged. A revocation waits for nothing.
-async fn catch_up(State(core): State<Arc<Core>>, request: Request, next: Next) -> Response {
-    if request.method() != Method::POST
-        && request.uri().path().starts_with("/v1/revocations")
-        && let Err(error) = core.authority.revocations.catch_up().await
-    {
-        return Problem::from(error).into_response();
-    }
-    next.run(request).await
 }
 
 /// A change runs to its end even if its operator hangs up, and its receipts are on disk before it

@@ -99,9 +99,13 @@ impl Operator {
     }
 
     /// By name alone, since one person may come through several issuers.
-    pub(super) fn need_other_than(&self, requester: &Identity) -> Result<(), Problem> {
+    pub(super) fn is(&self, requester: &Identity) -> bool {
         let mut names = self.calls_as.iter().map(String::as_str).chain([&*self.name]);
-        if names.any(|name| name.to_lowercase() == requester.principal.to_lowercase()) {
+        names.any(|name| name.to_lowercase() == requester.principal.to_lowercase())
+    }
+
+    pub(super) fn need_other_than(&self, requester: &Identity) -> Result<(), Problem> {
+        if self.is(requester) {
             Err(Problem::forbidden("you made this call yourself, so another operator must decide"))
         } else {
             Ok(())

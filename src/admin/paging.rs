@@ -1,7 +1,7 @@
 //! Pages of a list.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Id, Problem, Time};
 
@@ -9,6 +9,8 @@ pub(super) const MAX_LENGTH: usize = 1000;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Paging {
+    /// Which items come first. The default is `oldest`.
+    pub(super) order: Option<Order>,
     /// The most items in one page. Without a limit, one page has the whole list.
     #[schemars(range(min = 1, max = MAX_LENGTH))]
     pub(super) limit: Option<usize>,
@@ -16,31 +18,45 @@ pub(super) struct Paging {
     pub(super) after: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Order {
+    Oldest,
+    Newest,
+}
+
 /// An item of a list, which is ordered by its time of creation and then by its id.
 pub(super) trait Listed {
     fn position(&self) -> (Option<Time>, Id);
+
+    fn cursor(&self) -> String {
+        let (created_at, Id(id)) = self.position();
+        format!("{}~{id}", created_at.map(|time| time.to_string()).unwrap_or_default())
+    }
 }
 
 impl Paging {
-    /// Returns the page, oldest first, and its `next`.
+    /// Returns the page and its `next`.
     pub(super) fn page<T: Listed>(
         self,
         items: impl Iterator<Item = T>,
     ) -> Result<(Vec<T>, Option<String>), Problem> {
-        let mut items: Vec<_> = items
-            .filter(|item| self.after.as_ref().is_none_or(|after| cursor(item) > *after))
-            .collect();
-        items.sort_by_cached_key(cursor);
+        let is_backwards = self.order == Some(Order::Newest);
+        let follows = |item: &T| match &self.after {
+            None => true,
+            Some(after) if is_backwards => item.cursor() < *after,
+            Some(after) => item.cursor() > *after,
+        };
+        let mut items = Vec::from_iter(items.filter(follows));
+        items.sort_by_cached_key(T::cursor);
+        if is_backwards {
+            items.reverse();
+        }
         let limit = length(self.limit, usize::MAX)?;
-        let next = items.get(limit).and(items.get(limit - 1)).map(cursor);
+        let next = items.get(limit).and(items.get(limit - 1)).map(T::cursor);
         items.truncate(limit);
         Ok((items, next))
     }
-}
-
-fn cursor(item: &impl Listed) -> String {
-    let (created_at, Id(id)) = item.position();
-    format!("{}~{id}", created_at.map(|time| time.to_string()).unwrap_or_default())
 }
 
 pub(super) fn length(limit: Option<usize>, default: usize) -> Result<usize, Problem> {

@@ -8,7 +8,10 @@ use axum::{
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::lease::{StoreError, Unstopped, Unwritten};
+use crate::{
+    enforce::Unended,
+    lease::{StoreError, Unstopped, Unwritten},
+};
 
 pub(super) struct Problem(pub(super) StatusCode, pub(super) String);
 
@@ -73,5 +76,14 @@ impl From<Unstopped> for Problem {
         Self::retry(
             "the work is cancelled, but has not stopped yet; repeat the request to wait for it",
         )
+    }
+}
+
+impl From<Unended> for Problem {
+    fn from(why: Unended) -> Self {
+        match why {
+            Unended::Store(error) => error.into(),
+            Unended::Unstopped(error) => error.into(),
+        }
     }
 }

@@ -1,6 +1,6 @@
-//! How the gateway and its upstreams are doing: `/v1/me`, `/v1/upstreams`, `/v1/signals` and `/metrics`.
+//! How the gateway is doing: `/v1/me`, `/v1/signals` and `/metrics`.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use axum::{
     Json,
@@ -17,9 +17,10 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 
 use super::{
-    AllTenants, Answer, May, Problem, Route, Time, VIEW, Words,
+    AllTenants, Answer, May, Problem, Route, VIEW, Words,
     operators::RIGHTS,
     route::{MakeSchema, Output},
+    upstreams::{running, visible},
 };
 use crate::{
     config::Role,
@@ -42,16 +43,6 @@ pub(super) fn routes() -> Vec<Route> {
                 id: "getMe",
                 summary: "Show who you are",
                 description: "Returns your name, rights and tenant, and which gateway you reached.",
-            },
-        ),
-        Route::get(
-            "/v1/upstreams",
-            upstreams,
-            Words {
-                id: "listUpstreams",
-                summary: "List upstreams",
-                description: "Lists the upstreams in the config's order, with the outcome of this \
-                    replica's latest calls to each. The gateway sends no probe for this list.",
             },
         ),
         Route::get(
@@ -100,50 +91,9 @@ struct Me {
     /// How many whole days are left until the replica's receipts fill 80% of their cap, at the recent
     /// rate. 3650 stands for that many or more.
     receipts_days_left: u64,
-}
-
-/// The upstreams that serve your tenant, or all upstreams if you see all tenants.
-#[derive(Serialize, JsonSchema)]
-struct UpstreamList {
-    upstreams: Vec<UpstreamStatus>,
-}
-
-/// An MCP server behind the gateway.
-#[derive(Serialize, JsonSchema)]
-struct UpstreamStatus {
-    /// The upstream's name in the config.
-    name: Arc<str>,
-    transport: Transport,
-    /// `enforce`, `observe`, or `public` for an upstream that needs no credential.
-    mode: &'static str,
-    status: Health,
-    /// When the server last answered a call.
-    last_answer_at: Option<Time>,
-    /// When a call to the server last failed.
-    last_failure_at: Option<Time>,
-    /// Why that call failed.
-    last_failure: Option<String>,
-    /// How many calls are running.
-    calls: i64,
-    /// How many standing streams are open.
-    streams: i64,
-}
-
-/// How the gateway reaches the server.
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Transport {
-    Stdio,
-    Http,
-}
-
-/// Whether the latest call to the server succeeded or failed, or no call has been made yet.
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Health {
-    Ok,
-    Failing,
-    Unused,
+    /// The tenants in which this replica refuses a recent caller for using up its share of the
+    /// receipts. Null stands for the callers without a tenant.
+    over_receipt_share: BTreeSet<Option<String>>,
 }
 
 /// The streams of security events.
@@ -170,7 +120,11 @@ impl IntoResponse for Metrics {
 async fn me(operator: May<VIEW>, State(core): State<Arc<Core>>) -> Answer<Me> {
     let observed =
         visible(&core, operator.tenant.as_ref()).filter(|own| own.settings.is_observed());
+    let callers = core.authority.executions.stored_callers();
+    let refused = callers.iter().filter(|caller| core.authority.lacks_room(caller));
+    let tenants = refused.map(|caller| caller.identity.tenant.clone());
     Ok(Json(Me {
+        over_receipt_share: tenants.filter(|tenant| operator.sees(tenant.as_ref())).collect(),
         name: operator.name.clone(),
         roles: operator.roles.clone(),
         rights: operator.rights(),
@@ -181,32 +135,6 @@ async fn me(operator: May<VIEW>, State(core): State<Arc<Core>>) -> Answer<Me> {
         receipts_writable: core.journal.is_writable(),
         receipts_days_left: core.journal.capacity().days_left as u64,
     }))
-}
-
-async fn upstreams(operator: May<VIEW>, State(core): State<Arc<Core>>) -> Answer<UpstreamList> {
-    let running = running(&core, operator.tenant.as_ref());
-    let describe = |upstream: &Upstream| {
-        let (traffic, [calls, streams]) =
-            (&upstream.traffic, running.get(&upstream.name).copied().unwrap_or_default());
-        let (failed_at, failure) = traffic.last_failure().unzip();
-        UpstreamStatus {
-            name: upstream.name.clone(),
-            transport: if upstream.is_stdio() { Transport::Stdio } else { Transport::Http },
-            mode: upstream.settings.mode_name(),
-            status: match traffic.last_answer() {
-                _ if traffic.is_failing() => Health::Failing,
-                Some(_) => Health::Ok,
-                None => Health::Unused,
-            },
-            last_answer_at: traffic.last_answer().map(Time),
-            last_failure_at: failed_at.map(Time),
-            last_failure: failure.map(|failure| failure.to_string()),
-            calls,
-            streams,
-        }
-    };
-    let upstreams = visible(&core, operator.tenant.as_ref()).map(describe).collect();
-    Ok(Json(UpstreamList { upstreams }))
 }
 
 async fn signals(_: May<VIEW>, _: AllTenants, State(core): State<Arc<Core>>) -> Answer<SignalList> {
@@ -279,32 +207,4 @@ fn register_upstreams(core: &Core, registry: &mut Registry) {
         }
         registry.register(name, help, family);
     }
-}
-
-/// In the config's order, those that have a place for `tenant`.
-fn visible<'a>(core: &'a Core, tenant: Option<&'a String>) -> impl Iterator<Item = &'a Upstream> {
-    let all = core.settings.upstreams.keys().filter_map(|name| core.upstreams.get(name.as_str()));
-    all.map(Arc::as_ref).filter(move |upstream| {
-        tenant.is_none()
-            || upstream
-                .settings
-                .destinations
-                .keys()
-                .any(|own| own.is_none() || own.as_ref() == tenant)
-    })
-}
-
-/// Calls and streams, by upstream.
-fn running(core: &Core, tenant: Option<&String>) -> HashMap<Arc<str>, [i64; 2]> {
-    let mut counts = HashMap::<_, [i64; 2]>::new();
-    for call in core
-        .authority
-        .executions
-        .of_anyone(|own| tenant.is_none() || own.caller().identity.tenant.as_ref() == tenant)
-    {
-        let [calls, streams] =
-            counts.entry(call.request.question.access.upstream.clone()).or_default();
-        *if call.standing { streams } else { calls } += 1;
-    }
-    counts
 }

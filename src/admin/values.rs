@@ -3,7 +3,7 @@
 use std::fmt;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
 use super::Problem;
@@ -18,11 +18,11 @@ pub(super) const MAX_NAME: usize = Identity::MAX_NAME_BYTES;
 #[schemars(inline, extend("format" = "uuid"))]
 pub(super) struct Id(#[schemars(with = "String")] pub(super) Uuid);
 
-#[derive(Clone, Copy, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
 #[schemars(inline, extend("format" = "date-time"))]
 pub(super) struct Time(#[schemars(with = "String")] pub(super) UnixMs);
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub(super) struct Caller {
     /// The URL of the issuer of the caller's token, or `leasegate` for a key.
     issuer: String,
@@ -47,17 +47,36 @@ pub(super) struct Reason {
     pub(super) reason: String,
 }
 
+/// The reason for taking access away or giving it back, which an operator in a hurry may leave out.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct OptionalReason {
+    /// Why you do this, in at most 1024 bytes. The receipt keeps the reason, encrypted.
+    #[schemars(length(max = MAX_NAME), example = &"ticket 4411")]
+    pub(super) reason: Option<String>,
+}
+
 pub(super) fn check_name(field: &str, name: &str) -> Result<(), Problem> {
-    if (1..=MAX_NAME).contains(&name.len()) {
-        Ok(())
-    } else {
-        Err(Problem::bad(format!("`{field}` must be 1 to {MAX_NAME} bytes long")))
+    match name.len() {
+        0 => Err(Problem::bad(format!("the {field} is empty; please fill it in"))),
+        1..=MAX_NAME => Ok(()),
+        _ => Err(Problem::bad(format!(
+            "the {field} is too long; please shorten it by {} characters",
+            name.char_indices().filter(|(at, own)| at + own.len_utf8() > MAX_NAME).count()
+        ))),
     }
 }
 
 impl Reason {
     pub(super) fn checked(self) -> Result<String, Problem> {
         check_name("reason", self.reason.trim()).map(|()| self.reason.trim().into())
+    }
+}
+
+impl OptionalReason {
+    pub(super) fn checked(self) -> Result<Option<String>, Problem> {
+        let given = self.reason.filter(|reason| !reason.trim().is_empty());
+        given.map(|reason| Reason { reason }.checked()).transpose()
     }
 }
 
@@ -78,5 +97,12 @@ impl fmt::Display for Time {
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let time = clock::parse(&String::deserialize(from)?);
+        time.map(Self).ok_or_else(|| de::Error::custom("this is not an RFC 3339 time"))
     }
 }

@@ -5,7 +5,9 @@ use std::{net::SocketAddr, path::PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use uuid::Uuid;
 
-use super::{clients, examples, in_sandbox, init, receipts::Receipts, review};
+use super::{
+    clients, examples, in_sandbox, init, manage::Filter, receipts::Receipts, review, running,
+};
 
 /// The help lists these options apart, so that a command's own stand out.
 const GLOBAL: &str = "Global options";
@@ -77,6 +79,11 @@ pub(super) enum Command {
     /// List, show and cancel MCP tasks
     #[command(subcommand, after_help = examples::TASKS)]
     Tasks(Tasks),
+    /// List and end the calls, sessions and processes that run now
+    Running {
+        #[command(subcommand)]
+        command: Option<running::Running>,
+    },
     /// List, show, approve and deny calls that are waiting for approval
     #[command(subcommand, after_help = examples::APPROVALS)]
     Approvals(review::Approvals),
@@ -100,7 +107,7 @@ pub(super) enum Command {
     Invalidate(Invalidate),
     /// Show whether each identity provider's security events (CAEP, RISC) are arriving
     Signals,
-    /// Show each upstream server's mode and status, and its last failure
+    /// Show each upstream server's mode and status at every replica, and since when it fails
     Upstreams,
     /// Show the replicas and whether each can be reached, or forget one
     Replicas {
@@ -217,6 +224,9 @@ pub(super) enum Keys {
     Revoke {
         /// The key's id from `leasegate keys list`, not the key itself
         id: String,
+        /// Your reason, which is recorded in the receipt
+        #[arg(long)]
+        reason: Option<String>,
     },
 }
 
@@ -247,7 +257,7 @@ pub(super) struct NewKey {
 
 #[derive(Subcommand)]
 pub(super) enum Tasks {
-    /// List tasks, with the status that the gateway last saw
+    /// List tasks, each with its status and the time at which that was last known to be true
     ///
     /// ON_REVOKE is what revoking the task's owner would do to a task that has not finished: "stop"
     /// a live task, or "let finish" a sealed task and withhold its result.
@@ -266,26 +276,29 @@ pub(super) enum Tasks {
 
 #[derive(Args, serde::Serialize)]
 pub(super) struct TaskFilter {
-    /// Only this principal's tasks
-    #[arg(long)]
-    principal: Option<String>,
-    /// Only this tenant's tasks
-    #[arg(long)]
-    tenant: Option<String>,
-    /// Only this agent's tasks
-    #[arg(long)]
-    agent: Option<String>,
     /// Only tasks with this status
-    #[arg(long, value_parser = ["working", "completed", "failed", "cancelled"])]
+    #[arg(long, value_parser = ["working", "input_required", "lost", "completed", "failed", "cancelled"])]
     status: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    filter: Filter,
 }
 
-#[derive(Args)]
+#[derive(Args, serde::Serialize)]
 pub(super) struct Revoke {
     #[command(flatten)]
-    pub(super) subject: Subject,
+    #[serde(flatten)]
+    subject: Subject,
+    /// Your reason, which is listed with the revocation and recorded in the receipt
+    #[arg(long)]
+    reason: Option<String>,
+    /// Take each name as typed, even with white space at an end or an invisible character
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    exact: bool,
     /// Show what would be stopped, without revoking anything
     #[arg(long)]
+    #[serde(skip)]
     pub(super) preview: bool,
 }
 
@@ -327,6 +340,10 @@ pub(super) struct Invalidate {
     /// For 24 hours, accept no policy engine answer based on data older than this revision
     #[arg(long, value_name = "NUMBER")]
     pub(super) min_revision: Option<u64>,
+    /// Take each name as typed, even with white space at an end or an invisible character
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    exact: bool,
 }
 
 #[derive(Subcommand)]
@@ -338,6 +355,9 @@ pub(super) enum Revocations {
         /// The revocation's id, from `leasegate revocations list`
         #[arg(value_parser = |id: &str| id.parse::<Uuid>().or(Err("give an id from `leasegate revocations list`")))]
         id: Uuid,
+        /// Your reason, which is recorded in the receipt
+        #[arg(long)]
+        reason: Option<String>,
     },
 }
 

@@ -1,16 +1,45 @@
 //! The commands for keys, tasks, revocations, signals and upstreams.
 
+use clap::Args;
 use http::Method;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     Outcome,
     arguments::{Invalidate, Keys, Revocations, Revoke, Tasks},
     operator::{self, Api, Whose},
-    terminal::{cell, fields, items, say, show, table, tell},
+    replicas::warn_of_missing,
+    terminal::{cell, fields, items, printable, say, show, table, tell},
 };
-use crate::{app::open, lease::Status, state::registry};
+use crate::{app::open, state::registry};
+
+#[derive(Args, Default, serde::Serialize)]
+pub(super) struct Filter {
+    /// Only this principal's
+    #[arg(long)]
+    principal: Option<String>,
+    /// Only this tenant's
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Only this agent's
+    #[arg(long)]
+    agent: Option<String>,
+    /// Only those of this upstream
+    #[arg(long)]
+    upstream: Option<String>,
+    /// Only those of this tool
+    #[arg(long)]
+    tool: Option<String>,
+    /// Only those with this text in their id or in one of those names, in any case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Take each name as typed, even with white space at an end or an invisible character
+    #[arg(long)]
+    exact: bool,
+    /// Which come first [default: oldest]
+    #[arg(long, value_parser = ["oldest", "newest"])]
+    order: Option<String>,
+}
 
 pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
     match command {
@@ -22,6 +51,7 @@ pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
                 cell(&made, "/id")
             ));
             show(&made, || say(cell(&made, "/key")));
+            warn(&made);
             if cell(&made, "/status") == "revoked" {
                 tell(
                     "warning: this key will be refused, because a revocation matches it; see \
@@ -34,11 +64,13 @@ pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
             let none = "No keys. `leasegate keys create --principal NAME` makes one.";
             list(api, "keys", Value::Null, columns, none).await?;
         }
-        Keys::Revoke { id } => {
+        Keys::Revoke { id, reason } => {
             // It may be the key itself, which must not be repeated.
             let id: uuid::Uuid =
                 id.parse().map_err(|_| "give the key's id, from `leasegate keys list`")?;
-            let revoked = api.call(Method::DELETE, &format!("/v1/keys/{id}"), &()).await?;
+            let revoked = api
+                .call(Method::DELETE, &with_reason(format!("/v1/keys/{id}"), reason), &())
+                .await?;
             report(&revoked, "/stopped", &format!("Key {id} is revoked."));
         }
     }
@@ -48,15 +80,15 @@ pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
 pub(super) async fn tasks(api: &Api, command: Tasks) -> Outcome {
     match command {
         Tasks::List(filter) => {
-            let all = api.list("tasks", &json!(filter)).await?;
-            let columns =
-                "task status upstream tool principal tenant agent created_at mode on_revoke";
-            show(&all, || {
-                let rows = Vec::from_iter(items(&all, "/tasks").iter().map(with_on_revoke));
-                table(&rows, &Vec::from_iter(columns.split(' ')), "No tasks.");
-            });
+            let columns = "task status upstream tool principal tenant agent created_at status_at \
+                           mode on_revoke";
+            list_as(api, "tasks", json!(filter), columns, "No tasks.", with_on_revoke).await?;
         }
-        Tasks::Show { id } => say(format_args!("{:#}", api.get(&format!("/v1/tasks/{id}")).await?)),
+        Tasks::Show { id } => {
+            let task = api.get(&format!("/v1/tasks/{id}")).await?;
+            say(format_args!("{task:#}"));
+            warn(&task);
+        }
         Tasks::Cancel { id } => {
             let task = api.call(Method::POST, &format!("/v1/tasks/{id}/cancel"), &()).await?;
             show(&task, || {
@@ -72,17 +104,25 @@ pub(super) async fn tasks(api: &Api, command: Tasks) -> Outcome {
 
 /// The API's `work`, "live" or "sealed", reads like a status. The table says what it means instead.
 fn with_on_revoke(task: &Value) -> Value {
-    let is_over = Status::deserialize(&task["status"]).is_ok_and(Status::is_final);
+    let is_over = task["status"] != "working" && task["status"] != "input_required";
     let on_revoke =
         (!is_over).then(|| if task["work"] == "sealed" { "let finish" } else { "stop" });
-    let mut row = task.as_object().cloned().unwrap_or_default();
-    row.insert("on_revoke".into(), json!(on_revoke));
+    with_columns(task, [("on_revoke", json!(on_revoke))])
+}
+
+pub(super) fn with_columns<const N: usize>(row: &Value, more: [(&str, Value); N]) -> Value {
+    let mut row = row.as_object().cloned().unwrap_or_default();
+    row.extend(more.map(|(name, value)| (name.to_owned(), value)));
     row.into()
 }
 
-pub(super) async fn revoke(api: &Api, Revoke { subject, preview }: Revoke) -> Outcome {
-    if preview {
-        let answer = api.call(Method::POST, "/v1/revocations/preview", &subject).await?;
+pub(super) fn with_reason(path: String, reason: Option<String>) -> String {
+    format!("{path}?{}", operator::query(&json!({ "reason": reason })))
+}
+
+pub(super) async fn revoke(api: &Api, revocation: Revoke) -> Outcome {
+    if revocation.preview {
+        let answer = api.call(Method::POST, "/v1/revocations/preview", &revocation).await?;
         report(
             &answer,
             "/would_stop",
@@ -90,7 +130,7 @@ pub(super) async fn revoke(api: &Api, Revoke { subject, preview }: Revoke) -> Ou
         );
         return Ok(());
     }
-    let revoked = api.call(Method::POST, "/v1/revocations", &subject).await?;
+    let revoked = api.call(Method::POST, "/v1/revocations", &revocation).await?;
     let id = cell(&revoked, "/id");
     let state = effect(api);
     report(
@@ -121,13 +161,15 @@ pub(super) async fn revocations(api: &Api, command: Revocations) -> Outcome {
     match command {
         Revocations::List => {
             let columns = "id kind subject/issuer subject/principal subject/tenant subject/agent \
-                           subject/session resource min_revision created_at";
+                           subject/session resource min_revision created_at created_by reason";
             let none =
                 "No revocations are in force. Logins that a signal has ended are not listed.";
             list(api, "revocations", Value::Null, columns, none).await?;
         }
-        Revocations::Lift { id } => {
-            let lifted = api.call(Method::DELETE, &format!("/v1/revocations/{id}"), &()).await?;
+        Revocations::Lift { id, reason } => {
+            let lifted = api
+                .call(Method::DELETE, &with_reason(format!("/v1/revocations/{id}"), reason), &())
+                .await?;
             show(&lifted, || {
                 say(format_args!("Revocation {id} is lifted. What it cancelled stays cancelled."))
             });
@@ -171,9 +213,15 @@ pub(super) async fn whoami(api: &Api) -> Outcome {
 }
 
 pub(super) async fn upstreams(api: &Api) -> Outcome {
-    let columns =
-        "name transport mode status calls streams last_answer_at last_failure_at last_failure";
-    list(api, "upstreams", Value::Null, columns, "No upstream serves your tenant.").await.map(drop)
+    let columns = "name transport mode status running_calls open_streams last_answer_at \
+                   failing_since failing_at last_failure_at last_failure";
+    let headed = |upstream: &Value| {
+        let counts = [("running_calls", "/calls"), ("open_streams", "/streams")];
+        with_columns(upstream, counts.map(|(heading, key)| (heading, cell(upstream, key).into())))
+    };
+    list_as(api, "upstreams", Value::Null, columns, "No upstream serves your tenant.", headed)
+        .await
+        .map(drop)
 }
 
 pub(super) async fn signals(api: &Api) -> Outcome {
@@ -195,10 +243,29 @@ pub(super) async fn list(
     columns: &str,
     none: &str,
 ) -> Result<Value, crate::client::BoxError> {
+    list_as(api, name, filter, columns, none, Value::clone).await
+}
+
+/// The same, where `row` adds the columns that the API's items lack.
+pub(super) async fn list_as(
+    api: &Api,
+    name: &str,
+    filter: Value,
+    columns: &str,
+    none: &str,
+    row: impl Fn(&Value) -> Value,
+) -> Result<Value, crate::client::BoxError> {
     let all = api.list(name, &filter).await?;
+    // A table has one line for each item, so a reason's line breaks become spaces.
+    let in_one_line = |item: &Value| {
+        let reason = item["reason"].as_str().map(|own| Vec::from_iter(own.lines()).join(" "));
+        with_columns(&row(item), [("reason", json!(reason))])
+    };
     show(&all, || {
-        table(items(&all, &format!("/{name}")), &Vec::from_iter(columns.split(' ')), none)
+        let rows = Vec::from_iter(items(&all, &format!("/{name}")).iter().map(in_one_line));
+        table(&rows, &Vec::from_iter(columns.split(' ')), none)
     });
+    warn(&all);
     Ok(all)
 }
 
@@ -222,7 +289,9 @@ fn report(answer: &Value, counts: &str, headline: &str) {
 }
 
 fn warn(answer: &Value) {
-    for warning in items(answer, "/warnings").iter().filter_map(Value::as_str) {
-        tell(format_args!("warning: {warning}"));
+    let warnings = items(answer, "/warnings").iter().chain(items(answer, "/gaps"));
+    for warning in warnings.filter_map(Value::as_str) {
+        tell(format_args!("warning: {}", printable(warning)));
     }
+    warn_of_missing(answer);
 }

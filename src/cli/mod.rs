@@ -19,6 +19,7 @@ mod reaper;
 mod receipts;
 mod replicas;
 mod review;
+mod running;
 mod scan;
 mod search;
 mod serve;
@@ -180,6 +181,9 @@ async fn dispatch(Cli { config, no_config, admin, command, .. }: Cli) -> Outcome
         Command::Keys(own) => operator::with(whose, async |api| manage::keys(api, own).await).await,
         Command::Tasks(own) => {
             operator::with(whose, async |api| manage::tasks(api, own).await).await
+        }
+        Command::Running { command } => {
+            operator::with(whose, async |api| running::run(api, command).await).await
         }
         Command::Revoke(own) => {
             operator::with(whose, async |api| manage::revoke(api, own).await).await

@@ -174,15 +174,21 @@ impl Api {
         }
     }
 
-    /// Fetches all of `/v1/NAME`, as if it were one page.
+    /// Fetches all of `/v1/NAME`, as if it were one page, with all that any page lacked.
     pub(super) async fn list(&self, name: &str, filter: &Value) -> Result<Value, BoxError> {
-        let mut all = Vec::new();
+        let (mut all, mut whole) = (Vec::new(), serde_json::Map::new());
         let keep = |page: &Value| {
             all.extend_from_slice(items(page, &format!("/{name}")));
+            for (key, lacking) in [("replicas", "/replicas/missing"), ("gaps", "/gaps")] {
+                if !whole.contains_key(key) || !items(page, lacking).is_empty() {
+                    whole.extend(page.get(key).map(|own| (key.into(), own.clone())));
+                }
+            }
             Ok(true)
         };
         self.pages(&format!("/v1/{name}"), filter, keep).await?;
-        Ok(json!({ name: all }))
+        whole.insert(name.into(), all.into());
+        Ok(whole.into())
     }
 
     pub(super) async fn get(&self, path: &str) -> Result<Value, BoxError> {

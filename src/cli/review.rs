@@ -7,9 +7,9 @@ use uuid::Uuid;
 
 use super::{
     Outcome,
-    manage::list,
+    manage::{Filter, list, list_as, with_columns, with_reason},
     operator::Api,
-    terminal::{cell, fields, say, show},
+    terminal::{cell, fields, items, say, show},
 };
 
 #[derive(Subcommand)]
@@ -19,6 +19,8 @@ pub(super) enum Approvals {
         /// Also list requests that were decided or have expired in the last day
         #[arg(long)]
         all: bool,
+        #[command(flatten)]
+        filter: Filter,
     },
     /// Print a request, with its arguments
     Show {
@@ -52,7 +54,7 @@ pub(super) enum Approvals {
 #[derive(Subcommand)]
 pub(super) enum Quarantine {
     /// List the withheld results, without their content
-    List,
+    List(Filter),
     /// Print a withheld result with its content. This is recorded in a receipt
     Show {
         /// The result's id, from `leasegate quarantine list`
@@ -62,6 +64,9 @@ pub(super) enum Quarantine {
     Discard {
         /// The result's id, from `leasegate quarantine list`
         id: Uuid,
+        /// Your reason, which is recorded in the receipt
+        #[arg(long)]
+        reason: Option<String>,
     },
     /// Release a withheld result to its owner, even if policy denies it
     Declassify {
@@ -75,16 +80,21 @@ pub(super) enum Quarantine {
 
 pub(super) async fn approvals(api: &Api, command: Approvals) -> Outcome {
     match command {
-        Approvals::List { all } => {
-            let filter = json!({ "status": (!all).then_some("pending") });
-            let columns =
-                "id status upstream name effect principal tenant agent purpose expires_at";
-            list(api, "approvals", filter, columns, "No request waits for approval.").await?;
+        Approvals::List { all, filter } => {
+            let filter =
+                with_columns(&json!(filter), [("status", json!((!all).then_some("pending")))]);
+            let decision = if all { "decided_by decided_at reason " } else { "" };
+            let columns = format!(
+                "id status upstream name effect principal tenant agent purpose created_at \
+                 expires_at {decision}arguments"
+            );
+            let none = "No request waits for approval.";
+            list_as(api, "approvals", filter, &columns, none, with_arguments).await?;
         }
         Approvals::Show { id } => {
             let request = api.get(&format!("/v1/approvals/{id}")).await?;
             show(&request, || {
-                fields(&request, &["view"]);
+                fields(&request, &["view", "summary", "summary_omits", "own"]);
                 if let Some(view) = request.get("view") {
                     fields(view, &["cut"]);
                 }
@@ -109,18 +119,34 @@ pub(super) async fn approvals(api: &Api, command: Approvals) -> Outcome {
     Ok(())
 }
 
+fn with_arguments(request: &Value) -> Value {
+    let pair = |own| format!("{}={}", cell(own, "/name"), cell(own, "/value"));
+    let mut pairs = Vec::from_iter(items(request, "/summary").iter().map(pair));
+    let omitted = request["summary_omits"].as_u64().filter(|count| *count > 0);
+    pairs.extend(omitted.map(|count| format!("and {count} more")));
+    with_columns(request, [("arguments", json!((!pairs.is_empty()).then(|| pairs.join(" "))))])
+}
+
 pub(super) async fn quarantine(api: &Api, command: Quarantine) -> Outcome {
     match command {
-        Quarantine::List => {
-            let columns = "id upstream tool principal tenant bytes expires_at declassified";
-            list(api, "quarantine", Value::Null, columns, "Nothing is in quarantine.").await?;
+        Quarantine::List(filter) => {
+            let columns = "id status upstream tool principal tenant bytes created_at expires_at";
+            list(api, "quarantine", json!(filter), columns, "Nothing is in quarantine.").await?;
         }
         Quarantine::Show { id } => {
             let held = api.get(&format!("/v1/quarantine/{id}")).await?;
-            show(&held, || fields(&held, &[]));
+            show(&held, || {
+                fields(&held, &["declassified", "declassification", "own"]);
+                if let Some(release) = held.get("declassification").filter(|own| !own.is_null()) {
+                    say("Its latest declassification:");
+                    fields(release, &[]);
+                }
+            });
         }
-        Quarantine::Discard { id } => {
-            let held = api.call(Method::DELETE, &format!("/v1/quarantine/{id}"), &()).await?;
+        Quarantine::Discard { id, reason } => {
+            let held = api
+                .call(Method::DELETE, &with_reason(format!("/v1/quarantine/{id}"), reason), &())
+                .await?;
             show(&held, || say(format_args!("Result {id} is discarded.")));
         }
         Quarantine::Declassify { id, reason } => {
@@ -128,7 +154,10 @@ pub(super) async fn quarantine(api: &Api, command: Quarantine) -> Outcome {
                 (format!("/v1/quarantine/{id}/declassify"), json!({ "reason": reason }));
             let held = api.call(Method::POST, &path, &body).await?;
             show(&held, || {
-                say(format_args!("Result {id} is declassified. Its owner can fetch it."))
+                let until = cell(&held, "/expires_at");
+                say(format_args!(
+                    "Result {id} is declassified. Its owner can fetch it until {until}."
+                ))
             });
         }
     }

@@ -64,7 +64,10 @@ pub(super) fn fields(object: &Value, except: &[&str]) {
         members.filter(|(name, own)| !except.contains(&name.as_str()) && !own.is_null())
     {
         let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-        say(format_args!("{name:>13}  {}", printable(&text)));
+        // A later line of a reason is indented, so that it cannot pass for another field.
+        let lines = if name == "reason" { Vec::from_iter(text.lines()) } else { vec![&*text] };
+        let lines = Vec::from_iter(lines.into_iter().map(printable));
+        say(format_args!("{name:>13}  {}", lines.join(&format!("\n{:15}", ""))));
     }
 }
 

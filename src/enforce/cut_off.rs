@@ -1,15 +1,13 @@
 //! How long a revocation took to stop its callers' work, which goes on record for auditors.
 
-use std::sync::Arc;
-
 use serde::Serialize;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::acknowledge::Fences;
+use super::{Calls, acknowledge::Fences};
 use crate::{
     clock,
-    lease::{Authority, Delivery, Event, Execution, Field, Happening, Task},
+    lease::{Authority, Delivery, Event, Field, Happening, Task},
 };
 
 /// A revocation whose work is being stopped.
@@ -23,7 +21,7 @@ pub(crate) struct CutOff {
 
 #[derive(Clone, Default, Serialize)]
 struct Counts {
-    /// The calls and streams are those of this replica.
+    /// The calls and streams are those of the replicas that answered.
     calls: usize,
     streams: usize,
     tasks: usize,
@@ -48,12 +46,11 @@ impl CutOff {
         Self { began, revocation, names, counts: Counts::default() }
     }
 
-    pub(super) fn count(&mut self, calls: &[Arc<Execution>], tasks: &[Task]) {
-        let streams = calls.iter().filter(|call| call.standing).count();
+    pub(super) fn count(&mut self, calls: Calls, tasks: &[Task]) {
         let count = |wanted: fn(&Task) -> bool| tasks.iter().filter(|task| wanted(task)).count();
         self.counts = Counts {
-            calls: calls.len() - streams,
-            streams,
+            calls: calls.calls_cancelled,
+            streams: calls.streams_closed,
             tasks: count(Task::is_cancelled),
             sealed_tasks: count(|task| !task.state.status.is_final()),
             cancels_owed: count(|task| task.state.owes_cancel()),
@@ -61,6 +58,11 @@ impl CutOff {
                 task.state.cancel.is_some_and(|own| matches!(own.delivery, Delivery::Unconfirmed))
             }),
         };
+    }
+
+    pub(super) fn add(&mut self, elsewhere: Calls) {
+        self.counts.calls += elsewhere.calls_cancelled;
+        self.counts.streams += elsewhere.streams_closed;
     }
 
     /// Waits until the other replicas have stopped their part, and then records the time.

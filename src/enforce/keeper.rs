@@ -71,7 +71,7 @@ impl Keeper {
         task: &mut Task,
         receipt: Option<Uuid>,
     ) -> Result<Option<Uuid>, StoreError> {
-        if !self.quarantine.takes(task) {
+        if !self.quarantine.takes(task) || self.quarantine.was_discarded(task.id).await? {
             return Ok(None);
         }
         if let Some(held) = self.quarantine.of_execution(&task.record.caller, task.id).await?

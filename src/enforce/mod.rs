@@ -15,9 +15,12 @@ mod replicas;
 mod revoke;
 mod running;
 mod servers;
+mod sessions;
+mod sightings;
 mod signal;
 mod steady;
 mod sweeper;
+mod tallies;
 mod upgrade;
 mod watchdog;
 
@@ -27,12 +30,15 @@ use uuid::Uuid;
 
 use self::{
     acknowledge::Fences, cancel::Cancels, consents::Consents, follow::Follower, keeper::Keeper,
-    revoke::Revoker, servers::Servers, signal::SignalHandler,
+    revoke::Revoker, servers::Servers, sessions::Sessions, signal::SignalHandler, tallies::Tallies,
 };
 pub(crate) use self::{
     callers::Callers,
     revoke::{Revoked, Stopped},
     servers::Probe,
+    sessions::{Ending, OpenSession, Unended},
+    sightings::Sighting,
+    tallies::Calls,
     upgrade::upgraded_at,
     watchdog::Watchdog,
 };
@@ -53,6 +59,7 @@ pub(crate) struct Enforcer {
     pub(crate) quarantine: Arc<Quarantine>,
     pub(crate) revoker: Arc<Revoker>,
     pub(crate) signals: Arc<SignalHandler>,
+    pub(crate) sessions: Sessions,
     pub(crate) failures: Arc<Failures>,
     keeper: Arc<Keeper>,
     follower: Arc<Follower>,
@@ -89,6 +96,7 @@ impl Enforcer {
             cancels: cancels.clone(),
             fences: fences.clone(),
             consents: consents.clone(),
+            tallies: Tallies::new().into(),
         });
         let signals = Arc::new(SignalHandler {
             authority: authority.clone(),
@@ -99,6 +107,7 @@ impl Enforcer {
             revoker: revoker.clone(),
         });
         Arc::new(Self {
+            sessions: Sessions::new(authority.clone(), callers.clone(), fences.clone()),
             authority,
             callers,
             servers,

@@ -7,7 +7,9 @@ use moka::{Entry, ops::compute::Op, policy::EvictionPolicy, sync::Cache};
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::Sighting;
 use crate::{
+    clock,
     lease::{Observed, Status, Task},
     mcp::Message,
     results::Kept,
@@ -84,6 +86,13 @@ impl Polls {
             .get(&task.id)
             .filter(|poll| poll.at.elapsed() < 2 * poll.interval)
             .map(|poll| poll.status)
+    }
+
+    /// What the server last said, to the gateway or to a client.
+    pub(super) fn sighting(&self, task: &Task) -> Option<Sighting> {
+        let Poll { at, status, .. } = self.0.get(&task.id)?;
+        let at = clock::now().saturating_sub(clock::millis(at.elapsed()));
+        Some(Sighting { status: Some(status), at })
     }
 
     /// How long until the server takes another poll.

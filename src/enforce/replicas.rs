@@ -7,7 +7,7 @@ use super::{
     running::{stop_work, watches_under},
 };
 use crate::{
-    lease::{Cause, Entry, Execution, Impact, Key, Notice, Stop},
+    lease::{Cause, Entry, Execution, Impact, Notice, Stop},
     secret::Digest,
     upstream::Home,
 };
@@ -37,7 +37,7 @@ fn act_on(enforcer: &Arc<Enforcer>, entry: Entry) {
     match entry {
         Entry::Block(revocation) => {
             // Its own replica cancels the tasks. If that dies first, their rechecks do.
-            enforcer.revoker.stop_calls(&Vec::from_iter(Key::of_subject(&revocation.subject)));
+            enforcer.revoker.stop_for_peer(&revocation);
         }
         Entry::Signal(signal) if signal.impact == Impact::Recheck => {
             enforcer.authority.watches.urge(watches_under(&enforcer.authority, &signal.keys()));

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
@@ -15,6 +16,7 @@ use super::{
     consents::Consents,
     cut_off::CutOff,
     running::watches_under,
+    tallies::{Calls, Tallies},
 };
 use crate::{
     clock::{self, UnixMs},
@@ -33,7 +35,7 @@ pub(crate) struct Revoked {
     #[serde(skip)]
     pub(crate) revocation: Revocation,
     #[serde(skip)]
-    cut_off: CutOff,
+    cut_off: Option<CutOff>,
     #[serde(flatten)]
     stopped: Stopped,
     /// How many cancelled tasks have a server that has not been told yet.
@@ -41,12 +43,10 @@ pub(crate) struct Revoked {
 }
 
 /// The work that a revocation stops.
-#[derive(Serialize, JsonSchema)]
+#[derive(Default, Serialize, JsonSchema)]
 pub(crate) struct Stopped {
-    /// The number of standing streams.
-    streams_closed: usize,
-    /// The number of running calls.
-    calls_cancelled: usize,
+    #[serde(flatten)]
+    pub(crate) calls: Calls,
     /// The ids of the live tasks.
     #[schemars(with = "Vec<String>")]
     tasks_cancelled: Vec<Uuid>,
@@ -55,15 +55,11 @@ pub(crate) struct Stopped {
     sealed_tasks: Vec<Uuid>,
 }
 
-impl Stopped {
-    fn new(calls: &[Arc<Execution>], tasks_cancelled: Vec<Uuid>, sealed_tasks: Vec<Uuid>) -> Self {
-        let streams_closed = calls.iter().filter(|call| call.standing).count();
-        Self {
-            streams_closed,
-            calls_cancelled: calls.len() - streams_closed,
-            tasks_cancelled,
-            sealed_tasks,
-        }
+impl Revoked {
+    /// Takes in the calls that other replicas have stopped.
+    pub(crate) fn add(&mut self, elsewhere: Calls) {
+        self.stopped.calls.add(elsewhere);
+        self.cut_off.iter_mut().for_each(|cut_off| cut_off.add(elsewhere));
     }
 }
 
@@ -73,17 +69,26 @@ pub(crate) struct Revoker {
     pub(super) cancels: Arc<Cancels>,
     pub(super) fences: Arc<Fences>,
     pub(super) consents: Arc<Consents>,
+    /// The lock is held while calls are stopped and counted, so that nobody reads half a count.
+    pub(super) tallies: Mutex<Tallies>,
 }
 
 impl Revoker {
-    /// What revoking `subject` would stop now, as far as this replica and the store know.
-    pub(crate) async fn preview(&self, subject: &Subject) -> Result<Stopped, StoreError> {
-        let calls = self.calls_of(subject);
+    /// The calls at this replica that revoking `subject` would stop now.
+    pub(crate) fn preview_calls(&self, subject: &Subject) -> Calls {
+        let mut calls = self.calls_of(subject);
+        calls.retain(|call| call.stop_reason().is_none());
+        Calls::of(&calls)
+    }
+
+    /// The tasks that it would stop, as far as the store knows.
+    pub(crate) async fn preview_tasks(&self, subject: &Subject) -> Result<Stopped, StoreError> {
         let tasks = self.tasks_of(subject, |task| !task.state.status.is_final()).await?;
         let ids = |work| {
             tasks.iter().filter(|task| task.record.work == work).map(|task| task.id).collect()
         };
-        Ok(Stopped::new(&calls, ids(Work::Live), ids(Work::Sealed)))
+        let (tasks_cancelled, sealed_tasks) = (ids(Work::Live), ids(Work::Sealed));
+        Ok(Stopped { calls: Calls::default(), tasks_cancelled, sealed_tasks })
     }
 
     /// The revocation is in force here even if this fails. That of a `key` is permanent, and its
@@ -92,18 +97,19 @@ impl Revoker {
         &self,
         subject: Subject,
         key: Option<&Identity>,
+        reason: Option<String>,
     ) -> Result<Revoked, StoreError> {
         let (authority, asked_at, permanent) = (&self.authority, Instant::now(), key.is_some());
         // Another replica may have lifted the revocation that this one would take for the same.
-        if authority.revocations.has(&subject) {
+        if !authority.revocations.of_subject(&subject).is_empty() {
             authority.revocations.catch_up().await?;
         }
         let (began, mut running) = (clock::now(), self.calls_of(&subject));
         running.retain(|call| call.stop_reason().is_none());
-        let revocation = authority.revocations.block(subject, permanent);
+        let revocation = authority.revocations.block(subject, permanent, reason.clone());
         let subject = &revocation.subject;
         let keys = Vec::from_iter(Key::of_subject(subject));
-        let stopped = with_overtaken(self.stop_calls(&keys), running);
+        self.stop_and_count(&revocation, running);
         let event = match key {
             Some(key) => Event::new(Happening::Revoked, revocation.id, None, key.names())
                 .with_details(json!({ "key": key.session })),
@@ -112,7 +118,7 @@ impl Revoker {
         let mut cut_off = CutOff::new(asked_at, &event);
         let mut saved = authority.revocations.save().await;
         // The receipt comes after the save, since a start checks the store against receipts.
-        authority.note(event);
+        authority.note(Event { reason, ..event });
         if saved.is_ok() {
             saved = authority.revocations.replicated().await;
         }
@@ -120,28 +126,29 @@ impl Revoker {
         // A task's stored caller may match where its record does not.
         authority.watches.urge(watches_under(&self.authority, &keys));
         self.consents.clear().await;
-        cut_off.count(&stopped, tasks.as_deref().unwrap_or_default());
+        let calls = self.tallies.lock().take(revocation.id);
+        cut_off.count(calls, tasks.as_deref().unwrap_or_default());
         let failed = "the store failed, so tasks and other replicas may not have been reached";
         let tasks =
             saved.and(tasks).inspect_err(|_| cut_off.clone().record(authority, Some(failed)))?;
         let ids =
             |wanted: fn(&Task) -> bool| tasks.iter().filter(|t| wanted(t)).map(|t| t.id).collect();
         Ok(Revoked {
-            stopped: Stopped::new(
-                &stopped,
-                ids(Task::is_cancelled),
-                ids(|task| !task.state.status.is_final()),
-            ),
+            stopped: Stopped {
+                calls,
+                tasks_cancelled: ids(Task::is_cancelled),
+                sealed_tasks: ids(|task| !task.state.status.is_final()),
+            },
             cancels_owed: tasks.iter().filter(|task| task.state.owes_cancel()).count(),
             revocation,
-            cut_off,
+            cut_off: Some(cut_off),
         })
     }
 
     /// Records how long `revoked` took, given whether its processes and permits are `fenced`. A
     /// replica does not hold up its answer while it waits for the others.
     pub(crate) async fn record_cut_off(self: &Arc<Self>, revoked: &Revoked, fenced: bool) {
-        let (this, cut_off) = (self.clone(), revoked.cut_off.clone());
+        let (this, Some(cut_off)) = (self.clone(), revoked.cut_off.clone()) else { return };
         if !fenced {
             let problem = "a process or a permit, here or at another replica, had not ended";
             return cut_off.record(&self.authority, Some(problem));
@@ -152,6 +159,27 @@ impl Revoker {
             Some(shared) if !shared.replica().is_empty() => drop(tokio::spawn(finish)),
             _ => finish.await,
         }
+    }
+
+    /// Stops this replica's calls for a revocation that another replica has made.
+    pub(super) fn stop_for_peer(&self, revocation: &Revocation) {
+        self.stop_and_count(revocation, self.calls_of(&revocation.subject));
+    }
+
+    /// Tells that replica what its revocation has stopped here since it last asked.
+    pub(crate) fn report_to_peer(&self, revocation: Revocation) -> Revoked {
+        self.stop_for_peer(&revocation);
+        let stopped =
+            Stopped { calls: self.tallies.lock().take(revocation.id), ..Stopped::default() };
+        Revoked { revocation, cut_off: None, stopped, cancels_owed: 0 }
+    }
+
+    fn stop_and_count(&self, revocation: &Revocation, running: Vec<Arc<Execution>>) {
+        let (tallies, subject) = (self.tallies.lock(), &revocation.subject);
+        let mut stopped = self.stop_calls(&Vec::from_iter(Key::of_subject(subject)));
+        // Another revocation may have come at the same time.
+        stopped.retain(|call| subject.matches(&call.caller().identity));
+        tallies.add(revocation.id, with_overtaken(stopped, running));
     }
 
     /// Cancels the subject's live tasks. Returns all that were unfinished, as they now stand.

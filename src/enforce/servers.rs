@@ -7,8 +7,9 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Callers, polls::Polls, running::event};
+use super::{Callers, Sighting, polls::Polls, running::event, sightings::Sightings};
 use crate::{
+    clock::{self, UnixMs},
     lease::{Authority, Caller, Late, Observed, Status, StoreError, Task},
     mcp::Message,
     secret::sha256,
@@ -21,6 +22,8 @@ const LAST_LOOK: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_millis(500);
 /// A client's request waits at most this long for a server to take another poll.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// An operator's look makes the gateway ask about a task whose status is older than this.
+const FRESH_FOR: Duration = Duration::from_secs(5);
 
 /// The upstreams as running work needs them, which is for longer than the config has them.
 pub(crate) struct Servers {
@@ -32,6 +35,7 @@ pub(crate) struct Servers {
     /// can still be cancelled.
     pub(crate) former: Mutex<Vec<Arc<Upstream>>>,
     pub(super) polls: Polls,
+    sightings: Sightings,
 }
 
 /// What a server says when asked about a task.
@@ -57,11 +61,52 @@ impl Servers {
             upstreams: ArcSwap::from_pointee(upstreams),
             former: Mutex::default(),
             polls: Polls::new(),
+            sightings: Sightings::new(),
         }
     }
 
     /// Asks the server about `task`, checks that it is still the same one, and records a final state.
     pub(super) async fn probe(&self, task: &mut Task) -> Result<Probe, StoreError> {
+        let probe = self.ask_about(task).await?;
+        match probe {
+            _ if task.state.status.is_final() => {}
+            Probe::Found(status) => self.sightings.saw(task.id, Some(status)),
+            Probe::Gone | Probe::Reissued => self.sightings.saw(task.id, None),
+            Probe::Failed(_) => {}
+        }
+        Ok(probe)
+    }
+
+    /// The latest that this replica knows of the status of `task`.
+    pub(crate) fn sighting(&self, task: &Task) -> Sighting {
+        let stored = Sighting { status: Some(task.state.status), at: task.state.updated_at };
+        if task.state.status.is_final() {
+            return stored;
+        }
+        let heard = [self.polls.sighting(task), self.sightings.last(task.id)];
+        heard.into_iter().flatten().max_by_key(|own| own.at).unwrap_or(stored)
+    }
+
+    /// Probes an unfinished task whose status is stale here, and at other replicas, which last
+    /// heard of it `elsewhere_at`. It leaves a polling client its turn.
+    pub(crate) async fn refresh(&self, task: &mut Task, elsewhere_at: UnixMs) {
+        let last = self.sighting(task).at.max(self.sightings.asked_at(task.id)).max(elsewhere_at);
+        if !task.state.status.is_final()
+            && clock::now().saturating_sub(last) > clock::millis(FRESH_FOR)
+            && self.polls.own_pause(task).is_zero()
+        {
+            self.sightings.asked(task.id);
+            // The status then stays as old as it says.
+            _ = self.probe(task).await;
+        }
+    }
+
+    /// Whether `task` runs in a program of this replica, which no other can ask.
+    pub(crate) fn runs_here(&self, task: &Task) -> bool {
+        self.home_of(task) == Some(Home::Replica) && !self.is_out_of_reach(task)
+    }
+
+    async fn ask_about(&self, task: &mut Task) -> Result<Probe, StoreError> {
         if task.state.kept {
             return Ok(Probe::Found(task.state.status));
         }

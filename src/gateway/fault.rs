@@ -10,6 +10,7 @@ use super::{
     response::{self, Body},
 };
 use crate::{
+    enforce::Unended,
     lease::{Refusal, StoreError, Unstopped, Verdict},
     mcp::{Ambiguous, JsonError, Malformed, Revision, code},
     secret::CryptoError,
@@ -316,13 +317,16 @@ impl Fault {
                 let (code, _, data) = refusal_error(*refusal, Forwarded::No, None);
                 return (
                     code,
-                    "Denied: a person has refused this call. Do not repeat it".into(),
+                    with_receipt(
+                        "Denied: a person has refused this call. Do not repeat it",
+                        *refusal,
+                    ),
                     data,
                 );
             }
             Self::Advised(refusal, forwarded, advice) => {
                 let (code, _, data) = refusal_error(*refusal, *forwarded, None);
-                return (code, advice.clone(), data);
+                return (code, with_receipt(advice, *refusal), data);
             }
             Self::Restarted { .. } => {
                 let data = json!({ "forwarded": Forwarded::No });
@@ -379,7 +383,15 @@ fn refusal_error(
     let later = held
         .map(|uri| format!(". Once it is permitted, read it as the resource {uri}"))
         .unwrap_or_default();
-    (code, format!("{message}{caution}{later}"), Some(data.into()))
+    (code, with_receipt(&format!("{message}{caution}"), refusal) + &later, Some(data.into()))
+}
+
+/// Most clients show only an error's message, and a user needs the id to ask why.
+fn with_receipt(message: &str, refusal: Refusal) -> String {
+    match refusal.receipt {
+        Some(id) => format!("{message} (receipt {id})"),
+        None => message.into(),
+    }
 }
 
 impl From<Malformed> for Fault {
@@ -403,6 +415,15 @@ impl From<StoreError> for Fault {
 impl From<Unstopped> for Fault {
     fn from(_: Unstopped) -> Self {
         Self::retry(Forwarded::Unknown)
+    }
+}
+
+impl From<Unended> for Fault {
+    fn from(why: Unended) -> Self {
+        match why {
+            Unended::Store(error) => error.into(),
+            Unended::Unstopped(error) => error.into(),
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Which names credentials have carried, so that a revocation can warn of a typing error.
+//! Which names credentials have carried, and in which tenant. A revocation can then warn of a typing
+//! error, and be shown to the tenants whose callers it stops.
 
 use std::{sync::Arc, time::Duration};
 
@@ -56,8 +57,7 @@ impl Seen {
     }
 
     pub(super) fn note(&self, identity: &Identity, holder: Holder) {
-        for (field, name) in identity.names() {
-            let digest = field.digest(name, &self.authority.secret);
+        for (field, digest) in self.digests(identity) {
             let kept_for = if field == Field::Session { self.logins_kept_for } else { KEPT_FOR };
             if self.recent.get(&digest).is_none_or(|queued| queued.elapsed() > RENEW_AFTER)
                 && self.unstored.try_send(Name { digest, holder, kept_for }).is_ok()
@@ -70,15 +70,42 @@ impl Seen {
     /// Like [`Self::note`], for a process that is about to end.
     pub(super) async fn keep(&self, identity: &Identity) {
         let (authority, holder) = (&self.authority, self.authority.room.holder(identity));
-        let digests = identity.names().map(|(field, name)| field.digest(name, &authority.secret));
+        let digests = self.digests(identity).map(|(_, digest)| digest);
         join_all(digests.map(|digest| put(authority, Name { digest, holder, kept_for: KEPT_FOR })))
             .await;
     }
 
-    pub(crate) async fn has(&self, field: Field, name: &str) -> bool {
-        let name = field.digest(name, &self.authority.secret);
-        self.recent.get(&name).is_some()
-            || matches!(self.authority.store.get(Table::Seen, &name.to_string()).await, Ok(Some(_)))
+    /// Whether a caller of `tenant`, or with `None` any caller, has had this name.
+    pub(crate) async fn has(
+        &self,
+        tenant: Option<&str>,
+        field: Field,
+        name: &str,
+    ) -> Result<bool, StoreError> {
+        if let (Some(tenant), Field::Tenant) = (tenant, field) {
+            return Ok(tenant == name);
+        }
+        let name = self.digest(tenant, field, name);
+        Ok(self.recent.get(&name).is_some()
+            || self.authority.store.get(Table::Seen, &name.to_string()).await?.is_some())
+    }
+
+    fn digests(&self, identity: &Identity) -> impl Iterator<Item = (Field, Digest)> {
+        identity.names().flat_map(move |(field, name)| {
+            let tenant = identity.tenant.as_deref().filter(|_| field != Field::Tenant);
+            let tenants = [None].into_iter().chain(tenant.map(Some));
+            tenants.map(move |tenant| (field, self.digest(tenant, field, name)))
+        })
+    }
+
+    fn digest(&self, tenant: Option<&str>, field: Field, name: &str) -> Digest {
+        let secret = &self.authority.secret;
+        match tenant {
+            None => field.digest(name, secret),
+            Some(own) => {
+                secret.digest("name in tenant 1", &[own, field.as_str(), name].map(str::as_bytes))
+            }
+        }
     }
 }
 

@@ -15,6 +15,7 @@ mod task;
 
 pub(crate) use approval::{
     approvals::{Asked, MAX_GRANT_TIME, MAX_USES, Request, RequestStatus, Ruling, View},
+    attribution::Attributions,
     cas_list::{ListItem, Lists},
 };
 pub(crate) use decide::{

@@ -63,6 +63,16 @@ pub(crate) trait Store: Send + Sync {
         limit: usize,
     ) -> Result<Vec<StoredTask>, StoreError>;
 
+    /// The same in reverse order.
+    async fn tasks_before(
+        &self,
+        _tag: Option<Digest>,
+        _before: Option<Uuid>,
+        _limit: usize,
+    ) -> Result<Vec<StoredTask>, StoreError> {
+        Err(StoreError("this kind of store lists tasks only from the oldest".into()))
+    }
+
     async fn count_tasks(&self, owner: Digest) -> Result<u64, StoreError>;
 
     /// Tasks whose [`TaskState::due_at`] has come.
@@ -212,6 +222,10 @@ pub(crate) enum Table {
     Rounds,
     /// What is known of each principal's withheld results.
     Quarantine,
+    /// The tasks whose withheld results an operator has discarded.
+    Discards,
+    /// Who ruled on each principal's requests and declassified their results.
+    Attributions,
     /// The classes that each owner has read lately.
     Reads,
     /// When records were last found to be lost.
@@ -371,6 +385,8 @@ impl Table {
             Self::Approvals => "approvals",
             Self::Rounds => "rounds",
             Self::Quarantine => "quarantine",
+            Self::Discards => "discards",
+            Self::Attributions => "attributions_1",
             Self::Reads => "reads",
             Self::Losses => "losses",
             Self::Streams => "streams",

@@ -5,5 +5,5 @@ mod quarantine;
 
 pub(crate) use self::{
     kept::{Kept, MAX_KEPT_BYTES, Results},
-    quarantine::{Held, Quarantine},
+    quarantine::{Held, Obstacle, Quarantine, Standing},
 };

@@ -9,8 +9,8 @@ use super::{Kept, Results, kept::MAX_KEPT_BYTES};
 use crate::{
     clock::{self, UnixMs},
     lease::{
-        Access, Authority, Change, Event, Execution, Happening, Identity, ListItem, StoreError,
-        Table, Task,
+        Access, Attributions, Authority, Change, Event, Execution, Happening, Identity, ListItem,
+        Member, StoreError, Table, Task,
     },
     secret::Digest,
 };
@@ -19,6 +19,8 @@ use crate::{
 /// store, is discarded.
 const MAX_HELD: usize = 200;
 const MAX_HELD_BYTES: usize = 256 << 20;
+/// A discard is remembered for this long after its task's end, since clocks differ.
+const DISCARD_MARGIN_MS: u64 = 3_600_000;
 
 /// All but the content, which is kept under the id of its execution.
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,6 +39,25 @@ pub(crate) struct Held {
     pub(crate) expires_at: UnixMs,
     /// The operator's reason, and the revocation log's number then.
     pub(crate) declassified: Option<(String, u64)>,
+    /// The end of its task's TTL when it was withheld. It is only shown, once the task is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    task_expires_at: Option<UnixMs>,
+}
+
+/// What a withheld result's owner can still get of it.
+pub(crate) struct Standing {
+    /// The owner can fetch it until this time, or for longer if a server renews its task.
+    pub(crate) expires_at: UnixMs,
+    pub(crate) is_declassified: bool,
+    pub(crate) obstacle: Option<Obstacle>,
+}
+
+/// Why a declassification would release nothing.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Obstacle {
+    TaskGone,
+    KeyExpired,
+    OwnerRevoked,
 }
 
 /// The task or call whose result is withheld.
@@ -46,6 +67,7 @@ struct Source<'a> {
     owner: Digest,
     caller: &'a Identity,
     access: &'a Access,
+    task_expires_at: Option<UnixMs>,
 }
 
 impl ListItem for Held {
@@ -59,6 +81,11 @@ impl ListItem for Held {
 impl Held {
     pub(crate) fn event(&self, what: Happening) -> Event {
         Event::new(what, self.execution, Some(&self.upstream), self.caller.names())
+    }
+
+    /// Stands for its declassification among the [`Attributions`].
+    pub(crate) fn declassification(&self) -> Option<Digest> {
+        self.declassified.as_ref().map(|own| Digest::unkeyed(&serde_json::json!(own)))
     }
 }
 
@@ -105,6 +132,7 @@ impl Quarantine {
             owner: record.owner,
             caller: &record.caller,
             access: &record.access,
+            task_expires_at: Some(task.state.expires_at),
         };
         let Some(held) = self.file(self.new_held(source, kept, receipt), task.state.kept).await?
         else {
@@ -114,6 +142,10 @@ impl Quarantine {
         if !task.state.kept {
             self.results.put(task.id, &held.caller, kept, held.expires_at).await?;
             self.authority.tasks.change(task, Change::Keep(true)).await?;
+        }
+        // An operator may have discarded it while it was being fetched again.
+        if self.was_discarded(task.id).await? {
+            return self.remove(&held).await.map(|()| None);
         }
         Ok(Some(held.id))
     }
@@ -136,6 +168,7 @@ impl Quarantine {
             owner: caller.owner,
             caller: &caller.identity,
             access,
+            task_expires_at: None,
         };
         let Some(held) = self.file(self.new_held(source, &kept, receipt), false).await? else {
             return Ok(None);
@@ -168,21 +201,77 @@ impl Quarantine {
         revocations.catch_up().await.map(|()| !revocations.hit_since(&held.caller, *since))
     }
 
-    pub(crate) async fn declassify(
-        &self,
-        id: Uuid,
-        reason: &str,
-    ) -> Result<Option<Held>, StoreError> {
-        self.authority.revocations.catch_up().await?;
-        let mark = |all: &mut Vec<Held>| {
-            let held = all.iter_mut().find(|held| held.id == id)?;
-            held.declassified = Some((reason.into(), self.authority.revocations.number()));
-            Some(held.clone())
-        };
-        self.authority.lists.update(id, mark).await
+    /// Returns `None` for a discarded result that a replica of release 0.1.0 has filed again. The
+    /// revocation log must be current.
+    pub(crate) async fn standing(&self, held: &Held) -> Result<Option<Standing>, StoreError> {
+        let (mut expires_at, mut obstacle) = (held.expires_at, self.obstacle_of(&held.caller));
+        if held.is_task {
+            let id = held.execution;
+            let (task, was_discarded) =
+                tokio::try_join!(self.authority.tasks.get(id), self.was_discarded(id))?;
+            if was_discarded {
+                return Ok(None);
+            }
+            let ended = held.task_expires_at.unwrap_or(held.created_at).min(clock::now());
+            expires_at = expires_at.min(task.as_ref().map_or(ended, |own| own.state.expires_at));
+            obstacle = if task.is_none() { Some(Obstacle::TaskGone) } else { obstacle };
+        }
+        let is_declassified = obstacle.is_none()
+            && held.declassified.as_ref().is_some_and(|(_, since)| {
+                !self.authority.revocations.hit_since(&held.caller, *since)
+            });
+        Ok(Some(Standing { expires_at, is_declassified, obstacle }))
     }
 
+    /// The owner may come back with a newer token and, unless owners are bound to it, another login.
+    fn obstacle_of(&self, caller: &Identity) -> Option<Obstacle> {
+        let mut owner = Identity { issued_at: Some(UnixMs::MAX), ..caller.clone() };
+        if !self.authority.bind.session {
+            owner.session = None;
+            owner.aliases.retain(|name| name.0 != Member::Session);
+        } else if caller.issuer == Identity::KEY_ISSUER && caller.has_expired() {
+            return Some(Obstacle::KeyExpired);
+        }
+        self.authority.revocations.standing(&owner).revoked.then_some(Obstacle::OwnerRevoked)
+    }
+
+    pub(crate) async fn declassify(
+        &self,
+        held: &Held,
+        reason: &str,
+    ) -> Result<Option<Held>, StoreError> {
+        let Authority { revocations, lists, .. } = &*self.authority;
+        revocations.catch_up().await?;
+        let marked =
+            Held { declassified: Some((reason.into(), revocations.number())), ..held.clone() };
+        if let Some(digest) = marked.declassification() {
+            Attributions::record(lists, held.id, digest, held.expires_at).await?;
+        }
+        let mark = |all: &mut Vec<Held>| {
+            let own = all.iter_mut().find(|own| own.id == held.id)?;
+            own.declassified = marked.declassified.clone();
+            Some(own.clone())
+        };
+        lists.update(held.id, mark).await
+    }
+
+    /// A task's server may still have the result, so the discard is remembered while the task lasts.
     pub(crate) async fn discard(&self, held: &Held) -> Result<(), StoreError> {
+        if held.is_task
+            && let Some(task) = self.authority.tasks.get(held.execution).await?
+        {
+            let until = Some(task.ends_at().saturating_add(DISCARD_MARGIN_MS));
+            let key = discard_key(task.id);
+            self.authority.store.put(Table::Discards, &key, String::new(), until).await?;
+        }
+        self.remove(held).await
+    }
+
+    pub(crate) async fn was_discarded(&self, task: Uuid) -> Result<bool, StoreError> {
+        Ok(self.authority.store.get(Table::Discards, &discard_key(task)).await?.is_some())
+    }
+
+    async fn remove(&self, held: &Held) -> Result<(), StoreError> {
         self.results.delete(held.execution).await?;
         self.authority
             .lists
@@ -191,7 +280,7 @@ impl Quarantine {
     }
 
     fn new_held(&self, source: Source<'_>, kept: &Kept, receipt: Option<Uuid>) -> Held {
-        let Source { execution, is_task, owner, caller, access } = source;
+        let Source { execution, is_task, owner, caller, access, task_expires_at } = source;
         Held {
             id: self.authority.lists.new_id(caller),
             execution,
@@ -205,6 +294,7 @@ impl Quarantine {
             created_at: clock::now(),
             expires_at: clock::after(self.retention.unwrap_or_default()),
             declassified: None,
+            task_expires_at,
         }
     }
 
@@ -233,4 +323,9 @@ impl Quarantine {
         }
         Ok(held)
     }
+}
+
+/// The key begins with its format's version.
+fn discard_key(task: Uuid) -> String {
+    format!("1/{task}")
 }

@@ -372,6 +372,15 @@ impl Store for Embedded {
         self.read(|t| tables::tasks(t, tag, after, limit))
     }
 
+    async fn tasks_before(
+        &self,
+        tag: Option<Digest>,
+        before: Option<Uuid>,
+        limit: usize,
+    ) -> Result<Vec<StoredTask>, StoreError> {
+        self.read(|t| tables::tasks_before(t, tag, before, limit))
+    }
+
     async fn count_tasks(&self, owner: Digest) -> Result<u64, StoreError> {
         self.read(|t| tables::count_tasks(t, owner))
     }

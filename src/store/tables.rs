@@ -292,6 +292,30 @@ pub(super) fn tasks(
     }
 }
 
+pub(super) fn tasks_before(
+    t: &ReadTransaction,
+    tag: Option<Digest>,
+    before: Option<Uuid>,
+    limit: usize,
+) -> Result<Vec<StoredTask>, Failure> {
+    let end = before.map_or(u128::MAX, |id| id.as_u128());
+    let ids: Result<_, Failure> = match tag.map(number) {
+        Some(tag) => {
+            let tags = t.open_table(TASK_TAGS)?;
+            tags.range((tag, 0)..(tag, end))?
+                .rev()
+                .take(limit)
+                .map(|row| Ok(row?.0.value().1))
+                .collect()
+        }
+        None => {
+            let tasks = t.open_table(TASKS)?;
+            tasks.range(..end)?.rev().take(limit).map(|row| Ok(row?.0.value())).collect()
+        }
+    };
+    read_tasks(t, ids?)
+}
+
 pub(super) fn count_tasks(t: &ReadTransaction, owner: Digest) -> Result<u64, Failure> {
     Ok(t.open_table(TASK_COUNTS)?.get(number(owner))?.map_or(0, |count| count.value()))
 }

@@ -123,6 +123,18 @@ async fn tasks_are_paged_by_tag(store: &dyn Store) {
     ] {
         assert_eq!(page(store, name.map(tag), after, limit).await, expected, "{name:?} {after:?}");
     }
+    for (name, before, limit, expected) in [
+        (None, None, 2, &[5, 4][..]),
+        (None, Some(4), 9, &[3, 2, 1]),
+        (None, Some(1), 9, &[]),
+        (Some("odd"), None, 2, &[5, 3]),
+        (Some("odd"), Some(5), 1, &[3]),
+        (Some("bob"), None, 9, &[]),
+    ] {
+        let found = store.tasks_before(name.map(tag), before.map(id), limit).await.unwrap();
+        let expected = expected.iter().map(|n| id(*n));
+        assert!(found.iter().map(|own| own.id).eq(expected), "{name:?} {before:?}");
+    }
 }
 
 async fn a_removed_task_leaves_no_trace(store: &dyn Store) {

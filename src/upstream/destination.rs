@@ -35,6 +35,8 @@ use crate::{
 /// A destination that is dropped is made again, and forgets only which tools were listed.
 const MAX_DESTINATIONS: u64 = 20_000;
 const IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
+/// The most hosts of one upstream that are pinged.
+const MAX_PINGED: usize = 32;
 
 pub(crate) struct Destination {
     /// This is `None` if every caller has the same destination.
@@ -44,6 +46,8 @@ pub(crate) struct Destination {
     /// This is `None` if no other caller's names can lead here.
     pub(crate) claim: Option<Claim>,
     pub(super) link: Link,
+    /// The tenant of the callers for whom it was made.
+    tenant: Option<String>,
 }
 
 /// Two callers' names may lead to one destination, so the first to use it is put on record.
@@ -178,6 +182,24 @@ impl Destinations {
         self.known.optionally_get_with(id, || self.make(source, Some(id), caller))
     }
 
+    pub(super) fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+
+    /// One HTTP server on each host that `tenant`, or with `None` anyone, has used.
+    pub(super) fn servers(&self, tenant: Option<&String>) -> Vec<Arc<http::Server>> {
+        let known = self.known.iter().map(|(_, destination)| destination);
+        let own = known.filter(|own| tenant.is_none() || own.tenant.as_ref() == tenant);
+        let mut used = Vec::from_iter(self.shared.iter().cloned().chain(own));
+        // The same one stands for its host each time, since it remembers when an outage began.
+        used.sort_by_key(|own| own.id.map(|id| id.0));
+        let by_host = BTreeMap::from_iter(used.iter().filter_map(|own| match &own.link {
+            Link::Http(server) => Some((server.host(), server.clone())),
+            Link::Stdio(_) => None,
+        }));
+        by_host.into_values().take(MAX_PINGED).collect()
+    }
+
     /// Tries each sandbox, with the folders that every caller has. This blocks.
     pub(super) fn try_sandbox(&self) -> std::io::Result<()> {
         let Some(hidden) = &self.hidden else { return Ok(()) };
@@ -307,7 +329,14 @@ impl Destinations {
             on_spelling,
             is_granted: false.into(),
         });
-        Some(Arc::new(Destination { id, catalog, roots, claim, link }))
+        Some(Arc::new(Destination {
+            id,
+            catalog,
+            roots,
+            claim,
+            link,
+            tenant: caller.tenant.clone(),
+        }))
     }
 }
 

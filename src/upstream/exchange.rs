@@ -194,6 +194,8 @@ impl Failure {
     pub(crate) const PROXY_CUT: Self =
         Self::Broken("the connection to the proxy before the server broke");
     pub(crate) const ENDED: Self = Self::Broken("the server's process ended");
+    pub(crate) const ENDED_BY_OPERATOR: Self =
+        Self::Broken("the gateway's operator ended the server's process");
 
     pub(super) fn unreadable(problem: Malformed) -> Self {
         match problem {

@@ -9,6 +9,7 @@ mod egress;
 mod exchange;
 mod http;
 mod own;
+mod ping;
 mod schema;
 mod stdio;
 mod survey;
@@ -18,15 +19,16 @@ use std::{collections::HashMap, sync::Arc};
 
 use ::http::HeaderMap;
 use bytes::Bytes;
+use futures_util::future::join_all;
 use moka::{policy::EvictionPolicy, sync::Cache};
 
 use self::{
     destination::{Destinations, Link},
     own::OwnMessages,
-    traffic::Traffic,
+    traffic::{Outage, Traffic},
 };
 use crate::{
-    clock::UnixMs,
+    clock::{self, UnixMs},
     config::{self, FileError, OwnFiles, Settings},
     fair::descriptors,
     lease::{Caller, Identity, Job, Permitted, Route, Unstopped},
@@ -38,7 +40,7 @@ pub(crate) use credentials::{Asking, Consent, Credential, Permit, UNAVAILABLE, V
 pub(crate) use destination::{Claim, Destination, Roots};
 pub(crate) use exchange::{Exchange, Failure, Forwarded, Head, Incoming, Turn};
 pub(crate) use schema::{MOST_LENIENT, Schema, Types};
-pub(crate) use stdio::restore_descriptor_limit;
+pub(crate) use stdio::{RunningProcess, restore_descriptor_limit};
 pub(crate) use survey::{Offer, Offered, learn_tools, offer};
 
 /// Past this many, the catalog that was used longest ago is listed again when it is needed.
@@ -280,6 +282,55 @@ impl Upstream {
             Some(pool) => stdio::killed(pool, owner).await,
             None => Ok(()),
         }
+    }
+
+    pub(crate) fn processes(&self) -> Vec<RunningProcess> {
+        self.pool.as_deref().map(RunningProcess::all).unwrap_or_default()
+    }
+
+    /// Only of a program does the gateway know that it has dropped a session.
+    pub(crate) fn may_have_session(&self, route: &Route) -> bool {
+        self.pool.as_ref().is_none_or(|pool| pool.process_of(route).is_some())
+    }
+
+    /// Pings the servers or processes that `tenant` or anyone has used, and returns their longest
+    /// outage. With `has_calls`, a server counts as used though it has never answered.
+    pub(crate) async fn ping(&self, tenant: Option<&String>, has_calls: bool) -> Option<Outage> {
+        let outages = if self.is_stdio() {
+            let mut processes = self.processes();
+            processes
+                .retain(|own| tenant.is_none() || own.caller().identity.tenant.as_ref() == tenant);
+            RunningProcess::ping(&processes).await
+        } else if has_calls || self.traffic.is_used() {
+            self.ping_servers(tenant).await
+        } else {
+            Vec::new()
+        };
+        outages.into_iter().flatten().min_by_key(|outage| outage.since)
+    }
+
+    async fn ping_servers(&self, tenant: Option<&String>) -> Vec<Option<Outage>> {
+        let (traffic, is_shared) = (&self.traffic, self.destinations.is_shared());
+        // Calls speak for the one server that all callers share, but not for each tenant's own.
+        let answered_at = traffic.last_answer().filter(|_| is_shared);
+        let calls_tell = if traffic.is_failing() {
+            let is_silent =
+                |own: Outage| matches!(own.failure, Failure::Unreachable | Failure::Timeout);
+            is_shared && !traffic.last_outage().is_some_and(is_silent)
+        } else {
+            answered_at.is_some_and(|at| clock::now() < at + clock::millis(ping::PAUSE))
+        };
+        let servers = if calls_tell { Vec::new() } else { self.destinations.servers(tenant) };
+        let pings = servers.iter().map(|server| {
+            server.pings.run(answered_at, async {
+                server.ping().await?;
+                if is_shared {
+                    traffic.reached();
+                }
+                Ok(())
+            })
+        });
+        join_all(pings).await
     }
 
     /// This blocks.

@@ -10,8 +10,18 @@ use crate::clock::{self, UnixMs};
 #[derive(Default)]
 pub(crate) struct Traffic {
     answered_at: AtomicU64,
-    failure: Mutex<Option<(UnixMs, Failure)>>,
+    outage: Mutex<Option<Outage>>,
     failing: AtomicBool,
+}
+
+/// Failures with no success between them.
+#[derive(Clone, Copy)]
+pub(crate) struct Outage {
+    /// When the first came.
+    pub(crate) since: UnixMs,
+    /// When the latest came, which was `failure`.
+    pub(crate) at: UnixMs,
+    pub(crate) failure: Failure,
 }
 
 impl Traffic {
@@ -26,14 +36,28 @@ impl Traffic {
             Failure::Busy(_) | Failure::Gone | Failure::NeedsSession | Failure::NeedsConsent => {
                 false
             }
+            Failure::ENDED_BY_OPERATOR => false,
             Failure::Status(status) => !status.is_client_error() || status == 404,
             _ => true,
         };
         if counts {
-            *self.failure.lock() = Some((clock::now(), failure));
-            self.failing.store(true, Relaxed);
+            let (mut outage, at) = (self.outage.lock(), clock::now());
+            let earlier = if self.failing.swap(true, Relaxed) { *outage } else { None };
+            *outage = Some(Outage { since: earlier.map_or(at, |own| own.since), at, failure });
         }
         counts
+    }
+
+    /// The server has answered a ping, which ends an outage in which it could not be reached.
+    pub(super) fn reached(&self) {
+        if self.outage.lock().is_some_and(|own| own.failure == Failure::Unreachable) {
+            self.failing.store(false, Relaxed);
+        }
+    }
+
+    /// Whether any call has ended.
+    pub(crate) fn is_used(&self) -> bool {
+        self.last_answer().is_some() || self.last_outage().is_some()
     }
 
     pub(crate) fn is_failing(&self) -> bool {
@@ -44,7 +68,8 @@ impl Traffic {
         Some(self.answered_at.load(Relaxed)).filter(|time| *time > 0)
     }
 
-    pub(crate) fn last_failure(&self) -> Option<(UnixMs, Failure)> {
-        *self.failure.lock()
+    /// It may be over.
+    pub(crate) fn last_outage(&self) -> Option<Outage> {
+        *self.outage.lock()
     }
 }

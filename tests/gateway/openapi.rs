@@ -87,6 +87,13 @@ async fn busy_office() -> Office {
     for client in [&alice, &bob] {
         client.start("report", json!({ "doc": "memo", "gate": gateway.gate("never") })).await;
     }
+    let line = json!(program(Era::Old.server(), &["stdio"]));
+    gateway.write(
+        "leasegate.toml",
+        &(gateway.read("leasegate.toml") + &format!("[upstreams.local]\ncommand = {line}\n")),
+    );
+    gateway.ok(&["reload"]).await;
+    Client::connect(Era::Old, &gateway.url("local"), &alice.token).await;
     gateway.key_for(json!({ "principal": "carol", "groups": ["staff"], "expires_in": "1h" })).await;
     gateway.revoke(json!({ "principal": "mallory" })).await;
     for name in ["dave", "erin"] {
@@ -105,6 +112,7 @@ async fn real_calls(gateway: &Gateway) -> Vec<(u16, Value)> {
     let (held, revocations) =
         (ids("quarantine", "", "id").await, ids("revocations", "", "id").await);
     let running = ids("tasks", "status=working&principal=alice", "task").await;
+    let sessions = ids("running", "kind=session", "id").await;
     let finished = ids("tasks", "status=completed", "task").await;
     let refusals = ids("receipts", "verdict=quarantine", "id").await;
     let events = ids("receipts", "event=revoked", "id").await;
@@ -127,6 +135,9 @@ async fn real_calls(gateway: &Gateway) -> Vec<(u16, Value)> {
         (409, "cancelTask", json!({ "id": finished[0] })),
         (200, "listTasks", json!({ "query": { "limit": 3 } })),
         (403, "listTasks", json!({ "query": { "tenant": "acme" }, "token": ada })),
+        (200, "listRunning", json!({})),
+        (200, "endRunning", json!({ "id": sessions[0], "body": reason })),
+        (404, "endRunning", json!({ "id": sessions[0], "body": {} })),
         (200, "previewRevocation", json!({ "body": bob })),
         (200, "revoke", json!({ "body": bob })),
         (200, "listRevocations", json!({})),

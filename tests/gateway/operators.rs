@@ -28,6 +28,7 @@ async fn each_role_has_its_rights_and_no_others() {
         ("GET /v1/signals", "viewer"),
         ("GET /v1/tasks", "viewer"),
         ("GET /v1/tasks/ID", "viewer"),
+        ("GET /v1/running", "viewer"),
         ("GET /v1/keys", "viewer"),
         ("GET /v1/revocations", "viewer"),
         ("GET /v1/approvals", "viewer"),
@@ -53,6 +54,7 @@ async fn each_role_has_its_rights_and_no_others() {
         ("POST /v1/keys", "admin"),
         ("DELETE /v1/keys/ID", "admin"),
         ("POST /v1/tasks/ID/cancel", "admin"),
+        ("POST /v1/running/ID/end", "admin"),
         ("POST /v1/reload", "admin"),
         ("GET /v1/backup", "admin"),
     ] {
@@ -138,7 +140,7 @@ async fn an_operator_of_one_tenant_sees_and_stops_only_its_own() {
     assert_eq!(ada("GET", "/v1/revocations", json!({})).await.1["revocations"], json!([]));
     let page =
         ada("GET", &format!("/v1/tasks?principal=alice&limit=1&after={own}"), json!({})).await;
-    assert_eq!(page.1, json!({ "tasks": [], "next": null }));
+    assert_eq!((&page.1["tasks"], &page.1["next"]), (&json!([]), &json!(null)));
     let request =
         gateway.pending().await.into_iter().find(|own| own["tenant"] == "globex").unwrap();
     let receipt =

@@ -66,6 +66,7 @@ async fn near_the_cap_only_those_over_their_share_are_refused_also_after_a_crash
         assert_eq!(server.log.count("tools/call"), served);
         assert!(gateway.metrics().await.contains("calls_over_receipt_share_total 1\n"));
         assert!(gateway.read("log").contains("over its share of the receipts"));
+        assert_eq!(gateway.json(&["whoami"]).await["over_receipt_share"], json!(["acme"]));
         gateway.ready(true).await;
         restart(&mut gateway, Signal::KILL).await;
     }

@@ -108,15 +108,17 @@ async fn telemetry_shows_what_happened_and_names_nobody() {
 
 #[tokio::test]
 async fn an_upstream_fails_until_it_answers_again() {
-    let (mut mock, gateway, alice) = Mock::rig(Era::New, "").await;
+    let mut calls = 0;
+    let (gateway, [_, alice]) = scripted(Era::New, "", move |asked| {
+        calls += usize::from(asked.message["method"] == "tools/call");
+        if calls == 1 { asked.respond(502, &[], "") } else { asked.reply(text_result("hello")) }
+    })
+    .await;
     let status = async || gateway.json(&["upstreams"]).await["upstreams"][0]["status"].clone();
     assert_eq!(status().await, "unused");
-    assert_eq!(
-        mock.during(alice.echo(), |asked| asked.respond(502, &[], "")).await.code(),
-        UPSTREAM
-    );
+    assert_eq!(alice.echo().await.code(), UPSTREAM);
     assert_eq!(status().await, "failing");
-    mock.during(alice.echo(), |asked| asked.reply(text_result("hello"))).await.text();
+    alice.echo().await.text();
     assert_eq!(status().await, "ok");
     assert!(
         gateway.metrics().await.contains("leasegate_upstream_failures_total{upstream=\"docs\"} 1")

@@ -6,8 +6,9 @@ use uuid::Uuid;
 use super::encrypted::{self, Handle};
 use crate::{
     clock::{self, UnixMs},
+    enforce::Ending,
     gateway::{context::RequestContext, fault::Fault, request::mirrors},
-    lease::{Event, Happening, Route},
+    lease::{Cause, Event, Happening, Route},
     mcp::headers,
     upstream::To,
 };
@@ -24,9 +25,21 @@ pub(crate) struct Session {
 pub(crate) fn open(context: &mut RequestContext, route: &Route) -> Result<String, Fault> {
     let server = context.upstream.session_route(route).server;
     let (id, until) = (clock::new_id(), context.handles_expire());
+    let route = Route { server: server.clone(), ..route.clone() };
     let handle = encrypted::Session { id, server }.issue_until(context, until, b"")?;
     context.session = Some((id, until));
+    if !context.is_public() {
+        let sessions = &context.services.enforcer.sessions;
+        sessions.opened((id, until), &context.caller, &context.upstream.name, route);
+    }
     Ok(handle)
+}
+
+/// The session that the request was to open has not come about.
+pub(crate) fn forget(context: &RequestContext) {
+    if let Some(id) = context.session_id() {
+        context.services.enforcer.sessions.forget(id);
+    }
 }
 
 /// Returns `None` if the request names no session.
@@ -43,40 +56,23 @@ pub(crate) fn find(context: &RequestContext, given: &HeaderMap) -> Result<Option
     }
 }
 
-/// Serves an HTTP DELETE. The session's tasks go on, and keep the server's side of it open.
+/// Serves an HTTP DELETE.
 pub(crate) async fn end(context: &RequestContext, given: &HeaderMap) -> Result<(), Fault> {
     let Session { id, until, server } = find(context, given)?.ok_or(Fault::NoSessionToEnd)?;
     let (authority, upstream, caller) = (context.authority(), &context.upstream, &context.caller);
-    // A public upstream keeps no records, so strangers cannot fill them.
-    let keeps_records = !context.is_public();
-    if keeps_records && !authority.revocations.may_end_session(caller.holder) {
+    if !context.is_public() && !authority.revocations.may_end_session(caller.holder) {
         return Err(Fault::too_many(
             "this caller has used up its share of ended sessions, so this session stays open until \
              it expires; use each session for more calls",
         ));
     }
-    let recorded =
-        if keeps_records { authority.revocations.end(id, caller, until).await } else { Ok(()) };
-    let calls = authority.executions.of_owner(caller.owner, |call| call.origin.session == Some(id));
-    for call in &calls {
-        call.stop(call.stop_with_session());
-    }
-    let names = caller.identity.names();
-    authority.note(Event::new(Happening::SessionEnded, id, Some(&upstream.name), names));
-    // The calls are stopped even if the store has failed.
-    recorded?;
     let version = given.get(headers::VERSION).and_then(|v| v.to_str().ok()).map(Into::into);
     let headers = context.passed_headers().to_vec();
     let route =
         Route { destination: context.destination.id, server, version, stateless: false, headers };
-    let has_tasks = keeps_records
-        && (calls.iter().any(|call| call.may_become_task)
-            || authority.tasks.use_route(&upstream.name, &upstream.task_route(&route)).await?);
-    if upstream.has_fences() {
-        context.services.enforcer.fenced(Some(caller.owner), true).await?;
-    }
-    if !has_tasks {
-        upstream.own(To { caller, route: &route }).close().await;
-    }
-    Ok(())
+    let ending =
+        Ending { id, until, upstream, to: To { caller, route: &route }, cause: Cause::Owner };
+    let names = caller.identity.names();
+    let event = Event::new(Happening::SessionEnded, id, Some(&upstream.name), names);
+    Ok(context.services.enforcer.sessions.end(ending, event).await?)
 }

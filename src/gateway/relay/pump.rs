@@ -187,7 +187,9 @@ impl Pump<'_> {
 
     async fn answer(&mut self, answer: Message, event: Option<Arc<str>>) -> Result<(), Fault> {
         let (call, server, client) = (&mut *self.call, &mut self.server, &mut self.client);
-        if !matches!(server.exchange, Exchange::Kept(_)) {
+        if server.status.is_server_error() {
+            count_failure(call, Failure::Status(server.status));
+        } else if !matches!(server.exchange, Exchange::Kept(_)) {
             call.context.upstream.traffic.answered();
         }
         if call.calls_unlisted
@@ -206,6 +208,7 @@ impl Pump<'_> {
         let failed_to_open = matches!(call.kind, MessageKind::Initialize(_)) && error.is_some();
         if failed_to_open {
             client.headers.remove(headers::SESSION);
+            session::forget(&call.context);
         }
         let status = error.and_then(|code| status_of(call, code)).unwrap_or(server.status);
         client.answer(call, answer, status, event).await?;
@@ -259,9 +262,8 @@ impl Pump<'_> {
         if had_no_room {
             // Its answer has come, so there is no late one to listen for.
             server.exchange = Exchange::Spent;
-        } else if context.upstream.traffic.failed(failure) {
-            let failures = &context.services.journal.metrics.upstream_failures;
-            failures.get_or_create(&[metrics::upstream(&context.upstream.name)]).inc();
+        } else {
+            count_failure(call, failure);
         }
         let receipt = if is_unsent || call.execution.standing {
             None
@@ -277,6 +279,7 @@ impl Pump<'_> {
         };
         self.client.fail(call, ended, &fault);
         if matches!(call.kind, MessageKind::Initialize(_)) {
+            session::forget(&call.context);
             call.context.upstream.own(call.to()).close().await;
         } else if timed_out {
             call.execution.stop(Stop::Cancelled(Cause::Expired));
@@ -345,6 +348,13 @@ impl Pump<'_> {
             server.abandon(call, self.client.gate.continuable).await;
         }
         Flow::Over
+    }
+}
+
+fn count_failure(Call { context, .. }: &Call, failure: Failure) {
+    if context.upstream.traffic.failed(failure) {
+        let failures = &context.services.journal.metrics.upstream_failures;
+        failures.get_or_create(&[metrics::upstream(&context.upstream.name)]).inc();
     }
 }
 

@@ -10,8 +10,8 @@ use uuid::Uuid;
 use crate::{
     clock::{self, UnixMs},
     lease::{
-        Effect, Event, Happening, Identity, ListItem, Lists, Receipts, Room, Store, StoreError,
-        Table, Target, revocation::revocations::Revocations,
+        Attributions, Effect, Event, Happening, Identity, ListItem, Lists, Receipts, Room, Store,
+        StoreError, Table, Target, revocation::revocations::Revocations,
     },
     secret::Digest,
 };
@@ -139,6 +139,16 @@ impl Request {
         Event::new(what, self.id, Some(&self.upstream), self.caller.names()).with_details(more)
     }
 
+    /// Whether an operator approved or denied it, whatever has become of it since.
+    pub(crate) fn was_approved(&self) -> Option<bool> {
+        self.reason.as_ref().map(|_| self.status != RequestStatus::Denied)
+    }
+
+    /// Stands for that ruling among the [`Attributions`].
+    pub(crate) fn ruling(&self) -> Option<Digest> {
+        Some(ruling_digest(self.was_approved()?, self.reason.as_ref()?))
+    }
+
     fn is_open(&self) -> bool {
         matches!(self.status, RequestStatus::Pending | RequestStatus::Approved)
     }
@@ -214,10 +224,16 @@ impl Approvals {
     /// Returns the request as it now stands, and whether it was still pending. `None` if unknown.
     pub(crate) async fn rule_on(
         &self,
-        id: Uuid,
+        request: &Request,
         ruling: &Ruling,
         reason: &str,
     ) -> Result<Option<(Request, bool)>, StoreError> {
+        let id = request.id;
+        if request.status == RequestStatus::Pending {
+            let digest = ruling_digest(matches!(ruling, Ruling::Approve { .. }), reason);
+            let until = request.kept_until().saturating_add(clock::millis(MAX_GRANT_TIME));
+            Attributions::record(&self.lists, id, digest, until).await?;
+        }
         self.revocations.catch_up().await?;
         let rule = |list: &mut Vec<Request>| {
             self.age(list);
@@ -287,4 +303,8 @@ impl Approvals {
             own.view = None;
         }
     }
+}
+
+fn ruling_digest(is_approved: bool, reason: &str) -> Digest {
+    Digest::unkeyed(&serde_json::json!([is_approved, reason]))
 }

@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
 };
 
 use dashmap::{DashMap, DashSet};
@@ -71,6 +74,11 @@ pub(crate) struct Revocation {
     pub(crate) created_at: UnixMs,
     /// It revokes a key, and cannot be lifted.
     pub(crate) permanent: bool,
+    /// Release 0.1.0 names no operator and no reason. It never rewrites an entry, so it loses neither.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) operator: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reason: Option<String>,
 }
 
 /// What the log says about one caller, or one question.
@@ -291,7 +299,7 @@ mod tests {
                     (revoked, last) = (revoked || !lifted, number);
                 }
                 let id = Uuid::from_u128(number.into());
-                let block = Entry::Block(Revocation { id, subject, created_at: 0, permanent: false });
+                let block = Entry::Block(Revocation { id, subject, created_at: 0, permanent: false, operator: None, reason: None });
                 mirror.apply(UNSAVED, &block);
                 mirror.apply(number, &block);
                 if lifted {

@@ -29,8 +29,8 @@ use crate::{
     fair::Holder,
     health::Health,
     lease::{
-        Access, Caller, Cause, Identity, LOG_PAGE_LENGTH, Notice, Question, Revocation, Signal,
-        Store, StoreError, Subject,
+        Access, Caller, Cause, Identity, LOG_PAGE_LENGTH, Notice, OPERATOR, Question, Revocation,
+        Signal, Store, StoreError, Subject,
     },
     secret::{Digest, Secret},
 };
@@ -209,9 +209,9 @@ impl Revocations {
         self.mirror.find(id)
     }
 
-    /// Whether a revocation of exactly this subject is in force.
-    pub(crate) fn has(&self, subject: &Subject) -> bool {
-        !self.mirror.of_subject(subject).is_empty()
+    /// The revocations in force that name exactly this subject.
+    pub(crate) fn of_subject(&self, subject: &Subject) -> Vec<Revocation> {
+        self.mirror.of_subject(subject)
     }
 
     pub(crate) fn has_ended(&self, id: Uuid) -> bool {
@@ -220,12 +220,18 @@ impl Revocations {
 
     /// Puts a revocation in force here at once; [`Self::save`] makes it last. Revoking a subject
     /// twice gives one revocation, so that one lift undoes it.
-    pub(crate) fn block(&self, subject: Subject, permanent: bool) -> Revocation {
+    pub(crate) fn block(
+        &self,
+        subject: Subject,
+        permanent: bool,
+        reason: Option<String>,
+    ) -> Revocation {
         let mut unsaved = self.unsaved.lock();
         let mut known = self.mirror.of_subject(&subject).into_iter();
         known.rfind(|known| known.permanent == permanent).unwrap_or_else(|| {
-            let revocation =
-                Revocation { id: clock::new_id(), subject, created_at: clock::now(), permanent };
+            let (id, created_at, operator) =
+                (clock::new_id(), clock::now(), OPERATOR.try_get().ok());
+            let revocation = Revocation { id, subject, created_at, permanent, operator, reason };
             self.mirror.apply(UNSAVED, &Entry::Block(revocation.clone()));
             unsaved.insert(revocation.id, revocation.clone());
             revocation

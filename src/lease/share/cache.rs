@@ -73,6 +73,16 @@ impl<K: Copy + Eq + Hash, V: Clone> FairCache<K, V> {
         Some(item.value.clone())
     }
 
+    /// Returns every value, without counting that as a use.
+    pub(crate) fn values(&self) -> Vec<V> {
+        self.items.iter().map(|item| item.value.clone()).collect()
+    }
+
+    /// Whether it is as full as it would be after it had made room.
+    pub(crate) fn is_nearly_full(&self) -> bool {
+        self.bytes.load(Relaxed) > self.max_bytes / 4 * 3
+    }
+
     /// `bytes` is what `value` holds on the heap.
     pub(crate) fn insert(&self, key: K, holder: Holder, value: V, bytes: usize) {
         self.update(key, holder, |_| (value, bytes));

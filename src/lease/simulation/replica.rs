@@ -188,7 +188,7 @@ impl Node {
 
     pub(super) async fn revoke(&self, user: usize) {
         let revocations = &self.authority.revocations;
-        let id = revocations.block(subject(user), false).id;
+        let id = revocations.block(subject(user), false, None).id;
         if revocations.save().await.is_ok() && revocations.replicated().await.is_ok() {
             self.world.note(Fact::Revoked { user, id });
         }

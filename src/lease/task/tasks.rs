@@ -165,11 +165,24 @@ impl Tasks {
         after: Option<Uuid>,
         limit: usize,
     ) -> Result<(Vec<Task>, Option<Uuid>), StoreError> {
-        let stored = self.store.tasks(self.tag(among), after, limit).await?;
+        Ok(self.open_page(self.store.tasks(self.tag(among), after, limit).await?, limit))
+    }
+
+    /// The same, newest first.
+    pub(crate) async fn page_backwards(
+        &self,
+        among: Among<'_>,
+        before: Option<Uuid>,
+        limit: usize,
+    ) -> Result<(Vec<Task>, Option<Uuid>), StoreError> {
+        Ok(self.open_page(self.store.tasks_before(self.tag(among), before, limit).await?, limit))
+    }
+
+    fn open_page(&self, stored: Vec<StoredTask>, limit: usize) -> (Vec<Task>, Option<Uuid>) {
         let next = if stored.len() == limit { stored.last().map(|last| last.id) } else { None };
         let mut tasks = self.open_all(stored);
         tasks.retain(is_current);
-        Ok((tasks, next))
+        (tasks, next)
     }
 
     pub(crate) async fn all(

@@ -176,6 +176,16 @@ impl Store for Redis {
         Ok(read_tasks(self.call("tasks", (optional(tag), optional(after), limit)).await?))
     }
 
+    async fn tasks_before(
+        &self,
+        tag: Option<Digest>,
+        before: Option<Uuid>,
+        limit: usize,
+    ) -> Result<Vec<StoredTask>, StoreError> {
+        let found = self.call("tasks_before", (optional(tag), optional(before), limit)).await?;
+        Ok(read_tasks(found).into_iter().rev().collect())
+    }
+
     async fn count_tasks(&self, owner: Digest) -> Result<u64, StoreError> {
         self.call("count_tasks", owner.to_string()).await
     }

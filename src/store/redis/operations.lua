@@ -229,6 +229,13 @@ function operations.tasks(tag, after, limit)
   return read_tasks(members(tags, tag, after, limit))
 end
 
+-- It counts and skips, since operators' ACLs may allow no command that reads backwards by name.
+function operations.tasks_before(tag, before, limit)
+  local first, last = '(' .. tag .. ':', '(' .. tag .. (before == '' and ';' or ':' .. before)
+  local skipped = math.max(call('ZLEXCOUNT', tags, first, last) - tonumber(limit), 0)
+  return read_tasks(call('ZRANGEBYLEX', tags, first, last, 'LIMIT', whole(skipped), limit))
+end
+
 function operations.due_tasks(time, limit)
   return read_tasks(call('ZRANGEBYSCORE', due, '-inf', whole(math.min(tonumber(time), now())), 'LIMIT', 0, limit))
 end

@@ -36,12 +36,14 @@ use super::{
     Credential, Failure, MessageKind, Outgoing, To,
     credentials::{Bearer, Jar},
     exchange::Wait,
+    ping::Pings,
 };
 use crate::{
     client::{self, BoxError},
     config::Limits,
     mcp::headers,
     oauth::Challenge,
+    secret::Digest,
 };
 
 /// A server allows one listener on a stream, and may not have noticed yet that the last one left.
@@ -64,6 +66,7 @@ pub(super) struct Server {
     /// Whether the server was last found unreachable, so that an outage is logged once.
     unreachable: AtomicBool,
     foreign_answers: AtomicU64,
+    pub(super) pings: Pings,
 }
 
 /// What each try at a request is made from.
@@ -102,6 +105,7 @@ impl Server {
             limits,
             unreachable: false.into(),
             foreign_answers: 0.into(),
+            pings: Pings::default(),
         })
     }
 
@@ -129,6 +133,36 @@ impl Server {
         let dispatch = Arc::new(Dispatch::new(to.caller.owner, acts));
         let response = Box::pin(self.clone().deliver(request, bearer, dispatch.clone()));
         Exchange::new(self.clone(), response, dispatch, kind, to.caller.holder, in_session)
+    }
+
+    pub(super) fn host(&self) -> &str {
+        self.url.authority().map_or("", |own| own.as_str())
+    }
+
+    /// Sends `ping` for no caller, so any refusal is a sign of life. It names a session that does
+    /// not exist, because some servers open one for each request that names none.
+    pub(super) async fn ping(&self) -> Result<(), Failure> {
+        let session = (headers::SESSION, HeaderValue::from_static("leasegate-ping"));
+        let ping = Delivery {
+            method: Method::POST,
+            path: self.url.path_and_query().cloned(),
+            headers: HeaderMap::from_iter([session]),
+            body: Bytes::from_static(br#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#),
+            session: None,
+            opens_session: false,
+        };
+        let send = async || {
+            let dispatch = Arc::new(Dispatch::new(Digest([0; 16]), false));
+            let request = self.request(&ping, &None, &Jar::default());
+            self.note(self.pool.send(&self.url, request, &dispatch).await).map(|own| own.status())
+        };
+        let status = match send().await {
+            // The server may have closed an idle connection just then.
+            Err(CUT) => send().await?,
+            answered => answered?,
+        };
+        // Some servers answer 500 to a session that they do not know.
+        if matches!(status.as_u16(), 502..=504) { Err(Failure::Status(status)) } else { Ok(()) }
     }
 
     /// A message is sent again only after an answer which says that the server did not take it.

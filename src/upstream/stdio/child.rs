@@ -169,6 +169,11 @@ impl PartialEq for Launch {
 }
 
 impl Group {
+    /// With a sandbox, this is the id of bubblewrap.
+    pub(super) fn pid(&self) -> Option<u32> {
+        self.program.id()
+    }
+
     pub(super) fn start(
         program: &Launch,
         surroundings: &Surroundings<'_>,

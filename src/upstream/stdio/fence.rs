@@ -16,9 +16,12 @@ use super::{
 use crate::{
     lease::{Caller, Cause, Job, Stage, Unstopped},
     secret::Digest,
+    upstream::Failure,
 };
 
-const DYING_TIME: Duration = Duration::from_secs(5);
+pub(super) const DYING_TIME: Duration = Duration::from_secs(5);
+
+const KILLED: Failure = Failure::Broken("the server's process was killed");
 
 /// From now on `job` runs in the process `handle` of `session`.
 pub(super) fn attach(session: &Arc<Session>, job: Arc<Job>, handle: Arc<Handle>) {
@@ -35,7 +38,7 @@ pub(super) fn attach(session: &Arc<Session>, job: Arc<Job>, handle: Arc<Handle>)
             handle.unfinished.fetch_sub(1, SeqCst);
         }
         if kills {
-            session.kill(&handle);
+            session.kill(&handle, KILLED);
         }
         if let Some(pass) = &handle.pass {
             pass.end(&own).await;
@@ -49,7 +52,7 @@ pub(super) fn attach(session: &Arc<Session>, job: Arc<Job>, handle: Arc<Handle>)
 pub(in crate::upstream) fn kill_revoked(pool: &Arc<Pool>, is_revoked: impl Fn(&Caller) -> bool) {
     for (session, handle) in all_living(pool) {
         if !session.is_sealed() && !handle.kill.is_cancelled() && is_revoked(&session.caller()) {
-            session.kill(&handle);
+            session.kill(&handle, KILLED);
             spares::end_of(pool, &session.launch());
         }
     }
@@ -68,6 +71,6 @@ pub(in crate::upstream) async fn killed(
     timeout(DYING_TIME, dead).await.map(drop).map_err(|_| Unstopped)
 }
 
-fn all_living(pool: &Pool) -> Vec<(Arc<Session>, Arc<Handle>)> {
+pub(super) fn all_living(pool: &Pool) -> Vec<(Arc<Session>, Arc<Handle>)> {
     pool.living.iter().map(|process| process.clone()).collect()
 }

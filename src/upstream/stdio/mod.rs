@@ -12,6 +12,7 @@ mod process;
 mod processes;
 mod queued;
 mod restarts;
+mod running;
 mod sandbox;
 mod serial;
 mod session;
@@ -50,6 +51,7 @@ pub(crate) use child::restore_descriptor_limit;
 pub(super) use fence::{kill_revoked, killed};
 pub(super) use marks::Marks;
 pub(super) use probe::has_only_sessions;
+pub(crate) use running::RunningProcess;
 pub(super) use sandbox::Sandbox;
 pub(crate) use switchboard::Exchange;
 

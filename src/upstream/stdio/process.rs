@@ -209,6 +209,7 @@ impl Life {
             () = self.listen(output, &ask_roots) => {}
             () = exited => {}
             () = fed => {}
+            () = self.handle.silence.send_pings(ping) => {}
             () = self.handle.silence.lasts(|| self.pool.timeout(), ping) => tracing::warn!(
                 "upstream {}: its process answered neither a call nor a ping within `timeout`, so \
                  it is replaced",

@@ -243,6 +243,11 @@ impl Session {
         self.state.lock().running() == Some(generation)
     }
 
+    /// Whether `handle` is that of its present process.
+    pub(super) fn holds(&self, handle: &Arc<Handle>) -> bool {
+        self.state.lock().process.as_ref().is_some_and(|own| Arc::ptr_eq(&own.handle, handle))
+    }
+
     pub(super) fn started(&self) -> Option<Instant> {
         self.state.lock().process.as_ref().map(|process| process.started)
     }
@@ -268,12 +273,12 @@ impl Session {
     }
 
     /// Kills the process, with no grace time. The session's next call gets a new process.
-    pub(super) fn kill(&self, handle: &Arc<Handle>) {
+    pub(super) fn kill(&self, handle: &Arc<Handle>, failure: Failure) {
         let mut state = self.state.lock();
         handle.kill.cancel();
         if state.process.take_if(|process| Arc::ptr_eq(&process.handle, handle)).is_some() {
             state.held.clear();
-            self.board.fail_calls(Failure::Broken("the server's process was killed"));
+            self.board.fail_calls(failure);
         }
     }
 

@@ -4,7 +4,7 @@ use std::{
     io,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst},
     },
     time::Instant,
 };
@@ -15,6 +15,7 @@ use tokio::{
     sync::OwnedSemaphorePermit,
 };
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use super::{
     Launch, Pool,
@@ -22,10 +23,16 @@ use super::{
     process::Room,
     silence::Silence,
 };
-use crate::upstream::egress::Pass;
+use crate::{
+    clock,
+    upstream::{egress::Pass, ping::Pings},
+};
 
 /// What the fences hold of a process.
 pub(super) struct Handle {
+    pub(super) id: Uuid,
+    /// This is zero until the program has started.
+    pub(super) pid: AtomicU32,
     /// The process's pass for the egress proxy, if there is a proxy.
     pub(super) pass: Option<Arc<Pass>>,
     pub(super) kill: CancellationToken,
@@ -33,6 +40,7 @@ pub(super) struct Handle {
     /// How many of its calls and tasks run, or were cancelled and may go on.
     pub(super) unfinished: AtomicUsize,
     pub(super) silence: Silence,
+    pub(super) pings: Pings,
 }
 
 pub(super) struct Started {
@@ -57,6 +65,9 @@ impl Handle {
     pub(super) fn new(pool: &Pool) -> Arc<Self> {
         let pass = pool.proxy.as_ref().map(|_| Pass::new());
         Arc::new(Self {
+            id: clock::new_id(),
+            pid: 0.into(),
+            pings: Pings::default(),
             pass,
             kill: CancellationToken::new(),
             dead: CancellationToken::new(),
@@ -89,7 +100,10 @@ impl Started {
             gateway: pool.gateway.as_deref(),
         };
         match Group::start(launch, &surroundings) {
-            Ok((group, input, output)) => Ok(Self { group, input, output, handle }),
+            Ok((group, input, output)) => {
+                handle.pid.store(group.pid().unwrap_or_default(), SeqCst);
+                Ok(Self { group, input, output, handle })
+            }
             Err(error) => {
                 let pool = pool.clone();
                 tokio::spawn(async move { handle.withdraw(&pool).await });

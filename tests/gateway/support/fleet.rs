@@ -57,6 +57,15 @@ impl Gateway {
         .await;
     }
 
+    /// Waits until it reaches this many replicas, with itself.
+    pub async fn knows_replicas(&self, count: usize) {
+        wait("it reaches the other replicas", async || {
+            let page = self.api("GET", "/v1/running", json!({})).await.1;
+            page["replicas"]["searched"].as_array().unwrap().len() == count
+        })
+        .await;
+    }
+
     /// From its next start, its wall clock is what [`Self::set_clock`] says.
     pub fn fake_clock(&mut self) {
         self.set_clock("+0");

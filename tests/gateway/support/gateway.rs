@@ -242,6 +242,13 @@ impl Gateway {
         assert_eq!(self.api("DELETE", &path, json!({})).await.0, 200);
     }
 
+    /// The first page of `/v1/NAME`.
+    pub async fn list(&self, name: &str, query: &str) -> Vec<Value> {
+        let (status, page) = self.api("GET", &format!("/v1/{name}?{query}"), json!({})).await;
+        assert_eq!(status, 200, "{page}");
+        page[name].as_array().unwrap().clone()
+    }
+
     pub async fn pending(&self) -> Vec<Value> {
         self.api("GET", "/v1/approvals?status=pending", json!({})).await.1["approvals"]
             .as_array()

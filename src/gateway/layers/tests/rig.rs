@@ -211,7 +211,7 @@ impl Rig {
 
     pub(super) async fn revoke(&self, principal: &str) {
         let subject = Subject { principal: Some(principal.into()), ..Subject::default() };
-        self.gateway.core.enforcer.revoker.revoke(subject, None).await.unwrap();
+        self.gateway.core.enforcer.revoker.revoke(subject, None, None).await.unwrap();
     }
 
     /// How many calls are in the register.

@@ -89,11 +89,11 @@ async fn a_revocation_ends_only_the_leases_and_calls_of_its_subject() {
     let gate = Gate::new(LONG, LONG).await;
     let (running, revocations) = (gate.execution(ann()), &gate.authority.revocations);
     assert_eq!(gate.decide(Ask::message(&running)).await, Allow);
-    revocations.block(principal("bob"), false);
+    revocations.block(principal("bob"), false, None);
     revocations.save().await.unwrap();
     assert_eq!((gate.decide(Ask::message(&running)).await, gate.world.asked()), (Allow, 1));
 
-    let revocation = revocations.block(principal("ann"), false);
+    let revocation = revocations.block(principal("ann"), false, None);
     assert_eq!(gate.call(ann(), ProtectedRead).await, Deny, "in force before it is stored");
     assert_eq!(gate.decide(Ask::message(&running).result(true)).await, Quarantine);
     revocations.lift(revocation.id).await.unwrap();
@@ -127,13 +127,16 @@ async fn a_decision_that_began_before_an_invalidation_does_not_outlive_it() {
             let revocations = &gate.authority.revocations;
             match meanwhile {
                 "reload" => _ = gate.world.generation.fetch_add(1, SeqCst),
-                "revoke" => _ = revocations.block(principal("ann"), false),
+                "revoke" => _ = revocations.block(principal("ann"), false, None),
                 "revoke on another gateway" => {
-                    other.revocations.block(principal("ann"), false);
+                    other.revocations.block(principal("ann"), false, None);
                     other.revocations.save().await.unwrap();
                 }
                 "revoke and lift" => {
-                    revocations.lift(revocations.block(principal("ann"), false).id).await.unwrap();
+                    revocations
+                        .lift(revocations.block(principal("ann"), false, None).id)
+                        .await
+                        .unwrap();
                 }
                 _ => {}
             }
@@ -153,7 +156,7 @@ async fn a_task_outlives_a_lifted_revocation_but_the_lease_that_raced_it_does_no
         let task = gate.task(&execution, clock::now()).await;
         let name = if revoke { "ann" } else { "bob" };
         let race = gate.world.thinking.during(async {
-            revocations.lift(revocations.block(principal(name), false).id).await.unwrap();
+            revocations.lift(revocations.block(principal(name), false, None).id).await.unwrap();
         });
         let decision = gate.decide(Ask::message(&execution).on(Some(&task)));
         assert_eq!(tokio::join!(decision, race).0, Allow);
@@ -174,7 +177,7 @@ async fn what_is_acknowledged_while_the_receipt_is_written_still_blocks() {
         let question = gate.authority.question(execution.caller(), access);
         let race = gate.world.writing.during(async {
             match meanwhile {
-                "revoke" => _ = gate.authority.revocations.block(principal("ann"), false),
+                "revoke" => _ = gate.authority.revocations.block(principal("ann"), false, None),
                 "cancel" => _ = execution.stop(Stop::Cancelled(Cause::Owner)),
                 _ => {}
             }
@@ -343,7 +346,7 @@ async fn a_public_upstream_works_with_everything_down() {
     }
     assert_eq!(gate.world.asked(), 0);
     assert_eq!(gate.call(ann(), ProtectedRead).await, Retry);
-    gate.authority.revocations.block(principal("ann"), false);
+    gate.authority.revocations.block(principal("ann"), false, None);
     assert_eq!(gate.decide(Ask::call(&execution, ProtectedRead)).await, Deny);
 }
 
