@@ -30,6 +30,7 @@ mod receipts;
 mod results;
 mod secret;
 mod signals;
+mod sinks;
 mod state;
 mod store;
 mod target;

@@ -16,6 +16,9 @@ config:
     - name: prometheus
       role: viewer
       key: ${file:../secrets/metrics-key}
+  # For the cluster's log collector.
+  sinks:
+    - url: stdout
   upstreams:
     reports:
       url: http://reports.tools:8080/mcp

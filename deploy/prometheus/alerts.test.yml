@@ -194,3 +194,35 @@ tests:
         exp_alerts:
           - exp_labels: { severity: info, job: leasegate, upstream: docs }
             exp_annotations: { summary: "docs has been in observe mode for an hour" }
+
+  - interval: 1m
+    input_series:
+      - series: leasegate_sink_failing{job="leasegate",instance="a",sink="down"}
+        values: 0 1x10
+      - series: leasegate_sink_lag_seconds{job="leasegate",instance="a",sink="slow"}
+        values: 0 400x10
+      - series: leasegate_sink_lag_seconds{job="leasegate",instance="b",sink="slow"}
+        values: 2x11
+    alert_rule_test:
+      - { alertname: LeasegateSinkBehind, eval_time: 4m, exp_alerts: [] }
+      - alertname: LeasegateSinkBehind
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: leasegate, instance: a, sink: down }
+            exp_annotations: { summary: "Sink down does not get the receipts of a" }
+          - exp_labels: { severity: warning, job: leasegate, instance: a, sink: slow }
+            exp_annotations: { summary: "Sink slow does not get the receipts of a" }
+
+  - interval: 1m
+    input_series:
+      - series: leasegate_sink_lost_lines{job="leasegate",instance="a",sink="siem"}
+        values: 0x4 70x5
+      - series: leasegate_sink_lost_lines{job="leasegate",instance="b",sink="siem"}
+        values: 9x10
+    alert_rule_test:
+      - { alertname: LeasegateSinkLostLines, eval_time: 4m, exp_alerts: [] }
+      - alertname: LeasegateSinkLostLines
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: leasegate, instance: a, sink: siem }
+            exp_annotations: { summary: "Sink siem will never get some receipts of a" }

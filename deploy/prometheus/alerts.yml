@@ -43,6 +43,19 @@ groups:
         annotations:
           summary: "The receipts of {{ $labels.instance }} have room for {{ $value }} more days"
 
+      - alert: LeasegateSinkBehind
+        expr: leasegate_sink_lag_seconds > 300 or leasegate_sink_failing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Sink {{ $labels.sink }} does not get the receipts of {{ $labels.instance }}"
+
+      - alert: LeasegateSinkLostLines
+        expr: delta(leasegate_sink_lost_lines[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Sink {{ $labels.sink }} will never get some receipts of {{ $labels.instance }}"
+
       - alert: LeasegateUpstreamFailing
         expr: leasegate_upstream_failing == 1
         for: 5m

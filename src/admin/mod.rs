@@ -2,6 +2,7 @@
 
 mod approvals;
 mod assets;
+mod bundles;
 mod filter;
 mod fleet;
 mod inputs;
@@ -21,6 +22,7 @@ mod replicas;
 mod revocations;
 mod route;
 mod running;
+mod sinks;
 mod status;
 mod summary;
 mod tasks;
@@ -87,6 +89,8 @@ fn routes() -> Vec<(&'static str, Vec<Route>)> {
         ("Approvals", approvals::routes()),
         ("Quarantine", quarantine::routes()),
         ("Receipts", receipts::routes()),
+        ("Bundles", bundles::routes()),
+        ("Sinks", sinks::routes()),
         ("Usage", usage::routes()),
         ("Maintenance", maintenance::routes()),
         ("Description", openapi::routes()),

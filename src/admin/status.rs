@@ -182,6 +182,7 @@ async fn metrics(
     build.get_or_create(&[("version", Label::Fixed(env!("CARGO_PKG_VERSION")))]).set(1);
     registry.register("build_info", "The version that runs", build);
     register_upstreams(&core, &mut registry);
+    crate::sinks::register(&core.sinks.statuses(&core.settings, journal), &mut registry);
     let mut text = String::new();
     encode(&mut text, &registry).map_err(Problem::retry)?;
     Ok(Metrics(text))

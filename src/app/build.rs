@@ -111,6 +111,7 @@ fn build(
     Ok(Arc::new(Core {
         signals: Receivers::new(&settings, &identities, &enforcer)?,
         screens: Arc::new(Screens::new(&settings)?),
+        sinks: old.map(|old| old.sinks.clone()).unwrap_or_default(),
         settings,
         authority,
         identities,

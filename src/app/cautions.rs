@@ -41,6 +41,12 @@ pub(crate) fn of(settings: &Settings) -> Vec<String> {
                 .to_owned(),
         );
     }
+    cautions.extend(settings.sinks.iter().filter(|sink| sink.reveals_in_clear()).map(|sink| {
+        format!(
+            "sink {} sends names across the network unencrypted; use https or syslog+tls",
+            sink.name()
+        )
+    }));
     cautions.extend(unused_proxy(settings));
     cautions.extend(too_little_memory(&settings.limits));
     let behind_tls = settings.public_url.as_ref().is_some_and(|url| url.scheme() == "https");
@@ -105,6 +111,13 @@ fn unused_proxy(settings: &Settings) -> Option<String> {
         .chain(settings.policy.authzen.iter().flat_map(|own| own.urls()).map(|url| url.to_string()))
         .chain(settings.content.classifier.iter().map(|own| own.url.to_string()))
         .chain(settings.approvals.webhook.iter().map(|own| own.url.to_string()))
+        .chain(
+            settings
+                .sinks
+                .iter()
+                .map(|own| own.url.to_string())
+                .filter(|url| url.starts_with("http")),
+        )
         .chain(settings.telemetry.iter().map(|own| own.otlp.to_string()));
     urls.flat_map(|url| url.parse()).find_map(|url| from_env.intercept(&url))?;
     Some(

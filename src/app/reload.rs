@@ -22,6 +22,7 @@ use crate::{
     gateway::{Core, Gateway, listener},
     lease::{OPERATOR, Stop},
     policy::{Authzen, Edit, Engine},
+    sinks::Prepared,
     state::registry::{self, Notice},
     upstream::Upstream,
 };
@@ -48,6 +49,7 @@ struct Next {
     core: Arc<Core>,
     tls: Option<Arc<ServerConfig>>,
     engine: Option<Arc<Authzen>>,
+    sinks: Prepared,
 }
 
 impl Current {
@@ -88,7 +90,7 @@ impl Current {
         let file = self.file.as_deref().ok_or(
             "the gateway was started without a config file, so there is nothing to reload",
         )?;
-        let Next { core, tls, engine } = Next::read(file, &old.core)
+        let Next { core, tls, engine, sinks } = Next::read(file, &old.core)
             .inspect_err(|error| self.changes.config_refused(error.to_string(), via.clone()))?;
 
         // Only the policy can still fail. If it loads, all the rest changes with it.
@@ -107,6 +109,7 @@ impl Current {
         let gateway = Gateway::new(core.clone(), Some(&old));
         self.gateway.store(gateway.clone());
         self.tls.store(tls);
+        core.sinks.replace(sinks, &core.settings, &core.journal, &core.authority.secret);
         *following = jobs::follow_issuers(core.clone());
         *self.notice.lock() = registry::announce(&core.settings);
         for call in core.authority.executions.of_anyone(|call| !gateway.roster.serves(call)) {
@@ -127,8 +130,9 @@ impl Next {
         registry::refuse_served(&OwnFiles::of(&settings), &settings.state_dir, false)?;
         settings.listen = old.settings.listen;
         let tls = settings.tls.as_ref().map(listener::tls).transpose()?;
+        let sinks = Prepared::new(&settings)?;
         let core = build::at_reload(settings, old)?;
-        Ok(Self { engine: Authzen::new(&core.settings)?, core, tls })
+        Ok(Self { engine: Authzen::new(&core.settings)?, sinks, core, tls })
     }
 }
 

@@ -22,6 +22,7 @@ use crate::{
     },
     lease::{Event, Happening},
     policy::{Archive, Engine},
+    sinks::Prepared,
     state::{self, StateDir, registry},
     store::Role,
     upstream,
@@ -36,6 +37,7 @@ pub(crate) struct Opened {
     socket: TcpListener,
     admin: AdminPorts,
     admin_token: String,
+    sinks: Prepared,
 }
 
 pub(crate) struct Running {
@@ -61,6 +63,7 @@ impl Opened {
         memory::set_budget(settings.limits.memory());
         let tls = settings.tls.as_ref().map(listener::tls).transpose()?;
         registry::refuse_served(&OwnFiles::of(&settings), &settings.state_dir, false)?;
+        let sinks = Prepared::new(&settings)?;
         let (secret, state) = (open::secret(&settings)?, StateDir(&settings));
         let policy = Engine::start(&settings, Archive::new(&state.receipts(), secret.clone()))?;
         let store = open::embedded_soon(&settings, &secret).await?;
@@ -83,7 +86,7 @@ impl Opened {
         state::write_private(&StateDir(&core.settings).admin_address(), &local.to_string())?;
         let changes = Changes::at_start(&core, &policy).await;
         let current = Current::new(Gateway::new(core, None), tls, file, policy, notice, changes);
-        Ok(Self { current, socket, admin, admin_token })
+        Ok(Self { current, socket, admin, admin_token, sinks })
     }
 
     pub(crate) fn gateway(&self) -> Arc<Gateway> {
@@ -96,7 +99,9 @@ impl Opened {
     }
 
     pub(crate) fn serve(self) -> Running {
-        let (gateway, Self { current, socket, admin, admin_token }) = (self.gateway(), self);
+        let (gateway, Self { current, socket, admin, admin_token, sinks }) = (self.gateway(), self);
+        let core = &gateway.core;
+        core.sinks.replace(sinks, &core.settings, &core.journal, &core.authority.secret);
         let mut jobs = Jobs::start(&gateway.core, current.changes.clone());
         let latest = current.clone();
         jobs.stay_announced(Arc::new(move || latest.gateway.load().core.clone()));
@@ -133,6 +138,7 @@ impl Running {
         let core = &gateway.core;
         _ = std::fs::remove_file(StateDir(&core.settings).admin_address());
         core.journal.close().await;
+        core.sinks.finish().await;
         if let Some(tracer) = &core.tracer {
             tracer.flush().await;
         }

@@ -14,6 +14,7 @@ use crate::{
     gateway::{Screens, listener},
     pem,
     policy::{Authzen, Compiled},
+    sinks,
     store::Redis,
     upstream::{self, Vault},
 };
@@ -32,6 +33,7 @@ pub(super) async fn check(config: &Path, arguments: Check) -> Outcome {
     }
     Authzen::new(&settings)?;
     Screens::new(&settings)?;
+    sinks::Prepared::new(&settings)?;
     settings.store.iter().try_for_each(Redis::check)?;
     let files = settings.policy.files.as_ref();
     let policy = Compiled::load(&settings, files)?;

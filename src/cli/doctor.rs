@@ -17,7 +17,8 @@ use super::{
 use crate::{
     app::cautions,
     client::BoxError,
-    config::{Issuer, Settings},
+    clock,
+    config::{Issuer, Settings, Sink},
     content::Classifier,
     gateway::{consent_link, listener},
     identity,
@@ -25,6 +26,7 @@ use crate::{
     policy::{Authzen, Compiled},
     receipts::Capacity,
     signals,
+    sinks::{self, Position},
     state::{StateDir, is_running},
     store::Redis,
     traces::Tracer,
@@ -32,6 +34,8 @@ use crate::{
 };
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);
+/// A sink that is further behind gets a warning.
+const LONG_LAG_MS: u64 = 300_000;
 
 #[derive(Serialize)]
 struct Finding {
@@ -48,20 +52,22 @@ pub(super) async fn doctor(config: &Path, visitor: &Visitor) -> Outcome {
     let upstreams = stream::iter(in_order)
         .map(|own| upstream(&settings, own, visitor))
         .buffered(survey::AT_ONCE);
-    let (issuers, transmitters, classifier, engine, store, collector, upstreams) = tokio::join!(
+    let (issuers, transmitters, classifier, engine, store, collector, sinks, upstreams) = tokio::join!(
         join_all(settings.issuers.iter().map(issuer)),
         join_all(settings.issuers.iter().map(transmitter)),
         classifier(&settings),
         engine(&settings),
         store(&settings),
         collector(&settings),
+        join_all(settings.sinks.iter().map(|own| sink(&settings, own))),
         upstreams.collect::<Vec<_>>(),
     );
     let cautions = cautions::of(&settings).into_iter().map(|caution| warning("config", caution));
     let findings =
         files(&settings).into_iter().chain(issuers).chain(transmitters.into_iter().flatten());
     let findings = findings.chain(engine).chain(classifier).chain(store).chain(collector);
-    let findings: Vec<_> = findings.chain(upstreams).chain(cautions).collect();
+    let findings: Vec<_> =
+        findings.chain(sinks.into_iter().flatten()).chain(upstreams).chain(cautions).collect();
     show(&json!({ "findings": findings }), || {
         for Finding { part, status, detail, remedy } in &findings {
             say(format_args!("{status:<7}  {part}: {}", printable(detail)));
@@ -205,6 +211,42 @@ async fn collector(settings: &Settings) -> Option<Finding> {
         sent.map(|()| "it accepts traces"),
         "start it, or correct `otlp`, which usually ends in /v1/traces",
     ))
+}
+
+/// Tries the destination, and adds what the gateway has stored of its own deliveries.
+async fn sink(settings: &Settings, sink: &Sink) -> Vec<Finding> {
+    let part = format!("sink {} ({})", sink.name(), sink.url);
+    let remedy = "start its receiver, or correct its `url`, `headers` and `tls`";
+    let mut findings = vec![finding(&part, in_time(sinks::try_out(sink, settings)).await, remedy)];
+    let stored = Position::stored(&StateDir(settings).receipts(), sink);
+    findings.extend(
+        stored
+            .as_ref()
+            .err()
+            .map(|why| warning(&part, format!("its position cannot be read: {why}"))),
+    );
+    let position = stored.ok().flatten().unwrap_or_default();
+    let behind = position.waiting_since.map(|since| {
+        format!("it has yet to deliver the receipts from {} on", clock::rfc3339(since))
+    });
+    if let Some((since, why)) = &position.failure {
+        let behind = behind.map(|text| format!("; {text}")).unwrap_or_default();
+        let problem = format!(
+            "the gateway's deliveries fail since {}: {why}{behind}",
+            clock::rfc3339(*since)
+        );
+        findings.push(finding(&part, Err::<&str, _>(problem), remedy));
+    } else if position
+        .waiting_since
+        .is_some_and(|since| clock::now().saturating_sub(since) > LONG_LAG_MS)
+    {
+        findings.extend(behind.map(|text| warning(&part, text)));
+    }
+    if position.lost_lines() > 0 {
+        let lost = position.lost_lines();
+        findings.push(warning(&part, format!("{lost} lines never reached it; the log says why")));
+    }
+    findings
 }
 
 async fn upstream(settings: &Settings, upstream: &Upstream, visitor: &Visitor) -> Finding {

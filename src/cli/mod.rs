@@ -2,6 +2,7 @@
 
 mod arguments;
 mod backup;
+mod bundle;
 mod cases;
 mod check;
 mod clients;

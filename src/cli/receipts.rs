@@ -1,7 +1,6 @@
 //! `leasegate receipts`. Verifying and replaying only read the files, so they need no gateway.
 
 use std::{
-    collections::HashMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -12,6 +11,7 @@ use uuid::Uuid;
 
 use super::{
     Outcome,
+    bundle::{self, Bundle},
     operator::{self, Reached, Whose},
     search::{self, Search},
     terminal::{advance, printable, progress_bar, say, show, tell},
@@ -22,7 +22,10 @@ use crate::{
     client::BoxError,
     config::{FileError, PolicyFiles, Settings},
     policy::Compiled,
-    receipts::{self, Changed, Journal, Report, Rival},
+    receipts::{
+        self, Changed, Journal, Report, Rival,
+        bundle::{is_bundle, verify_bundle},
+    },
     secret::Secret,
     state::StateDir,
 };
@@ -44,10 +47,17 @@ pub(super) enum Receipts {
         #[arg(long)]
         reveal: bool,
     },
+    /// Export the receipts of a period from every replica, to be verified with the public key alone
+    Bundle(Bundle),
     /// Check that no receipt was edited, removed, reordered or cut off
     Verify {
-        /// Verify this copy of a `receipts` folder, with no config or secret; repeat it for more
-        #[arg(long = "dir", value_name = "DIR", requires = "public_keys")]
+        /// Verify this bundle or copy of a `receipts` folder, with no config or secret; repeat it for more
+        #[arg(
+            long = "dir",
+            visible_alias = "bundle",
+            value_name = "DIR",
+            requires = "public_keys"
+        )]
         dirs: Vec<PathBuf>,
         /// A key from `leasegate receipts public-key`; repeat it for the keys of earlier secrets
         #[arg(long = "public-key", value_name = "HEX", requires = "dirs", value_parser = public_key)]
@@ -74,6 +84,9 @@ pub(super) async fn run(command: Receipts, file: Option<&Path>, whose: Whose<'_>
         }
         Receipts::Explain { id, reveal } => {
             operator::with(whose, async |api| search::explain(api, id, reveal).await).await
+        }
+        Receipts::Bundle(own) => {
+            operator::with(whose, async |api| bundle::bundle(api, &own).await).await
         }
         Receipts::Verify { dirs, public_keys } if !dirs.is_empty() => {
             verify_copies(&dirs, &Vec::from_iter(public_keys.iter().map(Vec::from)))
@@ -130,40 +143,30 @@ async fn verify(settings: &Settings) -> Outcome {
     conclude(&report, "receipts verified")
 }
 
-/// Without the store, only what a checkpoint signs is known to be the gateway's.
+/// Each folder is a bundle, or a copy of segments.
 fn verify_copies(folders: &[PathBuf], keys: &[Vec<u8>]) -> Outcome {
     let mut all = Report::default();
     for folder in folders {
-        let bar = progress_bar();
-        let report = receipts::verify(folder, keys, &HashMap::new(), &|done, total| {
-            advance(&bar, done, total)
-        });
-        let Report { receipts, signed, problems, notes } =
-            report.map_err(|error| FileError::new(folder, error))?;
-        if signed.is_empty() {
-            return Err(FileError::new(
-                folder,
-                "this folder has no receipt files; name a `receipts` folder",
-            )
-            .into());
+        let (bar, is_bundle) = (progress_bar(), is_bundle(folder));
+        let verify = if is_bundle { verify_bundle } else { receipts::verify_copy };
+        let report = verify(folder, keys, &|done, total| advance(&bar, done, total));
+        let report = report.map_err(|error| FileError::new(folder, error))?;
+        if report.signed.is_empty() && !is_bundle {
+            let remedy = "this folder has no receipt files; name a bundle, or a `receipts` folder";
+            return Err(FileError::new(folder, remedy).into());
         }
-        let is_intact = problems.is_empty();
-        all.receipts += receipts;
-        all.problems.extend(problems);
-        all.notes.extend(notes);
-        for (replica, line) in signed {
-            match line {
-                0 => all.problems.push(format!("replica {replica}: no line is signed by this key")),
-                _ if is_intact => {
-                    all.notes.push(format!("replica {replica} is signed up to line {line}"));
-                }
-                // A signature vouches for nothing in a copy that has been altered.
-                _ => {}
-            }
-            all.signed.insert(replica, line);
+        all.receipts += report.receipts;
+        all.signed.extend(report.signed);
+        all.missing.extend(report.missing);
+        all.problems.extend(report.problems);
+        all.notes.extend(report.notes);
+    }
+    match &*printable(&all.missing.join(", ")) {
+        "" => conclude(&all, "receipts verified"),
+        names => {
+            conclude(&all, &format!("receipts verified. The bundle is not whole: it lacks {names}"))
         }
     }
-    conclude(&all, "receipts verified")
 }
 
 fn replay(settings: &Settings, rival: Option<&Compiled>) -> Outcome {
@@ -213,8 +216,8 @@ fn existing_secret(settings: &Settings) -> Result<Arc<Secret>, BoxError> {
 
 fn conclude(report: &Report, done: &str) -> Outcome {
     show(&json!(report), || {
-        report.notes.iter().for_each(|note| say(format_args!("note: {note}")));
-        report.problems.iter().for_each(tell);
+        report.notes.iter().for_each(|note| say(format_args!("note: {}", printable(note))));
+        report.problems.iter().for_each(|problem| tell(printable(problem)));
         if report.problems.is_empty() {
             say(format_args!("{} {done}.", report.receipts));
         }

@@ -15,7 +15,7 @@ use hyper_util::{
 
 pub(crate) use self::{
     connector::{Connector, Stream},
-    trust::{Trust, with_advice},
+    trust::{Trust, config as tls_config, with_advice},
 };
 use crate::config::{ClientTls, FileError, Proxy};
 

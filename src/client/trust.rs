@@ -68,7 +68,7 @@ impl Trust {
     }
 }
 
-pub(super) fn config(trust: Trust, files: &ClientTls) -> Result<ClientConfig, FileError> {
+pub(crate) fn config(trust: Trust, files: &ClientTls) -> Result<ClientConfig, FileError> {
     static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

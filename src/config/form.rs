@@ -28,6 +28,7 @@ forms! {
     Secret { "type": "string", "examples": ["${file:secret}"] }
     Size { "type": ["string", "integer"], "minimum": 1024, "examples": ["16 MiB"] }
     Memory { "type": ["string", "integer"], "minimum": 8 << 20, "examples": ["512 MiB"] }
+    RecordSize { "type": ["string", "integer"], "minimum": 2000, "examples": ["64 KiB"] }
     Time { "type": "string", "examples": ["500ms", "30s", "90d"] }
     Url { "type": "string", "examples": ["https://example.com"] }
 }

@@ -48,6 +48,8 @@ pub(super) fn parse_without(keys: &[&str], text: &str, file: &Path) -> Result<Se
     let upstreams_at: BTreeMap<_, _> = (upstreams.into_iter().flatten())
         .map(|(name, own)| (name.get_ref().to_string(), own.span().start))
         .collect();
+    let sinks = table.get_ref().get("sinks").and_then(|all| all.get_ref().as_array());
+    let sinks_at = Vec::from_iter(sinks.into_iter().flatten().map(|own| own.span().start));
     let mut settings = Settings::deserialize(Deserializer::from(table.clone())).map_err(toml)?;
     settings.outline = Outline::of(table.get_ref(), text);
     settings.written = Deserialize::deserialize(Deserializer::from(table)).map_err(toml)?;
@@ -71,6 +73,9 @@ pub(super) fn parse_without(keys: &[&str], text: &str, file: &Path) -> Result<Se
     settings.issuers.iter_mut().for_each(|issuer| issuer.proxy = proxy.clone());
     settings.files = files;
     settings.rebase(folder);
+    if let Some((number, problem)) = super::sinks::problem(&settings) {
+        return Err(at(sinks_at.get(number).copied(), &problem));
+    }
     if !settings.upstreams.is_empty() {
         settings.others = registry::others(&settings.state_dir);
     }

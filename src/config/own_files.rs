@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::{Destination, PolicyFiles, Settings};
+use super::{Destination, PolicyFiles, Settings, Sink};
 use crate::state::{BESIDE_CONFIG, StateDir};
 
 /// How much of the policy folder is searched for links.
@@ -25,10 +25,11 @@ pub(crate) struct OwnFiles {
     others: Vec<PathBuf>,
 }
 
-/// The gateway's state, settings, policy and keys. This looks at the policy folder.
+/// The gateway's state, settings, policy, keys and sinks' files. This looks at the policy folder.
 pub(crate) fn own_files(settings: &Settings) -> Vec<PathBuf> {
     let keys = client_tls(settings).flat_map(|tls| &tls.key);
     let all = settings.files.iter().chain([&settings.state_dir]).chain(keys);
+    let all = all.chain(settings.sinks.iter().filter_map(Sink::file));
     let all = all.chain(settings.tls.iter().map(|tls| &tls.key)).cloned();
     all.chain(settings.policy.files.iter().flat_map(policy_paths)).collect()
 }
@@ -41,6 +42,7 @@ fn client_tls(settings: &Settings) -> impl Iterator<Item = &super::ClientTls> {
         .chain(settings.content.classifier.iter().map(|own| &own.tls))
         .chain(settings.approvals.webhook.iter().map(|own| &own.tls))
         .chain(settings.telemetry.iter().map(|own| &own.tls))
+        .chain(settings.sinks.iter().map(|own| &own.tls))
 }
 
 impl OwnFiles {

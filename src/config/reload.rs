@@ -5,10 +5,11 @@ use super::{Settings, Tools, Upstream};
 impl Settings {
     /// A key that a reload cannot change, and that `next` has changed.
     pub(crate) fn takes_restart(&self, next: &Self) -> Option<String> {
-        const RELOADED: [&str; 10] = [
+        const RELOADED: [&str; 11] = [
             "operators",
             "content",
             "approvals",
+            "sinks",
             "allowed_hosts",
             "allowed_origins",
             "tls",

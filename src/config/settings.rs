@@ -13,7 +13,7 @@ use url::Url;
 
 use super::{
     Approvals, AuthKind, Content, Destination, FactType, FileError, Issuer, Limits, Operator,
-    Policy, Proxy, Quarantine, Receipts, Store, Telemetry, Upstream,
+    Policy, Proxy, Quarantine, Receipts, Sink, Store, Telemetry, Upstream,
     cut::Outline,
     form, issuer, load, read_config, store, upstream,
     value::{self, MILLION},
@@ -103,6 +103,9 @@ pub(crate) struct Settings {
     /// How the record of decisions is written and how long it is kept.
     #[serde(default)]
     pub(crate) receipts: Receipts,
+    /// Other systems to which receipts are sent.
+    #[serde(default)]
+    pub(crate) sinks: Vec<Sink>,
     /// Limits on sizes, times and counts.
     #[serde(default)]
     pub(crate) limits: Limits,
@@ -224,6 +227,7 @@ impl Settings {
             approvals: Approvals::default(),
             quarantine: Quarantine::default(),
             receipts: Receipts::default(),
+            sinks: Vec::new(),
             limits: Limits::default(),
             upstreams,
             written: serde_json::Value::Null,
@@ -294,6 +298,7 @@ impl Settings {
     pub(super) fn rebase(&mut self, folder: &Path) {
         let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
         self.policy.rebase(folder);
+        self.sinks.iter_mut().for_each(|sink| sink.settle(folder));
         let authorities = self.issuers.iter_mut().flat_map(|issuer| &mut issuer.ca);
         self.upstreams.values_mut().for_each(|upstream| upstream.rebase(folder));
         for path in tls
@@ -329,6 +334,7 @@ impl Settings {
                 "quarantine",
                 "operators",
                 "telemetry",
+                "sinks",
                 "proxy",
                 "no_proxy",
             ],

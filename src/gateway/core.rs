@@ -11,6 +11,7 @@ use crate::{
     lease::Authority,
     receipts::Journal,
     signals::Receivers,
+    sinks::Sinks,
     traces::Tracer,
     upstream::{Upstreams, Vault},
 };
@@ -28,5 +29,6 @@ pub(crate) struct Core {
     pub(crate) screens: Arc<Screens>,
     pub(crate) journal: Arc<Journal>,
     pub(crate) peers: Arc<Peers>,
+    pub(crate) sinks: Arc<Sinks>,
     pub(crate) tracer: Option<Arc<Tracer>>,
 }

@@ -189,6 +189,7 @@ fn event(what: Happening) -> &'static str {
         H::ConfigRefused => "The config file was changed, and did not load.",
         H::LossAccepted => "An operator accepted that the store has lost revocations.",
         H::ReplicaForgotten => "An operator said that a replica will not return.",
+        H::Exported => "An operator exported a bundle of receipts.",
         H::BackedUp => "A backup of the store was taken.",
         H::Searched => "The receipts were searched for a name.",
         H::Revealed => "The names in receipts were revealed.",

@@ -44,6 +44,7 @@ pub(crate) struct Journal {
     writer: Thread,
     /// Copies the head to the store, and ends after the writer.
     keeper: Mutex<Option<JoinHandle<()>>>,
+    synced: watch::Receiver<Head>,
     replica: String,
     watcher: OnceLock<Watcher>,
     pub(crate) metrics: Metrics,
@@ -65,13 +66,15 @@ impl Journal {
         let (synced, heads) = watch::channel(chain.head());
         let writer = Writer::new(chain, shared.clone(), synced, settings.sync);
         let writer = thread::Builder::new().name("receipts".into()).spawn(|| writer.run())?;
-        let keeper = Mutex::new(Some(tokio::spawn(keep_head(heads, store, replica.clone()))));
+        let keeper =
+            Mutex::new(Some(tokio::spawn(keep_head(heads.clone(), store, replica.clone()))));
         Ok(Self {
             shared,
             shares,
             secret,
             writer: writer.thread().clone(),
             keeper,
+            synced: heads,
             replica,
             watcher: OnceLock::new(),
             metrics: Metrics::new(),
@@ -120,6 +123,20 @@ impl Journal {
     pub(crate) async fn flush_for_search(&self) {
         self.shared.is_searched.store(true, SeqCst);
         self.flush().await;
+    }
+
+    /// Follows the last line that is on disk. No failed write takes it back.
+    pub(crate) fn synced(&self) -> watch::Receiver<Head> {
+        self.synced.clone()
+    }
+
+    /// Returns the head once a checkpoint signs all that is queued, or as far as that could be written.
+    pub(crate) async fn signed_head(&self) -> Head {
+        self.flush_for_search().await;
+        let (written, mut synced) = (*self.shared.head.lock(), self.synced());
+        let signed =
+            async { synced.wait_for(|head| head.seq >= written.seq).await.map(|own| *own) };
+        tokio::time::timeout(WRITE_TIME, signed).await.ok().and_then(Result::ok).unwrap_or(written)
     }
 
     /// Writes what is queued, signs it and stores the head.

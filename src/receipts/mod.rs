@@ -1,12 +1,14 @@
 //! Receipts: a hash chain of JSON lines with signed checkpoints. `docs/reference/receipts.md` has the format.
 
 mod brief;
+pub(crate) mod bundle;
 mod capacity;
 mod chain;
 mod closed;
 mod compressed;
 mod encoder;
 mod explain;
+mod feed;
 mod filter;
 mod format;
 mod index;
@@ -33,6 +35,7 @@ mod writer;
 
 pub(crate) use capacity::Capacity;
 pub(crate) use explain::{explanation, grounds};
+pub(crate) use feed::{Entry, Feed, Record};
 pub(crate) use filter::Filter;
 pub(crate) use format::{Head, Line, operator_digest, resource_digest};
 pub(crate) use journal::Journal;
@@ -45,7 +48,7 @@ pub(crate) use sequel::{Folded, Sequel, Wanted};
 pub(crate) use tail::Tail;
 pub(crate) use tally::{Counts, DAY_MS, Group};
 pub(crate) use totals::{By, Total};
-pub(crate) use verify::{Report, verify};
+pub(crate) use verify::{Report, verify, verify_copy};
 
 #[cfg(test)]
 mod tests;

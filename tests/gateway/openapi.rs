@@ -60,7 +60,8 @@ async fn busy_office() -> Office {
     let (served, down) = (office.server.url(), nowhere());
     let more = format!(
         "[upstreams.trial]\nurl = '{served}'\nmode = 'observe'\ntools.echo.approval = true
-         [upstreams.down]\nurl = '{down}'\n"
+         [upstreams.down]\nurl = '{down}'
+         [[sinks]]\nurl = '{down}'\n[[sinks]]\nurl = 'file:audit.jsonl'\n"
     );
     office.gateway.write("leasegate.toml", &(config + &more));
     office.gateway.serve(&[]).await;
@@ -171,6 +172,10 @@ async fn real_calls(gateway: &Gateway) -> Vec<(u16, Value)> {
         (200, "listReplicas", json!({})),
         (404, "forgetReplica", json!({ "body": { "name": "none", "reason": "retired" } })),
         (200, "getReceiptHeads", json!({})),
+        (200, "exportBundle", json!({ "body": { "tenant": "acme" } })),
+        (200, "exportBundle", json!({ "body": { "limit": 5 } })),
+        (403, "exportBundle", json!({ "body": { "tenant": "acme" }, "token": ada })),
+        (200, "listSinks", json!({})),
     ];
     let admin = json!(gateway.read(".leasegate/admin-token"));
     let whole = |(status, operation, mut call): (u16, &str, Value)| {

@@ -133,6 +133,8 @@ pub(crate) enum Happening {
     /// The config file was changed to something that does not load.
     ConfigRefused,
     BackedUp,
+    /// An operator began to export a bundle of receipts.
+    Exported,
     /// An operator searched the receipts for a name, or opened the names in them.
     Searched,
     Revealed,
