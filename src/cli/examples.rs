@@ -84,6 +84,14 @@ Examples:
   # Check that the receipts have not been tampered with
   leasegate receipts verify";
 
+pub(super) const REPORT: &str = "\
+Examples:
+  # The last week, for all tenants
+  leasegate receipts report last-week --since 7d
+
+  # March, for one tenant
+  leasegate receipts report acme-march --tenant acme --since 2026-03-01 --until 2026-04-01";
+
 pub(super) const BACKUP: &str = "\
 Example:
   leasegate backup store.json";

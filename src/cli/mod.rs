@@ -19,6 +19,7 @@ mod period;
 mod reaper;
 mod receipts;
 mod replicas;
+mod report;
 mod review;
 mod running;
 mod scan;

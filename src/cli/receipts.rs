@@ -13,6 +13,7 @@ use super::{
     Outcome,
     bundle::{self, Bundle},
     operator::{self, Reached, Whose},
+    report,
     search::{self, Search},
     terminal::{advance, printable, progress_bar, say, show, tell},
     usage,
@@ -49,6 +50,9 @@ pub(super) enum Receipts {
     },
     /// Export the receipts of a period from every replica, to be verified with the public key alone
     Bundle(Bundle),
+    /// Write a report on a period for an auditor: one HTML page with plots, and CSV files
+    #[command(after_help = super::examples::REPORT)]
+    Report(report::Arguments),
     /// Check that no receipt was edited, removed, reordered or cut off
     Verify {
         /// Verify this bundle or copy of a `receipts` folder, with no config or secret; repeat it for more
@@ -87,6 +91,9 @@ pub(super) async fn run(command: Receipts, file: Option<&Path>, whose: Whose<'_>
         }
         Receipts::Bundle(own) => {
             operator::with(whose, async |api| bundle::bundle(api, &own).await).await
+        }
+        Receipts::Report(own) => {
+            operator::with(whose, async |api| report::run(api, own).await).await
         }
         Receipts::Verify { dirs, public_keys } if !dirs.is_empty() => {
             verify_copies(&dirs, &Vec::from_iter(public_keys.iter().map(Vec::from)))

@@ -48,12 +48,25 @@ impl Fences {
         if elsewhere { self.enforced_elsewhere().await } else { Ok(()) }
     }
 
+    /// Waits as [`Self::enforced_elsewhere`] does. A replica that falls silent ends that wait, but has
+    /// confirmed nothing.
+    pub(super) async fn is_confirmed_elsewhere(&self) -> bool {
+        let Some(shared) = self.authority.store.shared() else { return true };
+        let (number, ran) = (self.authority.revocations.number(), shared.alive());
+        self.enforced_elsewhere().await.is_ok()
+            && (ran.is_empty() || self.is_enforced(shared, number, &ran).await.unwrap_or(false))
+    }
+
     /// Waits until the other replicas have acted on all that this one has logged.
-    pub(super) async fn enforced_elsewhere(&self) -> Result<(), Unstopped> {
+    async fn enforced_elsewhere(&self) -> Result<(), Unstopped> {
         let Some(shared) = self.authority.store.shared() else { return Ok(()) };
         let number = self.authority.revocations.number();
         let others = async {
-            while !self.is_enforced(shared, number).await.is_ok_and(|enforced| enforced) {
+            while !self
+                .is_enforced(shared, number, &shared.alive())
+                .await
+                .is_ok_and(|enforced| enforced)
+            {
                 sleep(POLL).await;
             }
         };
@@ -115,11 +128,15 @@ impl Fences {
         Ok(())
     }
 
-    async fn is_enforced(&self, shared: &dyn SharedStore, number: u64) -> Result<bool, StoreError> {
+    async fn is_enforced(
+        &self,
+        shared: &dyn SharedStore,
+        number: u64,
+        alive: &[String],
+    ) -> Result<bool, StoreError> {
         let read = async { self.authority.store.all(Table::Enforced).await };
         let reports: HashMap<_, _> = self.reading_reports.run(read).await?.into_iter().collect();
         let has_acted = |name| reports.get(name).and_then(|own| own.parse().ok()) >= Some(number);
-        let alive = shared.alive();
         Ok(!alive.is_empty()
             && alive.iter().all(|name| name == shared.replica() || has_acted(name)))
     }

@@ -71,7 +71,7 @@ impl CutOff {
             Some("a server had not been told of a task's cancel yet")
         } else if self.counts.cancels_unconfirmed > 0 {
             Some("a server did not confirm a task's cancel")
-        } else if fences.enforced_elsewhere().await.is_err() {
+        } else if !fences.is_confirmed_elsewhere().await {
             Some("another replica did not confirm that it had stopped its part")
         } else {
             None
