@@ -82,7 +82,7 @@ async fn a_stopped_gateways_report_says_who_did_what_and_keeps_users_text_as_tex
     assert_has(
         &page,
         "Summary",
-        &["9 tool calls", "3 people", "1 approvals given", "2 revocations"],
+        &["9 tool calls", "3 people", "1 approvals given", "2 revocations 1 policy changes"],
     );
     assert_has(&page, "Calls by day", &["5 allowed", "2 pending", "2 refused"]);
     assert_has(&page, "Usage by person", &["alice acme 7 0 3 2 2", "gus globex 1 0 1 0 0"]);
@@ -125,6 +125,8 @@ async fn a_stopped_gateways_report_says_who_did_what_and_keeps_users_text_as_tex
 #[tokio::test]
 async fn a_tenants_report_has_nothing_of_another_tenant() {
     let (_server, mut gateway) = a_busy_day().await;
+    gateway.revoke(json!({ "session": "a login of gus" })).await;
+    gateway.revoke(json!({ "issuer": "https://globex.example" })).await;
     let admin = gateway.admin.clone();
     let report = ["receipts", "report", "--admin", &admin];
     for (operator, more) in [("otto", &["--tenant", "acme"][..]), ("tess", &[])] {
@@ -141,7 +143,11 @@ async fn a_tenants_report_has_nothing_of_another_tenant() {
     let page = gateway.read("otto/report.html");
     assert_has(&page, "Revocations", &["left the project", " ms"]);
     assert_has(&page, "Changes of policy and config", &["policy changed a file was edited"]);
-    assert_has(&page, "What is missing", &["without their rules and settings"]);
+    assert_has(
+        &page,
+        "What is missing",
+        &["without their rules and settings", "1 revocations are left out"],
+    );
     assert_has(
         &gateway.read("tess/report.html"),
         "What is missing",
@@ -185,7 +191,7 @@ async fn a_report_covers_every_replica_and_names_one_that_is_stopped() {
 
     assert!(fleet.two.stop(Signal::TERM).await);
     let ran = fleet.one.run(&["receipts", "report", "one"]).await;
-    let gap = format!("1 of 2 replicas did not answer ({})", fleet.two.read(".leasegate/replica"));
+    let gap = format!("1 of 2 replicas did not answer ({})", fleet.two.replica());
     assert!(ran.ok && ran.err.contains(&gap), "{}", ran.err);
     assert_has(&fleet.one.read("one/report.html"), "What is missing", &[&gap]);
     assert_eq!(savers(&fleet.one, "one"), ["alice"]);
@@ -203,8 +209,8 @@ async fn the_page_says_what_is_erased_what_is_too_old_and_which_table_is_cut() {
     for number in 0..1001 {
         bob.call(&format!("tool{number}"), json!({})).await;
     }
-    gateway.ok(&["receipts", "report", "out", "--since", "30d", "--until", "2999-01-01"]).await;
-    let page = gateway.read("out/report.html");
+    gateway.ok(&["receipts", "report", "month", "--since", "30d", "--until", "2999-01-01"]).await;
+    let page = gateway.read("month/report.html");
     let gaps = [
         "reaches back before the oldest receipt",
         "has not ended",
@@ -213,7 +219,7 @@ async fn the_page_says_what_is_erased_what_is_too_old_and_which_table_is_cut() {
     ];
     assert_has(&page, "What is missing", &gaps);
     assert_eq!(section(&page, "Refusals").matches("unknown tool").count(), 500);
-    let calls = sheet(&gateway, "out/calls.csv");
+    let calls = sheet(&gateway, "month/calls.csv");
     assert_eq!(calls.iter().filter(|row| row["flaw"] == "unknown_tool").count(), 1001);
     assert_eq!(cells(&calls, &[("tool", "save")], ["principal", "outcome"]), ["", "succeeded"]);
 }

@@ -25,6 +25,9 @@ pub(super) struct Findings {
     pub(super) other_acts: Rows,
     /// How many there are of each kind of event.
     pub(super) events: BTreeMap<String, u64>,
+    /// A change counts once, though each replica records it.
+    pub(super) policy_changes: u64,
+    last_policy: String,
     /// The rows whose names are erased, and the time of the last.
     pub(super) erased: u64,
     pub(super) last_erased: String,
@@ -94,6 +97,13 @@ impl Findings {
 
     fn add_event(&mut self, event: &str, row: &Value) {
         *self.events.entry(event.into()).or_default() += 1;
+        if event == "policy_changed" {
+            let (from, to) = (detail(row, "from"), detail(row, "to"));
+            // Erased details leave no way to tell.
+            let is_new = to.is_empty() || (!from.is_empty() && to != self.last_policy);
+            self.policy_changes += u64::from(is_new);
+            self.last_policy = to.into();
+        }
         match event {
             "approval_requested" | "approved" | "approval_denied" | "approval_used" => {
                 self.approvals.add(row);

@@ -9,7 +9,7 @@ use crate::clock;
 
 pub(super) fn sentences(report: &Report) -> Vec<String> {
     let Report { scope, findings, coverage, .. } = report;
-    let Coverage { searched, missing, complete_since, oldest } = coverage;
+    let Coverage { searched, missing, complete_since, oldest, .. } = coverage;
     let mut all = Vec::new();
     if !missing.is_empty() {
         all.push(format!(
@@ -66,6 +66,20 @@ pub(super) fn sentences(report: &Report) -> Vec<String> {
         all.push(
             "Changes of policy and config are listed without their rules and settings, since those \
              may name other tenants."
+                .into(),
+        );
+    }
+    if coverage.unplaced_revocations > 0 {
+        all.push(format!(
+            "{} revocations are left out that name no tenant, and only a login or erased names. They \
+             may have concerned this tenant.",
+            thousands(coverage.unplaced_revocations),
+        ));
+    }
+    if coverage.has_too_many_groups {
+        all.push(
+            "There are too many people, agents or tools to count each apart, so the tables of usage \
+             and usage.csv do not list all. calls.csv has every call."
                 .into(),
         );
     }

@@ -8,20 +8,23 @@ use std::{
 use serde_json::{Map, Value, json};
 
 use super::{
-    findings::{Findings, text},
+    findings::{Findings, number, text},
     sheets::{CALLS, EVENTS, Sheet, USAGE},
 };
 use crate::{
     cli::{
         operator::{Api, query},
         period::{Bounds, Period},
-        terminal::{advance, items, progress_bar},
+        terminal::{advance_to, items, progress_bar, spinner},
     },
     client::BoxError,
     clock::{self, UnixMs},
+    lease::Identity,
 };
 
 const PAGE_LENGTH: usize = 1000;
+/// An issuer of many tenants has a name for each, and one tenant has few.
+const MAX_ISSUERS: usize = 1000;
 /// These name no tenant, and yet concern each.
 const CHANGES: [&str; 4] = ["policy_changed", "policy_refused", "config_changed", "config_refused"];
 const REVOCATIONS: [&str; 3] = ["revoked", "cut_off", "lifted"];
@@ -61,6 +64,10 @@ pub(super) struct Coverage {
     pub(super) complete_since: Option<UnixMs>,
     /// The time of the oldest receipt of any replica.
     pub(super) oldest: Option<UnixMs>,
+    /// Some count of usage has more groups than the admin API lists.
+    pub(super) has_too_many_groups: bool,
+    /// The revocations that name a login alone, which may or may not be one of the tenant's.
+    pub(super) unplaced_revocations: u64,
 }
 
 impl Scope {
@@ -105,11 +112,14 @@ impl Report {
     pub(super) async fn gather(api: &Api, scope: Scope, folder: &Path) -> Result<Self, BoxError> {
         let (mut coverage, mut findings) = (Coverage::default(), Findings::default());
         let mut sheet = Sheet::create(&folder.join("usage.csv"), USAGE)?;
+        let counting = spinner("Counting the calls");
         let mut usage = async |by: &str| {
             let filter = scope.filter(json!({ "by": by }));
             let answer = api.get(&format!("/v1/usage?{}", query(&filter))).await?;
             coverage.note(&answer);
             let mut rows = items(&answer, "/usage").to_vec();
+            coverage.has_too_many_groups |= number(&answer, "/total") > rows.len() as u64
+                || rows.iter().any(|row| row.get("is_rest").is_some());
             for row in rows.iter_mut().filter_map(Value::as_object_mut) {
                 row.insert("by".into(), by.into());
             }
@@ -121,6 +131,7 @@ impl Report {
         usage("upstream").await?;
         usage("tenant").await?;
         sheet.finish()?;
+        drop(counting);
 
         let mut calls = Sheet::create(&folder.join("calls.csv"), CALLS)?;
         let mut events = Sheet::create(&folder.join("events.csv"), EVENTS)?;
@@ -128,12 +139,17 @@ impl Report {
             findings.add(row);
             if row.get("event").is_some() { events.add(row) } else { calls.add(row) }
         };
-        each_row(api, &scope.filter(json!({ "rows": "calls" })), &mut coverage, &mut add).await?;
+        let mut callers = Callers::of(&by_person, &by_agent);
+        let own = |row: &Value| {
+            callers.note_issuer(row);
+            add(row)
+        };
+        each_row(api, &scope.filter(json!({ "rows": "calls" })), &mut coverage, own).await?;
         if scope.tenant.is_some() && !scope.is_confined {
-            let callers = Callers::of(&by_person, &by_agent);
             let filter = scope.filter(json!({ "tenant": null, "type": "event" }));
             let shared = |row: &Value| callers.share_of(row).map_or(Ok(()), |row| add(&row));
             each_row(api, &filter, &mut coverage, shared).await?;
+            coverage.unplaced_revocations = callers.unplaced_revocations;
         }
         let (call_rows, event_rows) = (calls.finish()?, events.finish()?);
         Ok(Self { scope, by_person, by_tool, by_day, findings, coverage, call_rows, event_rows })
@@ -151,10 +167,12 @@ impl Coverage {
     }
 }
 
-/// The principals and the agents of a tenant that called in the period.
+/// The names of those who called in the period.
 struct Callers<'a> {
     principals: HashSet<&'a str>,
     agents: HashSet<&'a str>,
+    issuers: HashSet<String>,
+    unplaced_revocations: u64,
 }
 
 impl<'a> Callers<'a> {
@@ -162,27 +180,51 @@ impl<'a> Callers<'a> {
         Self {
             principals: by_person.iter().map(|row| text(row, "/principal")).collect(),
             agents: by_agent.iter().map(|row| text(row, "/agent")).collect(),
+            issuers: HashSet::new(),
+            unplaced_revocations: 0,
         }
     }
 
-    /// Returns an event of the whole gateway as the tenant may see it, if it concerns the tenant.
-    /// Rules, settings and counts may be about any tenant, so they are left out.
-    fn share_of(&self, row: &Value) -> Option<Value> {
+    fn note_issuer(&mut self, row: &Value) {
+        let issuer = text(row, "/revealed/issuer");
+        if self.issuers.len() < MAX_ISSUERS && !self.issuers.contains(issuer) {
+            self.issuers.insert(issuer.into());
+        }
+    }
+
+    /// Returns an event of the whole gateway as their tenant may see it, if it concerns them. Rules,
+    /// settings and counts may be about any tenant, so they are left out.
+    fn share_of(&mut self, row: &Value) -> Option<Value> {
         let event = text(row, "/event");
-        let named = [("/revealed/principal", &self.principals), ("/revealed/agent", &self.agents)];
-        let given = named.map(|(at, own)| Some(own.contains(row.pointer(at)?.as_str()?)));
-        let is_theirs = row.pointer("/subjects/tenant").is_none()
-            && !given.contains(&Some(false))
-            && (given.contains(&Some(true)) || row.pointer("/subjects/session").is_none());
-        if !(CHANGES.contains(&event) || (REVOCATIONS.contains(&event) && is_theirs)) {
+        if !(CHANGES.contains(&event) || (REVOCATIONS.contains(&event) && self.are_hit_by(row))) {
             return None;
         }
         let mut row = row.clone();
         if let Some(Value::Object(details)) = row.pointer_mut("/revealed/details") {
-            let harmless = ["from", "to", "via", "at", "milliseconds", "stopped"];
+            let harmless = ["from", "to", "first", "via", "at", "milliseconds", "stopped"];
             details.retain(|name, _| harmless.contains(&name.as_str()));
         }
         Some(row)
+    }
+
+    fn are_hit_by(&mut self, revocation: &Value) -> bool {
+        let name = |field| revocation.pointer(&format!("/revealed/{field}"))?.as_str();
+        let has = |field| revocation.pointer(&format!("/subjects/{field}")).is_some();
+        // A key's events have all its names, so one without a tenant is no tenant's.
+        let is_key =
+            has("session") && has("principal") && name("issuer") == Some(Identity::KEY_ISSUER);
+        let fit = [
+            name("principal").map(|own| self.principals.contains(own)),
+            name("agent").map(|own| self.agents.contains(own)),
+            name("issuer").map(|own| self.issuers.contains(own)),
+        ];
+        if has("tenant") || is_key || fit.contains(&Some(false)) {
+            return false;
+        }
+        let is_placed = fit.contains(&Some(true)) && (has("principal") || !has("session"));
+        self.unplaced_revocations +=
+            u64::from(!is_placed && text(revocation, "/event") == "revoked");
+        is_placed
     }
 }
 
@@ -197,9 +239,7 @@ async fn each_row(
     api.pages("/v1/receipts", &filter.into(), |page| {
         coverage.note(page);
         items(page, "/receipts").iter().try_for_each(&mut take)?;
-        let [done, total] = ["/progress/done", "/progress/total"]
-            .map(|at| page.pointer(at).and_then(Value::as_u64).unwrap_or_default());
-        advance(&bar, done, total);
+        advance_to(&bar, page);
         Ok(true)
     })
     .await

@@ -19,14 +19,7 @@ pub(super) fn render(report: &Report, missing: &[String]) -> String {
         ("Usage by person", usage(by_person, ["Person", "Tenant"], ["/principal", "/tenant"])),
         ("Usage by tool", usage(by_tool, ["Tool", "Upstream"], ["/tool", "/upstream"])),
         ("Refusals", groups(&findings.refusals, ["Call", "Why"], "Nothing was refused.")),
-        (
-            "Refused credentials",
-            groups(
-                &findings.refused_credentials,
-                ["Login or key", "Why"],
-                "No revoked or expired credential was shown.",
-            ),
-        ),
+        ("Refused credentials", refused_credentials(&findings.refused_credentials)),
         ("Approvals", approvals(&findings.approvals.kept)),
         ("Revocations", revocations(&findings.revocations.kept)),
         ("Changes of policy and config", changes(&findings.changes)),
@@ -80,12 +73,12 @@ fn summary(Report { by_day, by_person, findings, .. }: &Report) -> Html {
     let figures = [
         ("tool calls", sum("/calls")),
         ("reads of resources and prompts", sum("/reads")),
-        ("of both refused", sum("/refused")),
+        ("calls and reads refused", sum("/refused")),
         ("people and services", by_person.len() as u64),
         ("approvals given", findings.count("approved")),
         ("approvals denied", findings.count("approval_denied")),
         ("revocations", findings.count("revoked")),
-        ("policy changes", findings.count("policy_changed")),
+        ("policy changes", findings.policy_changes),
     ];
     let figures = figures.map(|(what, count)| html!("<li><b>{}</b> {}</li>", count, what));
     html!(r#"<ul class="figures">{}</ul>"#, Html::from_iter(figures))
@@ -99,7 +92,12 @@ fn usage(rows: &[Value], [name, group]: [&str; 2], at: [&str; 2]) -> Html {
         let [calls, reads, allowed, pending, refused] =
             ["/calls", "/reads", "/allowed", "/pending", "/refused"]
                 .map(|at| number(row, at).into());
-        let name = if name.is_empty() { html!("<i>no name</i>") } else { name.into() };
+        let name = match name {
+            "" if row.get("erased").is_some() => "(erased)".into(),
+            "" if row.get("is_rest").is_some() => html!("<i>all others</i>"),
+            "" => html!("<i>none</i>"),
+            name => name.into(),
+        };
         let (bar, last) = (plots::usage_bar(row, most), when(text(row, "/last")));
         [name, group.into(), bar, calls, reads, allowed, pending, refused, last]
     };
@@ -131,6 +129,13 @@ fn groups(groups: &Groups, [what, why]: [&str; 2], none: &str) -> Html {
         ]
     });
     table(["Person", what, why, "Share", "#Times", "Last time and receipt"], rows, none)
+}
+
+fn refused_credentials(all: &Groups) -> Html {
+    let table = groups(all, ["Login or key", "Why"], "No revoked or expired credential was shown.");
+    let delay =
+        "Repeats are recorded up to an hour late, so the last of them may be in the next period.";
+    html!(r#"{}<p class="note">{}</p>"#, table, if all.total > 0 { delay } else { "" })
 }
 
 fn approvals(stories: &[Story]) -> Html {
@@ -256,11 +261,14 @@ fn difference(details: &Value) -> Html {
         })
     });
     let settings = items(details, "/settings").iter().map(|setting| {
-        let values = ["from", "to"]
-            .into_iter()
-            .filter_map(|end| Some(format!(" {end} {}", setting.get(end)?)));
+        let values = match (setting.get("from"), setting.get("to")) {
+            (Some(from), Some(to)) => format!(" from {from} to {to}"),
+            (Some(from), None) => format!(", was {from}"),
+            (None, Some(to)) => format!(", is {to}"),
+            (None, None) => String::new(),
+        };
         let [name, change] = ["/name", "/change"].map(|at| text(setting, at));
-        html!("<div><code>{}</code> {}{}</div>", name, change, String::from_iter(values))
+        html!("<div><code>{}</code> {}{}</div>", name, change, values)
     });
     let unlisted: u64 = ["/added", "/removed", "/settings"]
         .map(|at| {

@@ -43,7 +43,8 @@ pub(super) fn usage_bar(row: &Value, full: u64) -> Html {
 
 /// Stacked columns from the period's first day to its last. `days` are the rows of usage by day.
 pub(super) fn calls_by_day(days: &[Value], since: Option<UnixMs>, until: UnixMs) -> Html {
-    let day_of = |row: &Value| Some(clock::parse(text(row, "/first"))? / DAY_MS);
+    let day_of =
+        |row: &Value| Some(clock::parse(&format!("{}T00:00:00Z", text(row, "/day")))? / DAY_MS);
     let Some(first) = days.iter().filter_map(day_of).min() else {
         return html!(r#"<p class="none">There were none.</p>"#);
     };

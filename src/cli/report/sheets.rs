@@ -14,8 +14,7 @@ pub(super) const CALLS: &str = "time id=receipt execution=call revealed/tenant r
 pub(super) const EVENTS: &str = "time id=receipt event about revealed/tenant revealed/principal \
     revealed/agent revealed/session revealed/issuer upstream cause impact revealed/operator \
     revealed/reason revealed/details replica";
-pub(super) const USAGE: &str =
-    "by day tenant principal agent upstream tool calls reads allowed refused pending first last";
+pub(super) const USAGE: &str = "by day tenant principal agent upstream tool calls reads allowed refused pending first last erased is_rest";
 
 pub(super) struct Sheet {
     writer: csv::Writer<File>,
