@@ -48,13 +48,13 @@ impl Fences {
         if elsewhere { self.enforced_elsewhere().await } else { Ok(()) }
     }
 
-    /// Waits as [`Self::enforced_elsewhere`] does. A replica that falls silent ends that wait, but has
+    /// Waits as [`Self::enforced_elsewhere`] does. One of those that `ran` and fell silent ends that wait, but has
     /// confirmed nothing.
-    pub(super) async fn is_confirmed_elsewhere(&self) -> bool {
+    pub(super) async fn is_confirmed_by(&self, ran: &[String]) -> bool {
         let Some(shared) = self.authority.store.shared() else { return true };
-        let (number, ran) = (self.authority.revocations.number(), shared.alive());
+        let number = self.authority.revocations.number();
         self.enforced_elsewhere().await.is_ok()
-            && (ran.is_empty() || self.is_enforced(shared, number, &ran).await.unwrap_or(false))
+            && (ran.is_empty() || self.is_enforced(shared, number, ran).await.unwrap_or(false))
     }
 
     /// Waits until the other replicas have acted on all that this one has logged.

@@ -1,5 +1,7 @@
 //! How long a revocation took to stop its callers' work, which goes on record for auditors.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -16,6 +18,8 @@ pub(crate) struct CutOff {
     began: Instant,
     revocation: Uuid,
     names: Vec<(Field, String)>,
+    /// The replicas that ran when it began.
+    replicas: Arc<Vec<String>>,
     counts: Counts,
 }
 
@@ -41,9 +45,10 @@ struct Details {
 
 impl CutOff {
     /// `revoked` is the revocation's own event.
-    pub(super) fn new(began: Instant, revoked: &Event) -> Self {
+    pub(super) fn new(began: Instant, revoked: &Event, authority: &Authority) -> Self {
         let (revocation, names) = (revoked.about, revoked.names.clone());
-        Self { began, revocation, names, counts: Counts::default() }
+        let replicas = authority.store.shared().map(|shared| shared.alive()).unwrap_or_default();
+        Self { began, revocation, names, replicas, counts: Counts::default() }
     }
 
     pub(super) fn count(&mut self, calls: Calls, tasks: &[Task]) {
@@ -71,7 +76,7 @@ impl CutOff {
             Some("a server had not been told of a task's cancel yet")
         } else if self.counts.cancels_unconfirmed > 0 {
             Some("a server did not confirm a task's cancel")
-        } else if !fences.is_confirmed_elsewhere().await {
+        } else if !fences.is_confirmed_by(&self.replicas).await {
             Some("another replica did not confirm that it had stopped its part")
         } else {
             None
@@ -81,7 +86,7 @@ impl CutOff {
 
     /// With a `problem`, the work is not known to have stopped.
     pub(super) fn record(self, authority: &Authority, problem: Option<&'static str>) {
-        let Self { began, revocation, names, counts } = self;
+        let Self { began, revocation, names, counts, .. } = self;
         let milliseconds = clock::millis(began.elapsed());
         let details = Details { milliseconds, stopped: problem.is_none(), problem, counts };
         let event = Event::new(Happening::CutOff, revocation, None, std::iter::empty());

@@ -115,7 +115,7 @@ impl Revoker {
                 .with_details(json!({ "key": key.session })),
             None => Event::new(Happening::Revoked, revocation.id, None, subject.names()),
         };
-        let mut cut_off = CutOff::new(asked_at, &event);
+        let mut cut_off = CutOff::new(asked_at, &event, authority);
         let mut saved = authority.revocations.save().await;
         // The receipt comes after the save, since a start checks the store against receipts.
         authority.note(Event { reason, ..event });

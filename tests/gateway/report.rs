@@ -223,3 +223,15 @@ async fn the_page_says_what_is_erased_what_is_too_old_and_which_table_is_cut() {
     assert_eq!(calls.iter().filter(|row| row["flaw"] == "unknown_tool").count(), 1001);
     assert_eq!(cells(&calls, &[("tool", "save")], ["principal", "outcome"]), ["", "succeeded"]);
 }
+
+#[tokio::test]
+async fn the_page_says_that_retention_has_removed_a_part_of_its_period() {
+    let Rig { server: _server, gateway, alice } =
+        Rig::with(Era::New, "[receipts]\nretention = '1s'").await;
+    alice.save("plan").await.text();
+    let saves = || gateway.receipts().iter().any(|line| line["tool"] == "save");
+    assert!(saves());
+    wait("its receipt is removed", async || !saves()).await;
+    gateway.ok(&["receipts", "report", "all"]).await;
+    assert_has(&gateway.read("all/report.html"), "What is missing", &["have been removed"]);
+}
