@@ -100,6 +100,20 @@ async fn a_tenants_operator_sees_a_revocation_without_a_tenant_if_it_stops_their
 }
 
 #[tokio::test]
+async fn a_tenants_operator_sees_only_its_own_disabled_accounts() {
+    let more = format!("signals = true\n{}", operators(&[("ada", "admin", "tenant = 'acme'")]));
+    let office = Office::new(Era::New, &more).await;
+    for (name, tenant) in [("alice", "acme"), ("gus", "globex")] {
+        office.client(json!({ "sub": name, "tenant": tenant })).await.echo().await.text();
+        office.send("risc/account-disabled", office.user(name), json!({})).await;
+    }
+    assert_eq!(office.gateway.list("revocations", "").await.len(), 2);
+    let seen = office.gateway.api_as(&key("ada"), "GET", "/v1/revocations", json!({})).await.1;
+    let [entry] = &**seen["revocations"].as_array().unwrap() else { panic!("{seen}") };
+    assert_eq!(json!([entry["subject"]["principal"], entry["may_lift"]]), json!(["alice", false]));
+}
+
+#[tokio::test]
 async fn a_preview_and_a_revocation_count_every_replicas_calls() {
     let fleet = Fleet::new(Era::New).await;
     let ([at_one, at_two], Fleet { one, two, .. }) =
