@@ -56,7 +56,8 @@ impl Metrics {
         if count.is_power_of_two() {
             tracing::warn!(
                 "a caller is over its share of the receipts, so its call was refused ({count} so \
-                 far); `leasegate receipts search --reveal` shows who has been writing them"
+                 far); `leasegate whoami` names its tenant, and `leasegate receipts usage` shows \
+                 who has been calling"
             );
         }
     }

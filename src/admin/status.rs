@@ -91,8 +91,8 @@ struct Me {
     /// How many whole days are left until the replica's receipts fill 80% of their cap, at the recent
     /// rate. 3650 stands for that many or more.
     receipts_days_left: u64,
-    /// The tenants in which this replica refuses a recent caller for using up its share of the
-    /// receipts. Null stands for the callers without a tenant.
+    /// The tenants in which this replica has refused a caller in the last hour for using up its
+    /// share of the receipts. Null stands for the callers without a tenant.
     over_receipt_share: BTreeSet<Option<String>>,
 }
 
@@ -120,9 +120,7 @@ impl IntoResponse for Metrics {
 async fn me(operator: May<VIEW>, State(core): State<Arc<Core>>) -> Answer<Me> {
     let observed =
         visible(&core, operator.tenant.as_ref()).filter(|own| own.settings.is_observed());
-    let callers = core.authority.executions.stored_callers();
-    let refused = callers.iter().filter(|caller| core.authority.lacks_room(caller));
-    let tenants = refused.map(|caller| caller.identity.tenant.clone());
+    let tenants = core.authority.over_share.iter().map(|(tenant, ())| (*tenant).clone());
     Ok(Json(Me {
         over_receipt_share: tenants.filter(|tenant| operator.sees(tenant.as_ref())).collect(),
         name: operator.name.clone(),

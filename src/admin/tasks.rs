@@ -40,9 +40,8 @@ pub(super) fn routes() -> Vec<Route> {
             Words {
                 id: "listTasks",
                 summary: "List tasks",
-                description: "Lists tasks, 500 to a page by default. For up to a second, the gateway \
-                    asks servers about the unfinished tasks whose status is over 5 seconds old. \
-                    `status_at` says how old each status is.",
+                description: "Lists tasks, 500 to a page by default. `status_at` says how old each \
+                    status is. The gateway asks no server for this list unless you set `refresh`.",
             },
         )
         .fails(StatusCode::FORBIDDEN, super::OTHER_TENANT),
@@ -75,6 +74,18 @@ pub(super) fn routes() -> Vec<Route> {
 struct WithStatus {
     /// Only tasks with this status.
     status: Option<TaskStatus>,
+    /// Whether to spend up to a second asking servers about the unfinished tasks whose status is
+    /// over 5 seconds old.
+    #[schemars(with = "Option<bool>")]
+    refresh: Option<Switch>,
+}
+
+/// A flattened query has only text, which serde does not read as a `bool`.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Switch {
+    True,
+    False,
 }
 
 /// A page of tasks.
@@ -112,7 +123,9 @@ async fn list(
     for latest in pages.into_iter().flat_map(|(_, page)| page.tasks) {
         elsewhere.entry(latest.task.0).and_modify(|known| known.add(&latest)).or_insert(latest);
     }
-    refresh(&core, &fleet, &mut tasks, &elsewhere).await;
+    if filter.own.refresh == Some(Switch::True) {
+        refresh(&core, &fleet, &mut tasks, &elsewhere).await;
+    }
     let mut listed = Vec::new();
     for task in &tasks {
         let mut record = LeaseRecord::of(&core, task).await?;

@@ -82,7 +82,8 @@ pub(super) async fn tasks(api: &Api, command: Tasks) -> Outcome {
         Tasks::List(filter) => {
             let columns = "task status upstream tool principal tenant agent created_at status_at \
                            mode on_revoke";
-            list_as(api, "tasks", json!(filter), columns, "No tasks.", with_on_revoke).await?;
+            let filter = with_columns(&json!(filter), [("refresh", true.into())]);
+            list_as(api, "tasks", filter, columns, "No tasks.", with_on_revoke).await?;
         }
         Tasks::Show { id } => {
             let task = api.get(&format!("/v1/tasks/{id}")).await?;

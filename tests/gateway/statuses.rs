@@ -40,7 +40,7 @@ async fn the_list_finds_out_what_became_of_tasks_that_nobody_polls() {
         alice.start("report", json!({ "fate": fate })).await;
     }
     let tasks = until("four servers have answered", async || {
-        let tasks = gateway.task_records().await;
+        let tasks = gateway.list("tasks", "refresh=true").await;
         let is_later = |own: &&Value| own["status_at"].as_str() > own["created_at"].as_str();
         (tasks.iter().filter(is_later).count() == 4).then_some(tasks)
     })

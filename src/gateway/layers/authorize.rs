@@ -76,6 +76,7 @@ async fn decide(call: &Call) -> Result<Permitted, Fault> {
     decided.map_err(|refusal| {
         let lacks_room = refusal.receipt.is_none() && authority.lacks_room(&context.caller);
         if lacks_room {
+            authority.over_share.insert(context.caller.identity.tenant.clone(), ());
             context.services.journal.metrics.note_call_over_share();
         }
         Fault::of_call(refusal, forwarded, lacks_room)

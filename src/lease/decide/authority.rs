@@ -54,6 +54,7 @@ const LAGGING_BYTES: usize = 4096;
 const UNPACKED_LIST_BYTES: usize = 8 << 20;
 /// These take about 1 MiB. Forgetting one only costs another receipt.
 const MAX_NOTED: u64 = 4096;
+const OVER_SHARE_TIME: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Authority {
     pub(crate) secret: Arc<Secret>,
@@ -71,6 +72,8 @@ pub(crate) struct Authority {
     pub(crate) watches: Arc<Watches>,
     pub(crate) bind: Bind,
     pub(crate) retry_budget: Duration,
+    /// The tenants in which a call was lately refused for its share of the receipts.
+    pub(crate) over_share: Cache<Option<String>, ()>,
     policy: Arc<dyn Policy>,
     engine: RwLock<Option<Arc<dyn OutsideEngine>>>,
     /// The upstreams in observe mode.
@@ -193,6 +196,10 @@ impl Authority {
             },
             observed: ArcSwap::default(),
             jobs: Arc::default(),
+            over_share: Cache::builder()
+                .max_capacity(MAX_NOTED)
+                .time_to_live(OVER_SHARE_TIME)
+                .build(),
             late: Cache::builder()
                 .max_capacity(MAX_NOTED)
                 .eviction_policy(EvictionPolicy::lru())
