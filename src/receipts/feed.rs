@@ -230,3 +230,76 @@ fn derived_id(from: &[u8]) -> Uuid {
     let bytes = sha256(from).first_chunk().copied().unwrap_or_default();
     uuid::Builder::from_custom_bytes(bytes).into_uuid()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn line(seq: u64, id: &str) -> String {
+        format!("{}\n", json!({ "seq": seq, "type": "event", "id": id }))
+    }
+
+    fn read(feed: &mut Feed<'_>, seq: u64) -> Vec<Record> {
+        let entries = std::iter::from_fn(|| feed.next(Head { seq, ..Head::START }).unwrap());
+        let records = |entry| match entry {
+            Entry::Records(records) => records,
+            Entry::Gap(_, record) => vec![record],
+        };
+        entries.flat_map(records).collect()
+    }
+
+    #[test]
+    fn a_line_that_a_failed_write_takes_back_is_never_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, mut feed) =
+            (Segment::new(folder.path(), "r", 1).path, Feed::new(folder.path(), "r", 0, None));
+        fs::write(&file, line(1, "first") + &line(2, "taken back")).unwrap();
+        let mut records = read(&mut feed, 1);
+        fs::write(&file, line(1, "first") + &line(2, "second")).unwrap();
+        records.extend(read(&mut feed, 2));
+        assert_eq!(Vec::from_iter(records.iter().map(|own| &own["id"])), ["first", "second"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
+
+        #[test]
+        fn from_any_line_on_each_line_is_read_or_in_a_gap_once_and_in_order(
+            segments in prop::collection::vec((1..5u64, 0..5u8), 1..6),
+            start: prop::sample::Index,
+            stride in 1..7usize,
+        ) {
+            let (folder, mut is_kept) = (tempfile::tempdir().unwrap(), Vec::new());
+            for (length, fate) in segments {
+                let first = is_kept.len() as u64 + 1;
+                let segment = Segment::new(folder.path(), "r", first);
+                let text = String::from_iter((first..first + length).map(|seq| line(seq, "id")));
+                // A crash leaves part of a line.
+                fs::write(&segment.path, text + if fate == 1 { "{\"seq\":" } else { "" }).unwrap();
+                if fate >= 2 {
+                    segment.compress(|| true).unwrap();
+                }
+                match fate {
+                    3 => segment.remove().unwrap(),
+                    4 => fs::write(segment.file(), "damaged").unwrap(),
+                    _ => {}
+                }
+                is_kept.extend((0..length).map(|_| fate < 3));
+            }
+            let (start, end) = (start.index(is_kept.len()) as u64, is_kept.len() as u64);
+            let (mut feed, mut found) = (Feed::new(folder.path(), "r", start, None), Vec::new());
+            for head in (start..end).step_by(stride).chain([end]) {
+                for record in read(&mut feed, head) {
+                    let [first, last] = [&record["seq"], record.get("last_seq").unwrap_or(&record["seq"])];
+                    let lines = first.as_u64().unwrap()..=last.as_u64().unwrap();
+                    found.extend(lines.map(|seq| (seq, record["type"] != "gap")));
+                }
+            }
+            prop_assert_eq!(found, Vec::from_iter((1..).zip(is_kept).skip(start as usize)));
+        }
+    }
+}

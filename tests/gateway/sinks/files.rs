@@ -26,7 +26,7 @@ async fn a_file_is_private_and_may_be_rotated_or_left_torn() {
 
     assert!(gateway.stop(Signal::TERM).await);
     let out = gateway.read("out");
-    let printed = json_lines(&out[out.find("\n{").unwrap() + 1..]);
+    let printed = json_lines(out.split_at(out.find("\n{").unwrap() + 1).1);
     assert_eq!(ids(&printed), ids(&gateway.receipts()));
     assert_names_nobody("standard output", &out);
 
