@@ -15,11 +15,13 @@ macro_rules! files {
 
 pub(super) fn router() -> Router {
     let files = files!(
-        "api.js" "app.js" "approvals.js" "console.css" "decisions.js" "dialog.js"
-        "dom.js" "filters.js" "format.js" "icon.svg" "keyboard.js" "list.js"
-        "live.js" "payload.js" "quarantine.js" "receipt.js" "revocations.js" "revoke.js"
-        "route.js" "shell.js" "signin.js" "task.js" "tasks.js" "theme.js"
-        "timeline.js" "types.js" "upstreams.js" "widgets.js"
+        "api.js" "app.js" "approvals.js" "card.js" "changes.js" "console.css"
+        "decisions.js" "dialog.js" "dom.js" "feed.js" "filters.js" "fleet.js"
+        "format.js" "icon.svg" "keyboard.js" "list.js" "live.js" "notices.js"
+        "payload.js" "plot.js" "quarantine.js" "reason.js" "receipt.js" "revocations.js"
+        "revoke.js" "route.js" "rows.js" "running.js" "shell.js" "signin.js"
+        "summary.js" "table.js" "task.js" "tasks.js" "theme.js" "timeline.js"
+        "types.js" "upstreams.js" "usage.js" "widgets.js"
     );
     let files = files.into_iter().chain([("/", include_str!("console/index.html"))]);
     files.fold(Router::new(), |router, (path, text)| {

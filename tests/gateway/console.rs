@@ -1,16 +1,24 @@
-//! The console, in Chromium.
+//! The console, in each browser.
 
 use crate::support::*;
 
-#[tokio::test]
-async fn an_operator_approves_revokes_and_finds_the_receipt_in_a_browser() {
-    let mut browser = command(&program("console.ts", &[&binary()]));
-    let output =
-        tokio::time::timeout(5 * PATIENCE, browser.env("CHROMIUM", tool("chromium")).output());
-    let output = output.await.unwrap().unwrap();
+async fn play(browser: &str) {
+    let mut scenes = command(&program("console.ts", &[&binary(), browser]));
+    scenes.env(browser.to_uppercase(), tool(browser)).env("REDIS_SERVER", tool("redis-server"));
+    let output = tokio::time::timeout(15 * PATIENCE, scenes.output()).await.unwrap().unwrap();
     assert!(
         output.status.success(),
         "{}",
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
     );
+}
+
+#[tokio::test]
+async fn operators_use_every_page_in_chromium() {
+    play("chromium").await;
+}
+
+#[tokio::test]
+async fn operators_use_every_page_in_firefox() {
+    play("firefox").await;
 }

@@ -49,14 +49,34 @@ export async function signIn(credential) {
 }
 
 /**
+ * @param {string} path
+ * @param {Record<string, string | null | undefined>} query What is empty is left out.
+ */
+export function withQuery(path, query) {
+  const search = String(new URLSearchParams(Object.entries(query).flatMap(([name, value]) => (value ? [[name, value]] : []))));
+  return search ? `${path}?${search}` : path;
+}
+
+/**
  * @template T
  * @param {string} path Below `v1/`.
- * @param {Record<string, string | null | undefined>} [query] What is empty is left out.
+ * @param {Record<string, string | null | undefined>} [query]
  * @returns {Promise<T>}
  */
 export function get(path, query = {}) {
-  const search = String(new URLSearchParams(Object.entries(query).flatMap(([name, value]) => (value ? [[name, value]] : []))));
-  return send("GET", search ? `${path}?${search}` : path);
+  return send("GET", withQuery(path, query));
+}
+
+/**
+ * @template T
+ * @param {string} path Below `v1/`.
+ * @returns {Promise<T | null>} Null if there is no such item.
+ */
+export function find(path) {
+  return get(path).catch((error) => {
+    if (error instanceof ApiError && error.status === 404) return null;
+    throw error;
+  });
 }
 
 /**

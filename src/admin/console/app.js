@@ -3,21 +3,23 @@
 import { forgetCredential, get, hasCredential, session } from "./api.js";
 import { approvals } from "./approvals.js";
 import { decisions } from "./decisions.js";
-import { dismissAll } from "./dialog.js";
+import { dismissAll, paintDialogs } from "./dialog.js";
 import { focus, morph } from "./dom.js";
-import { capital } from "./format.js";
+import { fleet } from "./fleet.js";
+import { capital, number } from "./format.js";
 import { onKey } from "./keyboard.js";
-import { List } from "./list.js";
 import { Poll } from "./live.js";
 import { quarantine } from "./quarantine.js";
 import { revocations } from "./revocations.js";
-import { current } from "./route.js";
+import { current, href } from "./route.js";
+import { running } from "./running.js";
 import { shell } from "./shell.js";
 import { showSignIn } from "./signin.js";
 import { task } from "./task.js";
 import { tasks } from "./tasks.js";
 import { applyTheme } from "./theme.js";
 import { loadUpstreams, upstreams } from "./upstreams.js";
+import { usage } from "./usage.js";
 import { loading } from "./widgets.js";
 
 /** @import { Host, View } from "./live.js" */
@@ -32,33 +34,38 @@ const PAGES = new Map(Object.entries({
   quarantine,
   revocations,
   upstreams,
+  running,
+  usage,
+  fleet,
 }));
 
 const root = document.getElementById("app") ?? document.body;
-const pending = new List("approvals", { status: "pending" });
-let failing = 0;
+let [waiting, failing] = [0, 0];
 /** @type {Poll | undefined} */
 let status;
-/** @type {{ page: string, view: View, poll: Poll } | undefined} */
+/** @type {{ page: string, id?: string, address: string, view: View, poll: Poll } | undefined} */
 let shown;
 
 async function loadStatus() {
   session.me = await get("me");
   // The pages must not wait for these, or fail with them.
   if (!shown) navigate();
-  const [servers] = await Promise.all([loadUpstreams(), pending.load()]);
-  failing = servers.filter((server) => server.status === "failing").length;
+  /** @type {Promise<{ total: number }>} */
+  const pending = get("approvals", { status: "pending", limit: "1" });
+  const [servers, requests] = await Promise.all([loadUpstreams(), pending]);
+  failing = servers.upstreams.filter((server) => server.status === "failing").length;
+  waiting = requests.total;
 }
 
 function paint() {
   if (!status) return;
-  const waiting = pending.items?.length ? `${pending.items.length}${pending.hasMore ? "+" : ""}` : undefined;
   /** @type {Record<string, string | undefined>} */
-  const attention = { approvals: waiting, upstreams: failing ? `${failing} failing` : undefined };
-  const pages = [...PAGES.keys()].map((page) => ({ page, attention: attention[page] }));
+  const attention = { approvals: waiting ? number(waiting) : undefined, upstreams: failing ? `${failing} failing` : undefined };
+  const pages = [...PAGES.keys()].filter((page) => page !== "fleet" || !session.me?.tenant).map((page) => ({ page, attention: attention[page] }));
   const polls = shown ? [shown.poll, status] : [status];
   document.title = `${waiting ? `(${waiting}) ` : ""}${capital(shown?.page ?? "console")} · leasegate`;
-  morph(root, shell({ pages, current: shown?.page ?? "", polls, retry: refresh }, shown ? shown.view.render() : loading()));
+  morph(root, shell({ pages, current: shown?.page ?? "", polls }, shown ? shown.view.render() : loading()));
+  paintDialogs();
 }
 
 function refresh() {
@@ -71,17 +78,26 @@ function navigate() {
   const asked = current();
   const route = PAGES.has(asked.page) ? asked : { page: "decisions", id: undefined, query: {} };
   const isOtherPage = shown?.page !== route.page;
+  const address = href(route.page, route.query);
   dismissAll();
+  // An item opens over its list, which keeps its page, its scrolling and its focus.
+  if (shown?.view.open && shown.address === address && (route.id || shown.id)) {
+    shown.id = route.id;
+    if (route.id) shown.view.open(route.id);
+    return;
+  }
   shown?.poll.stop();
   const view = (PAGES.get(route.page) ?? decisions)(route, { paint, refresh });
-  shown = { page: route.page, view, poll: new Poll(view.load, paint) };
+  shown = { page: route.page, id: route.id, address, view, poll: new Poll(view.load, paint) };
   paint();
   // A field that was typed in no longer follows its attribute, as it must after Back or Clear.
   for (const form of document.forms) if (form.matches(".filters")) form.reset();
+  document.querySelector("details[data-in-use]")?.setAttribute("open", "");
   if (isOtherPage || document.activeElement === document.body) {
     focus("main");
     scrollTo(0, 0);
   }
+  if (route.id) view.open?.(route.id);
   void shown.poll.now();
 }
 
@@ -104,6 +120,5 @@ session.onRefused = () => {
 applyTheme();
 addEventListener("hashchange", navigate);
 addEventListener("keydown", onKey);
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
 if (hasCredential()) start();
 else showSignIn(root, start);

@@ -1,32 +1,40 @@
 // The queue of calls that wait for a person, and the ruling on one of them.
 
-import { ApiError, get, may, send } from "./api.js";
-import { Action, toast } from "./dialog.js";
-import { focus, h, withFields } from "./dom.js";
-import { count, size } from "./format.js";
+import { find, may, send } from "./api.js";
+import { openCard } from "./card.js";
+import { h, withFields } from "./dom.js";
+import { filters, nothingMatches, searchField } from "./filters.js";
+import { capital, count, short, size } from "./format.js";
 import { List } from "./list.js";
+import { failure, notice } from "./notices.js";
 import { payload } from "./payload.js";
+import { checkedReason, decided, reasonField } from "./reason.js";
 import { href } from "./route.js";
-import { ago, badge, callerFacts, code, empty, facts, failure, heading, loading, muted, name, notice, select, upstream, who } from "./widgets.js";
+import { aside } from "./table.js";
+import { badge, briefCallerFacts, code, empty, facts, heading, muted, name, pairs, select, stamp, tabs, upstream, when, who } from "./widgets.js";
 
+/** @import { Card } from "./card.js" */
 /** @import { Host, View } from "./live.js" */
 /** @import { Route } from "./route.js" */
 /** @import { Approval } from "./types.js" */
 
-// These outlast a view, so that going from one request to another loses neither the list nor a reason.
-/** @type {Record<"pending" | "all", List<Approval>>} */
-const lists = { pending: new List("approvals", { status: "pending" }), all: new List("approvals") };
-/** @type {Map<string, string>} */
+/** @type {Map<string, Record<string, string>>} Each request's form outlasts its card, with every field. */
 const drafts = new Map();
 
 /** @param {Approval} request */
-function argumentsOf({ view, status }) {
-  if (!view) {
-    const isOpen = status === "pending" || status === "approved";
-    return notice("info", isOpen ? "Only an approver can see the arguments." : "The arguments are not kept once a request is over.");
-  }
+const isOpen = ({ status }) => status === "pending" || status === "approved";
+
+/** @param {Approval} request */
+function decisionOf({ decision, decided_by, decided_at, reason }) {
+  return decision && decided(capital(decision), { by: decided_by, at: decided_at, reason });
+}
+
+/** @param {Approval} request */
+function argumentsOf(request) {
+  const { view } = request;
+  if (!view) return notice("info", isOpen(request) ? "Only an approver can see the arguments." : "The arguments are not kept once a request is over.");
   return [
-    h("h3", {}, "Arguments ", muted(size(view.bytes), !view.redacted && ", shown in full")),
+    h("h3", {}, "Arguments ", muted(size(view.bytes))),
     view.redacted && notice("warn", h("strong", {}, "Secrets are redacted. "), "Each is marked below. All else is shown."),
     payload("Arguments", view.arguments, view),
     view.other_params !== undefined && [h("h3", {}, "Also sent to the server"), payload("Other parameters", view.other_params, view)],
@@ -36,26 +44,54 @@ function argumentsOf({ view, status }) {
 
 /**
  * @param {Approval} request
- * @param {Action} action
- * @param {(fields: Record<string, string>) => Promise<void>} rule
+ * @param {Card<Approval>} card
+ * @param {Host} host
  */
-function ruling({ id, status }, action, rule) {
-  /** @param {Event} event */
-  const oninput = ({ target }) => target instanceof HTMLTextAreaElement && drafts.set(id, target.value);
-  const buttons = { name: "ruling", disabled: status !== "pending", ...action.props };
-  // A text area, since Enter in a one-line field would approve.
-  return h("form", { class: "ruling stack", onsubmit: withFields((fields) => action.run(() => rule(fields))) },
-    status !== "pending" && notice("warn", `This request is no longer pending: it is ${status}.`),
-    h("label", { class: "field" }, h("span", {}, "Reason ", muted("goes on record; the agent is not told")),
-      h("textarea", { name: "reason", required: true, rows: 2, oninput }, new Text(drafts.get(id)))),
+function ruling({ id, status, own }, { action, changed }, host) {
+  const draft = drafts.get(id) ?? {};
+  const onsubmit = withFields(({ ruling, reason: typed, uses, expires_in }) => action.run(async () => {
+    const reason = checkedReason(typed, { required: true });
+    const approves = ruling === "approve";
+    changed(await send("POST", `approvals/${id}/${approves ? "approve" : "deny"}`, approves ? { reason, uses: Number(uses), expires_in } : { reason }));
+    drafts.delete(id);
+    host.refresh();
+  }));
+  const keep = withFields((fields) => drafts.set(id, fields));
+  const isOver = status !== "pending";
+  return h("form", { class: "ruling stack", onsubmit, oninput: keep, onchange: keep },
+    isOver && notice("warn", `This request is no longer pending: it is ${status}.`),
+    own && notice("info", "This is your own call, so someone else must approve it."),
+    reasonField({ required: true, draft: draft.reason }),
     failure(action.error),
     h("div", { class: "fields" },
-      select("Uses", "uses", { 1: "1", 2: "2", 3: "3" }),
-      select("Valid for", "expires_in", { "5m": "5 minutes", "15m": "15 minutes", "30m": "30 minutes", "60m": "60 minutes" }, "15m"),
+      select("Uses", "uses", { 1: "1", 2: "2", 3: "3" }, draft.uses),
+      select("Valid for", "expires_in", { "5m": "5 minutes", "15m": "15 minutes", "30m": "30 minutes", "60m": "60 minutes" }, draft.expires_in ?? "15m"),
       h("div", { class: "actions" },
-        h("button", { class: "primary", value: "approve", ...buttons }, "Approve"),
-        h("button", { class: "risky", value: "deny", ...buttons }, "Deny"))),
+        h("button", { class: "primary", name: "ruling", value: "approve", disabled: isOver || own, ...action.props }, "Approve"),
+        h("button", { class: "risky", name: "ruling", value: "deny", disabled: isOver, ...action.props }, "Deny"))),
   );
+}
+
+/**
+ * @param {Approval} request
+ * @param {Card<Approval>} card
+ * @param {Host} host
+ */
+function details(request, card, host) {
+  return [
+    h("header", { class: "spread" }, h("h3", { class: "title" }, name(request.name), " ", muted(`${request.kind} on `, upstream(request.upstream))), badge(request.status)),
+    h("div", { class: "stack", "data-key": "decision", role: "status" }, decisionOf(request)),
+    facts([
+      ...briefCallerFacts(request),
+      ["Effect", request.effect],
+      ["Asked", when(request.created_at)],
+      ["Expires", isOpen(request) && when(request.expires_at)],
+      ["Left", request.status === "approved" && count(request.uses_left, "use")],
+      ["Request id", [code(request.id), " ", h("a", { href: href("decisions", { task: request.id }) }, "Its receipts")]],
+    ]),
+    h("div", { class: "stack", "data-key": "arguments" }, argumentsOf(request)),
+    may("approve") && (request.status === "pending" || drafts.has(request.id)) && ruling(request, card, host),
+  ];
 }
 
 /**
@@ -63,74 +99,32 @@ function ruling({ id, status }, action, rule) {
  * @param {Host} host
  * @returns {View}
  */
-export function approvals({ id, query }, host) {
-  const list = query.all ? lists.all : lists.pending;
-  const action = new Action(host.paint);
-  // Once shown, a request stays until the operator picks another, so that no click lands on the wrong one.
-  let chosen = id;
-  /** @type {Approval | null | undefined} Null if there is none. */
-  let request = list.items?.find((own) => own.id === id);
-  let rulings = 0;
+export function approvals(route, host) {
+  const { all, search } = route.query;
+  /** @type {List<Approval>} */
+  const list = new List("approvals", { search: search?.trim(), ...(all ? { order: "newest" } : { status: "pending" }) }, host);
 
-  const items = () => (query.all ? list.items?.toReversed() : list.items);
+  /** @param {Approval} request */
+  const cells = (request) => [
+    [h("a", { href: href(`approvals/${request.id}`, route.query), "data-row": true }, h("strong", {}, name(request.name)), " ", code(short(request.id))),
+      aside("on ", upstream(request.upstream))],
+    who(request),
+    request.summary.length > 0 && [pairs(request.summary.map((own) => [own.name, own.value])), request.summary_omits > 0 && muted(` and ${request.summary_omits} more`)],
+    stamp(request.created_at),
+    all ? [badge(request.status), decisionOf(request)] : stamp(request.expires_at),
+  ];
 
-  async function load() {
-    const before = rulings;
-    await list.load();
-    chosen ??= items()?.[0]?.id;
-    if (!chosen || request === null) return;
-    const found = list.items?.find((own) => own.id === chosen) ?? (await get(`approvals/${chosen}`).catch((error) => {
-      if (error instanceof ApiError && error.status === 404) return null;
-      throw error;
-    }));
-    // What was read before a ruling would bring its form back.
-    if (rulings === before) request = found;
-  }
-
-  /** @param {Record<string, string>} fields */
-  async function rule({ ruling, reason, uses, expires_in }) {
-    const approves = ruling === "approve";
-    const body = approves ? { reason, uses: Number(uses), expires_in } : { reason };
-    request = await send("POST", `approvals/${chosen}/${approves ? "approve" : "deny"}`, body);
-    rulings += 1;
-    drafts.delete(chosen ?? "");
-    toast(approves ? "Approved. The agent can repeat its call." : "Denied.");
-    focus("article");
-    host.refresh();
-  }
-
-  /** @param {Approval} own */
-  const entry = (own) => h("li", { "data-key": own.id },
-    h("a", { href: href(`approvals/${own.id}`, query), "data-row": true, "aria-current": own.id === chosen && "true" },
-      h("span", { class: "spread" }, h("strong", {}, name(own.name)), query.all ? badge(own.status) : muted(ago(own.created_at))),
-      h("span", {}, who(own))));
-
-  /** @param {Approval} own */
-  const detail = (own) => h("article", { class: "card stack", "data-key": own.id, tabindex: -1, "aria-label": "Request" },
-    h("header", { class: "spread" }, h("h2", {}, name(own.name), " ", muted(`${own.kind} on `, upstream(own.upstream))), badge(own.status)),
-    facts([
-      ...callerFacts(own),
-      ["Effect", own.effect],
-      ["Asked", ago(own.created_at)],
-      ["Expires", (own.status === "pending" || own.status === "approved") && ago(own.expires_at)],
-      ["Left", own.status === "approved" && count(own.uses_left, "use")],
-      ["Reason given", name(own.reason)],
-      ["History", h("a", { href: href("decisions", { task: own.id }) }, "Its receipts")],
-    ]),
-    h("div", { class: "stack" }, argumentsOf(own)),
-    may("approve") && (own.status === "pending" || Boolean(drafts.get(own.id))) && ruling(own, action, rule));
-
-  function body() {
-    const all = items();
-    if (!all) return loading();
-    if (!chosen) return all.length ? loading() : empty(query.all ? "No requests" : "Nothing is waiting", "A call appears here when its tool or a policy asks for a person's approval.");
-    return h("div", { class: "split" },
-      h("div", { class: "queue" }, all.length ? h("ul", {}, all.map(entry)) : h("p", { class: "muted" }, "Nothing else is waiting."), list.footer(host.refresh)),
-      request ? detail(request) : request === null ? empty("No request has this id", "Requests that are over are listed for a day.") : loading());
-  }
-
-  const tabs = () => h("div", { class: "tabs" },
-    h("a", { href: href("approvals"), "aria-current": !query.all && "true" }, "Waiting"),
-    h("a", { href: href("approvals", { all: "true" }), "aria-current": Boolean(query.all) && "true" }, "All"));
-  return { load, render: () => [heading("Approvals", "An approval is for one caller and one exact request.", tabs()), body()] };
+  const nothing = () => (search ? nothingMatches(route) : empty(all ? "No requests" : "Nothing is waiting", "A call appears here when its tool or a policy asks for a person's approval."));
+  return {
+    load: () => list.load(),
+    open(id) {
+      const source = { title: "Request for approval", missing: "Requests that are over are listed for a day.", load: () => /** @type {Promise<Approval | null>} */ (find(`approvals/${id}`)) };
+      openCard(route, source, (request, card) => details(request, card, host));
+    },
+    render: () => [
+      heading("Approvals", "An approval is for one caller and one exact request.", tabs(route, "all", { "": "Waiting", true: "All" })),
+      filters(route, searchField(route, "Id, name, tool or argument"), { kept: ["all"] }),
+      list.render(["Request", "Caller", "Arguments", "Asked", all ? "Status" : "Expires"], cells, nothing()),
+    ],
+  };
 }

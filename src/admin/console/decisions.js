@@ -2,12 +2,14 @@
 
 import { may } from "./api.js";
 import { h } from "./dom.js";
+import { Feed } from "./feed.js";
 import { checkbox, filters } from "./filters.js";
-import { capital, ZONE } from "./format.js";
-import { Feed } from "./list.js";
-import { olderControl, openReceipt, receiptTable } from "./receipt.js";
+import { capital, words, ZONE } from "./format.js";
+import { coverage, notice } from "./notices.js";
+import { openReceipt, receiptIdIn } from "./receipt.js";
 import { href } from "./route.js";
-import { button, empty, heading, input, loading, muted, notice, select } from "./widgets.js";
+import { callTable, receiptTable } from "./rows.js";
+import { at, button, empty, heading, input, loading, muted, select } from "./widgets.js";
 
 /** @import { Props } from "./dom.js" */
 /** @import { Host, View } from "./live.js" */
@@ -15,23 +17,22 @@ import { button, empty, heading, input, loading, muted, notice, select } from ".
 
 /** A search by one of these leaves a receipt, so it is not repeated unasked. */
 const AUDITED = ["principal", "resource", "agent", "session", "operator"];
-const FOLDED = ["agent", "session", "operator", "tenant", "tool", "task", "event", "since", "until"];
-const PASSED_ON = [...AUDITED, "tenant", "upstream", "tool", "task", "event", "reveal"];
+const PASSED_ON = [...AUDITED, "tenant", "upstream", "tool", "event", "outcome", "reveal"];
 
-const VERDICTS = ["allow", "deny", "retry", "cancel", "quarantine", "pending"];
-const OUTCOMES = {
-  "": "Any",
-  ...Object.fromEntries(VERDICTS.map((verdict) => [verdict, capital(verdict)])),
-  would_refuse: "Would refuse",
-  event: "Events only",
-};
+/** @param {...string} values */
+const choices = (...values) => ({ "": "Any", ...Object.fromEntries(values.map((value) => [value, capital(words(value))])) });
+const OUTCOMES = choices("succeeded", "failed", "refused", "pending", "withheld", "cancelled", "running", "input_required", "unknown");
+const VERDICTS = choices("allow", "deny", "retry", "cancel", "quarantine", "pending", "would_refuse");
+const KINDS = { "": "Calls and events", tools: "Tool calls", events: "Events", receipts: "Every receipt" };
 
 /**
- * Local time as RFC 3339. What is no time is passed on, for the gateway to refuse.
- * @param {string | undefined} local
+ * The time that Day, From and Until all allow. What is no time is passed on, for the gateway to refuse.
+ * @param {Route["query"]} query
  */
-function instant(local) {
-  return local && (new Date(local).toJSON() ?? local);
+function period({ day, since, until }) {
+  /** @param {...(string | undefined)} locals */
+  const instants = (...locals) => locals.flatMap((local) => (local ? (new Date(local).toJSON() ?? local) : [])).sort();
+  return { since: instants(since, day && `${day}T00:00`).at(-1), until: instants(until, day && `${day}T24:00`).at(0) };
 }
 
 /**
@@ -40,12 +41,16 @@ function instant(local) {
  * @returns {Record<string, string | undefined>}
  */
 function search(query) {
-  const { verdict, day, since, until } = query;
+  const { verdict, show, outcome, task } = query;
   return {
     ...Object.fromEntries(PASSED_ON.map((name) => [name, query[name]])),
-    ...(verdict === "would_refuse" ? { would_refuse: "true" } : verdict === "event" ? { type: "event" } : { verdict }),
-    since: instant(since ?? (day && `${day}T00:00`)),
-    until: instant(until ?? (day && `${day}T24:00`)),
+    ...(verdict === "would_refuse" ? { would_refuse: "true" } : { verdict }),
+    ...period(query),
+    task: task?.trim(),
+    // Whoever asks about one call wants all that is folded under it.
+    rows: outcome || (show !== "receipts" && !task) ? "calls" : undefined,
+    method: show === "tools" ? "tools/call" : undefined,
+    type: show === "events" ? "event" : undefined,
   };
 }
 
@@ -56,19 +61,20 @@ function form(route) {
   const field = (label, name, props) => input(label, name, { value: query[name], ...props });
   return filters(route, [
     may("audit") && [field("Principal", "principal"), field("Resource", "resource", { placeholder: "class:id" })],
-    field("Upstream", "upstream"),
-    select("Outcome", "verdict", OUTCOMES, query.verdict),
+    select("Show", "show", KINDS, query.show),
+    select("Outcome", "outcome", OUTCOMES, query.outcome),
     field("Day", "day", { type: "date", title: `In ${ZONE}` }),
+    field("Receipt id", "receipt"),
     may("audit") && checkbox("Show names", "reveal", route),
   ], {
-    inUse: FOLDED.some((name) => name in query),
-    fields: [
+    more: [
       may("audit") && [field("Agent", "agent"), field("Session", "session"), field("Operator", "operator")],
       field("Tenant", "tenant"),
+      field("Upstream", "upstream"),
       field("Tool", "tool"),
-      field("Event", "event", { placeholder: "approved" }),
+      select("Verdict", "verdict", VERDICTS, query.verdict),
+      field("Event", "event", { placeholder: "policy_changed" }),
       field("Task, call or approval id", "task"),
-      field("Receipt id", "receipt"),
       field("From", "since", { type: "datetime-local" }),
       field("Until", "until", { type: "datetime-local" }),
     ],
@@ -81,14 +87,16 @@ function form(route) {
  * @returns {View}
  */
 export function decisions(route, host) {
-  const { receipt = route.id, ...query } = route.query;
+  const { receipt, ...query } = route.query;
   const asked = search(query);
   const feed = new Feed(asked, host.paint);
+  const reveal = "reveal" in query;
+  const calls = callTable(feed, reveal, host.paint);
   const isAudited = AUDITED.some((name) => name in query);
-  const isFixed = isAudited || Date.parse(asked.until ?? "") < Date.now();
+  const isImpossible = Date.parse(asked.since ?? "") >= Date.parse(asked.until ?? "");
+  const isFixed = isAudited || isImpossible || Date.parse(asked.until ?? "") < Date.now();
   let live = !isFixed;
-  const older = olderControl(feed, host.paint, () => (live = false));
-  if (receipt) openReceipt(receipt.trim());
+  if (receipt) openReceipt(receiptIdIn(receipt));
 
   function toggle() {
     live = !live;
@@ -103,23 +111,33 @@ export function decisions(route, host) {
     return empty("No receipt matches", advice, h("a", { href: href("decisions") }, "Clear the filters"));
   }
 
+  function body() {
+    if (isImpossible) return empty("These times leave nothing to search", "A receipt must be on the Day, after From and before Until.");
+    if (!feed.rows) return loading();
+    return !feed.rows.length ? nothing() : asked.rows ? calls() : receiptTable(feed.rows, { reveal });
+  }
+
+  const asOf = () => feed.readAt > 0 && ["As of ", at(feed.readAt), ". "];
   return {
     async load() {
-      if (!live && feed.rows) return;
+      if (isImpossible || (!live && feed.rows)) return;
       // Rows that someone is reading are not taken away; the feed pauses instead.
       const isReading = document.querySelector("tbody:focus-within, dialog[open]") !== null;
       if (!(await feed.newer(isReading))) live = false;
     },
+    open: (id) => openReceipt(id),
     render: () => [
-      heading("Decisions", "Every verdict and event, newest first. Open one to see why.",
-        isFixed ? muted("Not live. Search again to refresh.") : [
-          h("span", { class: live ? "pulse on" : "pulse" }, live ? "Live" : "Paused"),
+      heading("Decisions", `${asked.rows ? "One row for each call and each event" : "Every verdict and event"}, newest first. Open one to see why.`,
+        isFixed ? muted(asOf(), "Search again to refresh.") : [
+          h("span", { class: live ? "pulse on" : "pulse" }, live ? "Live" : ["Paused. ", asOf()]),
           button(live ? "Pause" : "Resume", toggle),
         ]),
       form({ ...route, query }),
-      may("audit") && (isAudited || query.reveal) && notice("info", "This search is itself on record, under your name."),
-      !feed.rows ? loading() : feed.rows.length ? receiptTable(feed.rows, { reveal: "reveal" in query }) : nothing(),
-      older(),
+      may("audit") && (isAudited || reveal) && notice("info", "This search is itself on record, under your name. ",
+        query.resource && h("a", { href: href("usage", { by: "principal", resource: query.resource }) }, "List each person once")),
+      coverage(feed.coverage),
+      body(),
+      feed.footer(() => (live = false)),
     ],
   };
 }

@@ -1,7 +1,8 @@
 // Dialogs, and the state of an action that the operator has begun.
 
 import { focus, h, morph, withFields } from "./dom.js";
-import { button, failure } from "./widgets.js";
+import { failure } from "./notices.js";
+import { button } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 
@@ -50,9 +51,16 @@ export class Action {
   }
 }
 
+/** @type {Set<Dialog>} */
+const opened = new Set();
+
 export class Dialog {
   element = document.createElement("dialog");
   action = new Action(() => this.paint());
+  /** Called when the operator closes it. */
+  onClosed = () => {};
+  /** Called when it has gone, for whatever reason. */
+  onGone = () => {};
   #title;
   #render;
 
@@ -66,17 +74,28 @@ export class Dialog {
     this.#render = render;
     this.element.className = shape;
     this.element.ariaLabel = title;
+    this.element.tabIndex = -1;
   }
 
   open() {
     this.element.onclose = () => {
-      this.element.remove();
+      this.dismiss();
+      this.onClosed();
       // What opened it may have gone with the action.
       if (document.activeElement === document.body) focus("main");
     };
     this.paint();
     document.body.append(this.element);
     this.element.showModal();
+    opened.add(this);
+  }
+
+  dismiss() {
+    this.element.onclose = null;
+    this.element.close();
+    this.element.remove();
+    opened.delete(this);
+    this.onGone();
   }
 
   paint() {
@@ -88,7 +107,11 @@ export class Dialog {
 /** Takes away what belonged to the page that is being left. */
 export function dismissAll() {
   document.getElementById("toast")?.replaceChildren();
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  for (const dialog of [...opened].reverse()) dialog.dismiss();
+}
+
+export function paintDialogs() {
+  for (const dialog of opened) dialog.paint();
 }
 
 /**

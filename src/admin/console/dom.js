@@ -11,11 +11,19 @@ const SVG_TAGS = new Set(["svg", "g", "rect", "line", "circle", "path", "text", 
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit"];
 
 // Controls, direction marks, and whatever draws as nothing or passes for a space.
-const UNSEEN = /((?! )[\p{Cc}\p{Cf}\p{Cs}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/gu;
+const UNSEEN = /((?:(?! )[\p{Cc}\p{Cf}\p{Cs}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]){1,100})/gu;
 
-/** @param {string} character */
-function escape(character) {
-  return `\\u{${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}}`;
+/** @param {string} characters */
+function escape(characters) {
+  return Array.from(characters, (own) => `\\u{${own.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}}`).join("");
+}
+
+/**
+ * Spells out characters that cannot be seen.
+ * @param {string} characters
+ */
+export function escaped(characters) {
+  return h("span", { class: "escape", title: "Invisible characters" }, escape(characters));
 }
 
 /**
@@ -36,7 +44,7 @@ function nodes(child) {
   if (typeof child === "object") return Array.from(child).flatMap(nodes);
   return String(child)
     .split(UNSEEN)
-    .map((part, at) => (at % 2 ? h("span", { class: "escape", title: "An invisible character" }, escape(part)) : new Text(part)));
+    .map((part, at) => (at % 2 ? escaped(part) : new Text(part)));
 }
 
 /**
@@ -53,6 +61,29 @@ export function h(tag, props = {}, ...children) {
     else if (value !== false && value !== null && value !== undefined) element.setAttribute(name, String(value));
   }
   for (const node of nodes(children)) element.append(node);
+  return element;
+}
+
+class Lazy extends HTMLElement {
+  /** @type {((place: HTMLElement) => void) | undefined} */
+  fill;
+
+  connectedCallback() {
+    const { fill } = this;
+    this.fill = undefined;
+    fill?.(this);
+  }
+}
+customElements.define("lazy-content", Lazy);
+
+/**
+ * Content that is too large to build for every `morph`. It is filled in once, when it reaches the page.
+ * @param {string} key
+ * @param {(place: HTMLElement) => void} fill
+ */
+export function lazy(key, fill) {
+  const element = Object.assign(new Lazy(), { fill, className: "stack" });
+  element.dataset.key = key;
   return element;
 }
 
@@ -96,6 +127,7 @@ export function morph(parent, children) {
  * @param {Node} fresh
  */
 function update(old, fresh) {
+  if (old instanceof Lazy) return;
   if (!(old instanceof Element && fresh instanceof Element)) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
@@ -113,7 +145,7 @@ function update(old, fresh) {
  */
 export function focus(selector, within = document) {
   const element = within.querySelector(selector);
-  if (element instanceof HTMLElement) element.focus();
+  if (element instanceof HTMLElement) element.focus({ preventScroll: selector === "main" });
 }
 
 /**
@@ -124,7 +156,7 @@ export function focus(selector, within = document) {
 export function withFields(handle) {
   return (event) => {
     if (!(event.currentTarget instanceof HTMLFormElement)) return;
-    event.preventDefault();
+    if (event instanceof SubmitEvent) event.preventDefault();
     const data = new FormData(event.currentTarget, event instanceof SubmitEvent ? event.submitter : null);
     handle(Object.fromEntries([...data].filter(([, value]) => value !== "").map(([name, value]) => [name, String(value)])));
   };

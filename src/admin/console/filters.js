@@ -2,6 +2,7 @@
 
 import { h, withFields } from "./dom.js";
 import { href } from "./route.js";
+import { empty, input } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Route } from "./route.js" */
@@ -16,19 +17,36 @@ function applyChoice({ target, currentTarget }) {
 /**
  * @param {Route} route
  * @param {Child} fields
- * @param {{ fields: Child, inUse: boolean }} [more] Those that are folded away.
+ * @param {{ more?: Child, kept?: string[] }} [options] The fields that are folded away, and the parts
+ *   of the address that the form leaves alone.
  */
-export function filters({ page, query }, fields, more) {
+export function filters({ page, query }, fields, { more, kept = [] } = {}) {
+  const fixed = Object.fromEntries(Object.entries(query).filter(([name]) => kept.includes(name)));
   const onsubmit = withFields((chosen) => {
-    const wanted = href(page, chosen);
+    const wanted = href(page, { ...fixed, ...chosen });
     if (wanted === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
     else location.hash = wanted;
   });
-  const clear = Object.keys(query).length > 0 && h("a", { href: href(page) }, "Clear");
+  const clear = Object.keys(query).some((name) => !kept.includes(name)) && h("a", { href: href(page, fixed) }, "Clear");
+  const folded = h("div", { class: "fields" }, more);
+  const inUse = [...folded.querySelectorAll("[name]")].some((field) => (field.getAttribute("name") ?? "") in query);
   return h("form", { class: "filters", role: "search", onsubmit, onchange: applyChoice },
     h("div", { class: "fields" }, fields, h("div", { class: "actions" }, h("button", {}, "Search"), clear)),
-    more && h("details", { open: more.inUse }, h("summary", {}, "More filters", more.inUse && " (in use)"), h("div", { class: "fields" }, more.fields)),
+    more && h("details", { "data-in-use": inUse }, h("summary", {}, "More filters", inUse && " (in use)"), folded),
   );
+}
+
+/**
+ * @param {Route} route
+ * @param {string} placeholder What it looks in.
+ */
+export function searchField({ query }, placeholder) {
+  return input("Filter", "search", { value: query.search, placeholder });
+}
+
+/** @param {Route} route */
+export function nothingMatches({ page }) {
+  return empty("Nothing matches", h("a", { href: href(page) }, "Clear the filters"));
 }
 
 /**

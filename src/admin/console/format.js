@@ -34,6 +34,14 @@ export function duration(ms) {
   return `${Math.round(seconds / 86400)} days`;
 }
 
+/**
+ * How long a call took, which can be far less than a second.
+ * @param {number} ms
+ */
+export function elapsed(ms) {
+  return ms < 1000 ? `${ms} ms` : ms < 10_000 ? `${(ms / 1000).toFixed(1)} s` : duration(ms);
+}
+
 /** @param {string} time */
 export function relative(time) {
   const ahead = Date.parse(time) - Date.now();
@@ -47,12 +55,17 @@ export function size(bytes) {
   return bytes < 1024 ** 2 ? `${(bytes / 1024).toFixed(1)} KiB` : `${(bytes / 1024 ** 2).toFixed(1)} MiB`;
 }
 
+/** @param {number} amount */
+export function number(amount) {
+  return amount.toLocaleString("en");
+}
+
 /**
- * @param {number} number
+ * @param {number} amount
  * @param {string} noun
  */
-export function count(number, noun) {
-  return `${number} ${noun}${number === 1 ? "" : "s"}`;
+export function count(amount, noun) {
+  return `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 }
 
 /** @param {string} identifier */

@@ -10,7 +10,7 @@ export function openHelp() {
   /** @param {...string} names */
   const keys = (...names) => names.map((name) => [h("kbd", {}, name), " "]);
   new Dialog("Keyboard", () => facts([
-    ["Go to a page", [keys("1"), "to ", keys("6")]],
+    ["Go to a page", [keys("1"), "to ", keys(String(document.querySelectorAll("nav a").length))]],
     ["Filter", keys("/")],
     ["Next, previous row", keys("j", "k")],
     ["Open the row", keys("Enter")],
@@ -22,8 +22,8 @@ export function openHelp() {
 
 /** @param {1 | -1} step */
 function moveRow(step) {
-  const controls = [...document.querySelectorAll("main :is(tbody tr, .queue li)")].flatMap((row) => row.querySelector("[data-row], a, button") ?? []);
-  const at = controls.findIndex((control) => control.closest("tr, li")?.contains(document.activeElement));
+  const controls = [...document.querySelectorAll("main tbody tr:not([inert])")].flatMap((row) => row.querySelector("[data-row], a, button") ?? []);
+  const at = controls.findIndex((control) => control.closest("tr")?.contains(document.activeElement));
   const next = controls[at < 0 ? 0 : at + step];
   if (next instanceof HTMLElement) next.focus();
 }
@@ -41,7 +41,7 @@ const SHORTCUTS = {
   j: () => moveRow(1),
   k: () => moveRow(-1),
   r: () => may("manage") && openRevoke(),
-  ...Object.fromEntries([1, 2, 3, 4, 5, 6].map((number) => [number, () => goToPage(number)])),
+  ...Object.fromEntries([1, 2, 3, 4, 5, 6, 7, 8, 9].map((number) => [number, () => goToPage(number)])),
 };
 
 /** @param {KeyboardEvent} event */

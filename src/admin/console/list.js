@@ -1,144 +1,122 @@
-// Reads the API's lists. A page can be short or empty and still have a `next`.
+// One of the API's lists, a page at a time.
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { button } from "./widgets.js";
+import { number } from "./format.js";
+import { coverage } from "./notices.js";
+import { row, table } from "./table.js";
+import { button, loading, muted } from "./widgets.js";
 
-/** @import { Receipt, ReceiptPage } from "./types.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Host } from "./live.js" */
+/** @import { Coverage } from "./types.js" */
 
-const ITEMS = 500;
-const RECEIPTS = 100;
-const MOST_RECEIPTS = 500;
-// A search that finds little stops after this long, and the operator can let it go on.
-const SEARCH_MS = 10_000;
+/** @typedef {Coverage & { next: string | null, total?: number, sessions_since?: string }} Envelope */
+
+export const PAGE_LENGTH = 50;
+const LONGEST_PAGE = 1000;
+// A filter that finds little stops after this long, and the operator can go on to the next page.
+const SEARCH_MS = 5000;
 
 /**
- * One of the lists of what the store holds, oldest first.
- * @template T
+ * @param {{ first: number, length: number, total?: number }} shown `first` counts from 0.
+ * @param {{ previous: (() => void) | false, next: (() => void) | false }} turn
+ * @param {Child} [note]
  */
+export function pager({ first, length, total }, { previous, next }, note) {
+  const range = length ? `${number(first + 1)} to ${number(first + length)}` : "None on this page";
+  /** @type {(label: string, go: (() => void) | false) => Child} */
+  const step = (label, go) => button(label, go || (() => {}), { class: "small", "data-key": label, "aria-disabled": !go && "true" });
+  return h("div", { class: "pager" },
+    h("span", {}, muted(range, total === undefined ? next && ", and more" : ` of ${number(total)}`), note),
+    (previous || next) && h("span", { class: "actions" }, step("Previous", previous), step("Next", next)));
+}
+
+/** @template {{ id: string } | { task: string }} T */
 export class List {
   /** @type {T[] | undefined} */
   items;
-  hasMore = false;
-  #wanted = ITEMS;
+  /** @type {Envelope} */
+  answer = { next: null };
+  /** @type {T[]} The rows as they are drawn, which lag behind `items` while the operator aims at one. */
+  #drawn = [];
+  /** @type {{ after: string | null, first: number }[]} Where each page up to this one begins. */
+  #trail = [{ after: null, first: 0 }];
   #name;
   #query;
+  #host;
 
   /**
    * @param {string} name Its path, which is also the member that holds the items.
-   * @param {Record<string, string | undefined>} [query]
+   * @param {Record<string, string | undefined>} query
+   * @param {Host} host
    */
-  constructor(name, query = {}) {
+  constructor(name, query, host) {
     this.#name = name;
     this.#query = query;
+    this.#host = host;
   }
 
   async load() {
+    const start = this.#trail.at(-1);
+    const deadline = Date.now() + SEARCH_MS;
     /** @type {T[]} */
     const items = [];
-    let after = null;
-    do {
-      /** @type {Record<string, T[]> & { next: string | null }} */
-      const page = await get(this.#name, { ...this.#query, limit: String(ITEMS), after });
-      items.push(...(page[this.#name] ?? []));
-      after = page.next;
-    } while (after && items.length < this.#wanted);
-    this.items = items;
-    this.hasMore = Boolean(after);
+    /** @type {Envelope} */
+    let answer = { next: start?.after ?? null };
+    // A page can be short or empty before the end, so each further request looks through more.
+    for (let limit = PAGE_LENGTH; ; limit = Math.min(LONGEST_PAGE, limit * 2)) {
+      answer = await get(this.#name, { ...this.#query, limit: String(limit), after: answer.next });
+      items.push(...Reflect.get(answer, this.#name));
+      if (!answer.next || items.length >= PAGE_LENGTH / 2 || Date.now() > deadline) break;
+    }
+    if (start !== this.#trail.at(-1)) return;
+    const isAimedAt = this.items && document.querySelector(".table:hover, dialog[open]");
+    const fresh = new Map(items.map((item) => [keyOf(item), item]));
+    this.#drawn = isAimedAt && this.#drawn.length ? this.#drawn.map((item) => fresh.get(keyOf(item)) ?? item) : items;
+    [this.items, this.answer] = [items, answer];
+  }
+
+  /** @param {{ after: string | null, first: number }[]} trail */
+  #turn(trail) {
+    [this.#trail, this.items] = [trail, undefined];
+    this.#host.refresh();
   }
 
   /**
-   * Says so if the list goes on.
-   * @param {() => void} refresh
+   * @param {string[]} columns
+   * @param {(item: T) => Child[]} cells
+   * @param {Child} nothing What stands in for an empty list.
    */
-  footer(refresh) {
-    const more = () => {
-      this.#wanted += ITEMS;
-      refresh();
+  render(columns, cells, nothing) {
+    const { next, total } = this.answer;
+    const trail = this.#trail;
+    const first = trail.at(-1)?.first ?? 0;
+    const items = this.items ?? this.#drawn;
+    if (!this.#drawn.length && !this.items) return loading();
+    if (!this.#drawn.length && !next && trail.length === 1) return [coverage(this.answer), nothing];
+
+    const listed = new Set(items.map(keyOf));
+    const gone = this.#drawn.filter((item) => !listed.has(keyOf(item)));
+    const arrived = items.length - (this.#drawn.length - gone.length);
+    const update = () => {
+      this.#drawn = items;
+      this.#host.paint();
     };
-    return this.hasMore && h("p", { class: "more" }, `Only the oldest ${this.items?.length} are loaded.`, button("Load newer ones", more));
+    const changes = [arrived && `${arrived} new`, gone.length && `${gone.length} gone`].filter(Boolean).join(", ");
+    const isLoaded = this.items !== undefined;
+    return [
+      coverage(this.answer),
+      pager({ first, length: items.length, total }, {
+        previous: trail.length > 1 && (() => isLoaded && this.#turn(trail.slice(0, -1))),
+        next: next !== null && (() => isLoaded && this.#turn([...trail, { after: next, first: first + items.length }])),
+      }, changes && [muted(" · "), button(`${changes}: update`, update, { class: "link" })]),
+      isLoaded ? table(columns, this.#drawn.map((item) => row(keyOf(item), cells(item), gone.includes(item) ? { class: "gone", inert: true } : {}))) : loading(),
+    ];
   }
 }
 
-/** The receipts that match a search, newest first. It grows at both ends. */
-export class Feed {
-  /** @type {Receipt[] | undefined} */
-  rows;
-  /** @type {string | null} */
-  next = null;
-  /** The share of the receipts that has been searched. */
-  searched = 0;
-  searching = false;
-  /** The size of all receipts when the newest were last read. */
-  #bytes = 0;
-  #query;
-  #paint;
-
-  /**
-   * @param {Record<string, string | undefined>} query
-   * @param {() => void} paint Shows a long search's progress.
-   */
-  constructor(query, paint) {
-    this.#query = query;
-    this.#paint = paint;
-  }
-
-  /**
-   * @param {string | null} after
-   * @returns {Promise<ReceiptPage>}
-   */
-  #page(after) {
-    return get("receipts", { ...this.#query, order: "newest", limit: String(RECEIPTS), after });
-  }
-
-  /**
-   * @param {Receipt[]} rows
-   * @param {ReceiptPage} page
-   */
-  #append(rows, { receipts, next, progress }) {
-    const known = new Set(rows.map(({ id }) => id));
-    this.rows = [...rows, ...receipts.filter(({ id }) => !known.has(id))];
-    this.next = next;
-    this.searched = progress.done / (progress.total || 1);
-    return this.rows.length;
-  }
-
-  /** Searches further back. */
-  async older() {
-    if (this.searching) return;
-    const wanted = (this.rows?.length ?? 0) + RECEIPTS;
-    const deadline = Date.now() + SEARCH_MS;
-    this.searching = true;
-    try {
-      for (;;) {
-        const page = await this.#page(this.next);
-        if (!this.rows) this.#bytes = page.progress.total;
-        if (this.#append(this.rows ?? [], page) >= wanted || !page.next || Date.now() > deadline) break;
-        this.#paint();
-      }
-    } finally {
-      this.searching = false;
-    }
-  }
-
-  /**
-   * Takes in what is new. If that would leave a gap or too many rows, it starts over from the newest.
-   * @param {boolean} keep Rather than start over, change nothing and return false.
-   */
-  async newer(keep) {
-    if (!this.rows) return this.older().then(() => true);
-    const page = await this.#page(null);
-    if (this.searching) return true;
-    const known = new Set(this.rows.map(({ id }) => id));
-    const fresh = page.receipts.filter(({ id }) => !known.has(id));
-    // A page with no known row still joins on if it has read all that was written since the last.
-    const { done, total } = page.progress;
-    const joins = !page.next || fresh.length < page.receipts.length || (fresh.length < RECEIPTS && done >= total - this.#bytes);
-    const fits = fresh.length === 0 || this.rows.length < MOST_RECEIPTS;
-    if (joins && fits) this.rows = [...fresh, ...this.rows];
-    else if (keep) return false;
-    else this.#append([], page);
-    this.#bytes = total;
-    return true;
-  }
+/** @param {{ id: string } | { task: string }} item */
+function keyOf(item) {
+  return "id" in item ? item.id : item.task;
 }

@@ -1,83 +1,28 @@
-// Receipts: as the rows of a table, and one in full.
+// One receipt in full.
 
 import { get, may } from "./api.js";
-import { Action, Dialog } from "./dialog.js";
-import { focus, h } from "./dom.js";
-import { clock, day, short, words } from "./format.js";
-import { describeSubject, openRevoke } from "./revoke.js";
+import { eventDetails, isChange, ruleFigure } from "./changes.js";
+import { Dialog } from "./dialog.js";
+import { h } from "./dom.js";
+import { words } from "./format.js";
+import { failure, notice, sentence } from "./notices.js";
+import { decided } from "./reason.js";
+import { openRevoke } from "./revoke.js";
 import { href } from "./route.js";
-import { at, badge, button, callerFacts, code, facts, failure, loading, muted, name, notice, observeTag, row, table, upstream, who } from "./widgets.js";
+import { factPairs, isUnfinished, outcome, server, subject } from "./summary.js";
+import { at, button, callerFacts, code, facts, loading, muted, name, pairs, prose, when } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
-/** @import { Feed } from "./list.js" */
-/** @import { Receipt } from "./types.js" */
+/** @import { Receipt, Revealed } from "./types.js" */
 
-/** @param {Receipt} receipt */
-function outcome({ verdict, event, would_be }) {
-  return [badge(verdict ?? event ?? ""), would_be && [" ", observeTag(would_be === "pending" ? "would wait" : `would ${would_be}`)]];
-}
-
-/** @param {Receipt} receipt */
-function what({ tool, method, cause, about, facts, revealed }) {
-  return [
-    tool && h("strong", {}, name(tool), " "),
-    method && (!tool || method !== "tools/call") && muted(method, " "),
-    cause && muted(`cause: ${words(cause)} `),
-    about && !cause && muted("about ", code(short(about)), " "),
-    facts?.flaw && muted(`flaw: ${words(facts.flaw)} `),
-    revealed?.resources?.slice(0, 3).map((resource) => [code(resource), " "]),
-    (revealed?.resources?.length ?? 0) > 3 && muted("and more"),
-  ];
-}
-
-/** @param {Receipt} receipt */
-function caller({ revealed, subjects }) {
-  if (!revealed) {
-    const hash = h("code", { class: "muted", title: "A keyed hash: equal names have equal hashes" }, `#${subjects?.principal?.slice(0, 6)}`);
-    return [subjects?.principal && hash, revealed === null && muted(" names erased")];
-  }
-  const { approved_by, operator } = revealed;
-  return [
-    revealed.principal ? who(revealed) : describeSubject(revealed),
-    approved_by && h("div", {}, "approved by ", h("strong", {}, name(approved_by))),
-    operator && h("div", {}, "by ", h("strong", {}, name(operator))),
-  ];
-}
+const ID = /[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}/i;
 
 /**
- * @param {Receipt[]} receipts
- * @param {{ reveal?: boolean, callers?: boolean }} shown
+ * The whole of a refusal's message may be pasted, which can also name a request or a result.
+ * @param {string} text
  */
-export function receiptTable(receipts, { reveal = false, callers = true }) {
-  const columns = ["Time", "Outcome", "What", ...(callers ? ["Caller"] : []), "Upstream", "Checkpoint"];
-  return table(columns, receipts.map((receipt) => row(receipt.id, [
-    button(at(receipt.time), () => openReceipt(receipt.id, reveal), { class: "link", "data-row": true }),
-    outcome(receipt),
-    what(receipt),
-    ...(callers ? [caller(receipt)] : []),
-    // A decision says which mode it was made in, whatever the mode is now.
-    receipt.upstream && upstream(receipt.upstream, receipt.facts && Boolean(receipt.facts.observed || receipt.would_be)),
-    receipt.facts ? [words(receipt.facts.checkpoint), receipt.facts.leased && muted(" on a lease")] : muted("event"),
-  ])));
-}
-
-/**
- * Says how far back a feed reaches, and lets it go further.
- * @param {Feed} feed
- * @param {() => void} paint
- * @param {() => void} [before]
- */
-export function olderControl(feed, paint, before) {
-  const action = new Action(paint);
-  const older = () => action.run(async () => {
-    before?.();
-    await feed.older();
-  });
-  const searched = () => `${Math.floor(feed.searched * 100)}% of the receipts searched.`;
-  return () => [
-    failure(action.error),
-    feed.next && h("p", { class: "more" }, searched(), button(feed.searching ? "Searching…" : "Search further back", older, action.props)),
-  ];
+export function receiptIdIn(text) {
+  return ID.exec(text.slice(Math.max(0, text.search(/receipt/i))))?.[0] ?? text;
 }
 
 /**
@@ -88,33 +33,54 @@ function trail(id) {
   return id && h("a", { href: href("decisions", { task: id }), title: "Every receipt about it" }, code(id));
 }
 
-/** @param {Receipt} receipt */
-function details(receipt) {
-  const { revealed, facts: known, task, grant } = receipt;
-  const others = Object.entries(known ?? {}).filter(([fact]) => fact !== "checkpoint");
+/** @param {string[] | undefined} names */
+const listed = (names) => (names?.length ? names.map((own, index) => [index > 0 && ", ", code(own)]) : null);
+
+/**
+ * @param {Revealed} revealed
+ * @param {string} time
+ */
+function names(revealed, time) {
+  const { approved_by, approved_at, denied_by, operator, reason, details } = revealed;
+  const known = factPairs(revealed.facts ?? {});
   return [
-    h("p", { class: "outcome" }, outcome(receipt), " ", what({ ...receipt, revealed: undefined })),
-    h("ul", { class: "explanation" }, receipt.explanation?.map((sentence) => h("li", {}, sentence))),
-    receipt.rules?.map(({ file, line, effect, text }) =>
-      h("figure", {}, h("figcaption", {}, badge(effect), " ", code(`${file}:${line}`)),
-        h("pre", {}, text.replaceAll("\t", "  ").split(/\r?\n/).map((own) => [own, new Text("\n")]))),
-    ),
-    revealed === null && notice("info", "Its names are erased: the key of this part of the receipts is gone."),
-    revealed && facts([
+    approved_by ? decided("Approved", { by: approved_by, at: approved_at, reason })
+      : denied_by ? decided("Denied", { by: denied_by, reason })
+      : operator && decided("Done", { by: operator, at: time, reason }),
+    facts([
       ...callerFacts(revealed),
       ["Resources", revealed.resources?.length ? revealed.resources.map((resource) => h("div", {}, code(resource))) : null],
-      ["Approved by", name(revealed.approved_by)],
-      ["Operator", name(revealed.operator)],
-      ["Reason", name(revealed.reason)],
+      ["Facts", known.length > 0 && pairs(known)],
+      ["Destination", name(revealed.destination)],
+      ["Listed", listed(revealed.allowed_items)],
+      ["Hidden", listed(revealed.denied_items)],
+      ["Reason", !approved_by && !denied_by && !operator && reason && prose(reason)],
     ]),
+    details && eventDetails(details),
+  ];
+}
+
+/** @param {Receipt} receipt */
+function details(receipt) {
+  const { revealed, facts: known, task } = receipt;
+  const checks = Object.entries(known ?? {}).filter(([fact]) => fact !== "checkpoint");
+  return [
+    h("p", { class: "outcome" }, outcome(receipt), " ", subject(receipt), isUnfinished(receipt) && muted("as of ", at(receipt.readAt ?? 0))),
+    h("ul", { class: "explanation" }, receipt.explanation?.map((own) => h("li", {}, sentence(own)))),
+    receipt.rules?.map((rule) => ruleFigure(rule)),
+    revealed === null && notice("info", "Its names are erased: the key of this part of the receipts is gone."),
+    revealed && names(revealed, receipt.time),
+    isChange(receipt) && !may("audit") && notice("info", "Only an auditor can see its details."),
+    h("hr"),
     facts([
-      ["Time", [`${day(receipt.time)} ${clock(receipt.time)} `, muted(receipt.time)]],
-      ["Upstream", receipt.upstream && upstream(receipt.upstream, known && Boolean(known.observed || receipt.would_be))],
+      ["Time", [when(receipt.time), h("div", { class: "muted" }, receipt.time)]],
+      ["Verdict", receipt.outcome && receipt.verdict],
+      ["Upstream", server(receipt)],
       ["Checkpoint", known && words(known.checkpoint)],
-      ["Facts", others.map(([fact, value]) => (value === true ? fact : `${fact}: ${words(String(value))}`)).join(", ")],
+      ["Checks", checks.map(([fact, value]) => (value === true ? fact : `${fact}: ${words(String(value))}`)).join(", ")],
       ["Task", task && h("a", { href: href(`tasks/${task}`) }, code(task))],
       ["Call", receipt.execution !== task && trail(receipt.execution)],
-      ["Approval", trail(grant)],
+      ["Approval", trail(receipt.grant ?? receipt.denial)],
       ["About", trail(receipt.about)],
       ["Policy", code(receipt.policy)],
       ["Receipt id", h("a", { href: href(`decisions/${receipt.id}`) }, code(receipt.id))],
@@ -125,15 +91,19 @@ function details(receipt) {
 
 /**
  * @param {string} id
- * @param {boolean} [reveal]
+ * @param {boolean} [reveal] Shows the names too, if the operator may see them.
  */
 export function openReceipt(id, reveal = false) {
   /** @type {Receipt | undefined} */
   let receipt;
-  /** @param {boolean} names */
-  const load = (names) => dialog.action.run(async () => {
-    receipt = await get(`receipts/${encodeURIComponent(id)}`, { reveal: names ? "true" : undefined });
-    focus("header button", dialog.element);
+  /** @param {boolean} withNames */
+  const load = (withNames) => dialog.action.run(async () => {
+    const isAgain = receipt !== undefined;
+    if (!ID.test(id)) throw new Error("This is no receipt id. One has 36 characters, such as `01a2d505-fdc9-7d0e-bd1c-c03c6c41df8f`");
+    /** @type {Receipt} */
+    const found = await get(`receipts/${encodeURIComponent(id)}`, { reveal: withNames ? "true" : undefined });
+    receipt = { ...found, readAt: Date.now() };
+    if (isAgain) dialog.element.focus();
   });
   /** @param {Receipt} shown */
   const actions = ({ revealed }) => h("div", { class: "actions" },
@@ -146,5 +116,5 @@ export function openReceipt(id, reveal = false) {
     failure(dialog.action.error),
   ], "sheet");
   dialog.open();
-  void load(reveal);
+  void load(may("audit") && reveal);
 }

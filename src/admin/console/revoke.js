@@ -1,30 +1,27 @@
 // The dialog that revokes: name a caller, see what would stop, then stop it.
 
-import { send, session } from "./api.js";
+import { ApiError, get, send, session } from "./api.js";
 import { Dialog, dismissAll } from "./dialog.js";
-import { focus, h, withFields } from "./dom.js";
+import { h, withFields } from "./dom.js";
 import { capital, count, short } from "./format.js";
-import { List } from "./list.js";
+import { coverage, failure, notice, sentence } from "./notices.js";
+import { checkedReason, reasonField } from "./reason.js";
 import { href } from "./route.js";
-import { button, code, failure, input, name, notice, who } from "./widgets.js";
+import { button, code, describeSubject, input, name, NAMES, who } from "./widgets.js";
 
-/** @import { Caller, Name, Stopped, Task } from "./types.js" */
+/** @import { Caller, Coverage, Name, Revocation, Stopped, Task } from "./types.js" */
 
-/** @type {Name[]} */
-const NAMES = ["principal", "agent", "tenant", "session", "issuer"];
+/** @typedef {Coverage & { stopped: Stopped, warnings: string[] }} Effects */
+
 const MOST_LISTED = 8;
 
-/** @param {Caller} subject */
-export function describeSubject(subject) {
-  return NAMES.filter((field) => subject[field]).map((field, at) => [at > 0 && " and ", `${field} `, h("strong", {}, name(subject[field]))]);
-}
-
 /**
- * @param {Stopped} stopped
+ * @param {Effects} answer
  * @param {Task[]} known
  * @param {boolean} done
  */
-function effects({ tasks_cancelled, calls_cancelled, streams_closed, sealed_tasks, cancels_owed }, known, done) {
+function effects(answer, known, done) {
+  const { tasks_cancelled, calls_cancelled, streams_closed, sealed_tasks, cancels_owed } = answer.stopped;
   /** @param {string} id */
   const task = (id) => {
     const own = known.find((other) => other.task === id);
@@ -34,13 +31,30 @@ function effects({ tasks_cancelled, calls_cancelled, streams_closed, sealed_task
   /** @param {string[]} ids */
   const tasks = (ids) => h("ul", {}, ids.slice(0, MOST_LISTED).map(task), ids.length > MOST_LISTED && h("li", {}, `and ${ids.length - MOST_LISTED} more`));
   const will = done ? "" : "will be ";
-  return h("ul", { class: "effects" },
-    h("li", {}, h("strong", {}, count(tasks_cancelled.length, "task")), ` ${will}cancelled`, tasks(tasks_cancelled)),
-    h("li", {}, h("strong", {}, count(calls_cancelled, "call")), ` ${will}cancelled`),
-    h("li", {}, h("strong", {}, count(streams_closed, "stream")), ` ${will}closed`),
-    sealed_tasks.length > 0 && h("li", {}, h("strong", {}, count(sealed_tasks.length, "sealed task")), " may finish, with results withheld", tasks(sealed_tasks)),
-    cancels_owed ? h("li", {}, h("strong", {}, count(cancels_owed, "cancel")), " not yet delivered to a server; the gateway keeps trying") : null,
-  );
+  return [
+    answer.warnings.map((warning) => notice("warn", sentence(warning))),
+    coverage(answer),
+    h("ul", { class: "effects" },
+      h("li", {}, h("strong", {}, count(tasks_cancelled.length, "task")), ` ${will}cancelled`, tasks(tasks_cancelled)),
+      h("li", {}, h("strong", {}, count(calls_cancelled, "call")), ` ${will}cancelled`),
+      h("li", {}, h("strong", {}, count(streams_closed, "stream")), ` ${will}closed`),
+      sealed_tasks.length > 0 && h("li", {}, h("strong", {}, count(sealed_tasks.length, "sealed task")), " may finish, with results withheld", tasks(sealed_tasks)),
+      cancels_owed ? h("li", {}, h("strong", {}, count(cancels_owed, "cancel")), " not yet delivered to a server; the gateway keeps trying") : null),
+  ];
+}
+
+/** @param {unknown} error */
+const isOutage = (error) => error instanceof ApiError && (error.status === 0 || error.status >= 500);
+
+/**
+ * A replica lists its own copy of the revocations even while the store is down.
+ * @param {Caller} subject
+ */
+async function isInForce(subject) {
+  /** @type {{ revocations: Revocation[] }} */
+  const { revocations } = await get("revocations", { order: "newest", limit: "100" });
+  const wanted = { tenant: session.me?.tenant, ...subject };
+  return revocations.some((own) => own.kind === "revoked" && NAMES.every((field) => (own.subject[field] ?? null) === (wanted[field] ?? null)));
 }
 
 /**
@@ -51,66 +65,102 @@ export function openRevoke(caller, revoked) {
   const ownTenant = session.me?.tenant;
   /** @type {Caller} */
   const initial = { principal: caller?.principal, agent: caller?.agent, tenant: ownTenant ?? caller?.tenant };
-  /** @type {List<Task>} */
-  const working = new List("tasks", { status: "working" });
-  /** @type {{ subject: Caller, stopped: Stopped, warnings: string[], done: boolean } | undefined} */
-  let outcome;
+  /** @type {Task[]} */
+  let working = [];
+  /** @type {{ stage: "previewed" | "unstored" | "done", subject: Caller, exact: boolean, answer?: Effects } | undefined} */
+  let state;
+  /** @type {Caller | undefined} Names that the gateway took for a slip, since they hold what cannot be seen. */
+  let doubted;
   let edits = 0;
 
-  const preview = withFields((subject) => dialog.action.run(async () => {
+  /** @type {(subject: Caller, exact: boolean) => Promise<void>} */
+  const preview = (subject, exact) => dialog.action.run(async () => {
     const asked = edits;
-    /** @type {{ would_stop: Stopped, warnings: string[] }} */
-    const { would_stop, warnings } = await send("POST", "revocations/preview", subject);
-    if (asked === edits) outcome = { subject, stopped: would_stop, warnings, done: false };
-  }));
+    state = doubted = undefined;
+    try {
+      /** @type {Omit<Effects, "stopped"> & { would_stop: Stopped }} */
+      const answer = await send("POST", "revocations/preview", { ...subject, exact });
+      if (asked === edits) state = { stage: "previewed", subject, exact, answer: { ...answer, stopped: answer.would_stop } };
+    } catch (error) {
+      // An outage is when revoking matters most, so it does not depend on its preview.
+      if (asked === edits && isOutage(error)) state = { stage: "previewed", subject, exact };
+      else if (asked === edits && !exact && Object.values(subject).some((own) => /^\s|\s$|[^ -~]/.test(own ?? ""))) doubted = subject;
+      throw error;
+    }
+  });
 
-  // Only what was previewed can be revoked, so an edit takes the button away.
+  const submitted = withFields((typed) => {
+    // A field drops line breaks, which a name from a row must keep.
+    const fields = NAMES.filter((field) => typed[field]);
+    const untouched = fields.filter((field) => typed[field] === initial[field]?.replace(/[\r\n]/g, ""));
+    const subject = Object.fromEntries(fields.map((field) => [field, untouched.includes(field) ? initial[field] : typed[field]]));
+    return preview(subject, untouched.length === fields.length);
+  });
+
+  // Only what was shown can be revoked, so an edit takes the button away.
   function edited() {
     edits += 1;
-    outcome = undefined;
+    state = doubted = dialog.action.error = undefined;
     dialog.paint();
   }
 
-  /** @param {Caller} subject */
-  const revoke = (subject) => dialog.action.run(async () => {
-    /** @type {{ stopped: Stopped, warnings: string[] }} */
-    const { stopped, warnings } = await send("POST", "revocations", subject);
-    outcome = { subject, stopped, warnings, done: true };
-    focus("header button", dialog.element);
-    revoked?.();
-  });
+  /** @param {NonNullable<typeof state>} shown */
+  const revoke = ({ subject, exact }) => withFields(({ reason }) => dialog.action.run(async () => {
+    try {
+      state = { stage: "done", subject, exact, answer: await send("POST", "revocations", { ...subject, exact, reason: checkedReason(reason) }) };
+      dialog.element.focus();
+    } catch (error) {
+      if (isOutage(error) && (await isInForce(subject).catch(() => false))) state = { stage: "unstored", subject, exact };
+      throw error;
+    } finally {
+      revoked?.();
+    }
+  }));
 
   /** @param {Name} field */
   const entry = (field) => [
     input(capital(field), field, { value: initial[field], list: `known-${field}`, autofocus: field === "principal", readonly: field === "tenant" && Boolean(ownTenant) }),
     h("datalist", { id: `known-${field}`, "data-key": field },
-      [...new Set(working.items?.flatMap((task) => task[field] ?? []))].map((value) => h("option", { value }))),
+      [...new Set(working.flatMap((task) => task[field] ?? []))].map((value) => h("option", { value }))),
   ];
 
-  const form = () => h("form", { class: "stack", onsubmit: preview, oninput: edited },
+  const names = () => h("form", { class: "stack", "data-key": "names", onsubmit: submitted, oninput: edited },
     h("p", { class: "muted" }, "It applies to callers that match every name that you give. To stop an agent for all of its users, give only the agent."),
-    h("div", { class: "fields" }, NAMES.map(entry), h("div", { class: "actions" }, h("button", { class: outcome ? "step" : "step primary", ...dialog.action.props }, "Preview"))));
+    h("div", { class: "fields" }, NAMES.map(entry), h("div", { class: "actions" }, h("button", { class: state ? "step" : "step primary", ...dialog.action.props }, "Preview"))));
 
-  /** @param {NonNullable<typeof outcome>} shown */
-  const report = ({ subject, stopped, warnings, done }) => [
-    done
-      ? notice("good", h("strong", {}, "Revoked. "), "Every caller with ", describeSubject(subject), " is refused until this is lifted.")
-      : h("p", {}, "Every caller with ", describeSubject(subject), " will be refused until this is lifted."),
-    warnings.map((warning) => notice("warn", capital(warning), ".")),
-    effects(stopped, working.items ?? [], done),
-    h("div", { class: "actions" }, done
-      ? h("a", { href: href("revocations"), onclick: dismissAll }, "See the revocations in force")
-      : [button("Revoke now", () => revoke(subject), { class: "danger", ...dialog.action.props }), h("span", { class: "muted" }, "Lifting revives nothing that was cancelled.")]),
-  ];
+  /** @param {NonNullable<typeof state>} shown */
+  function report({ stage, subject, answer }) {
+    const everyone = ["Every caller with ", describeSubject(subject)];
+    return [
+      stage === "previewed" && h("p", {}, everyone, " will be refused until this is lifted."),
+      stage === "unstored" && notice("warn", h("strong", {}, "In force at this replica, but not confirmed. "), everyone, " is refused here. Repeat until it succeeds."),
+      stage === "done" && notice("good", h("strong", {}, "Revoked. "), everyone, " is refused until this is lifted."),
+      answer && effects(answer, working, stage === "done"),
+    ];
+  }
+
+  /** @param {NonNullable<typeof state>} shown */
+  function decision(shown) {
+    if (shown.stage === "done") return h("a", { href: href("revocations"), onclick: dismissAll }, "See the revocations in force");
+    const verb = shown.stage === "unstored" ? "Repeat" : shown.answer ? "Revoke now" : "Revoke without a preview";
+    return h("form", { class: "stack", "data-key": "decision", onsubmit: revoke(shown) },
+      reasonField(),
+      h("div", { class: "actions" }, h("button", { class: "danger", ...dialog.action.props }, verb), h("span", { class: "muted" }, "Lifting revives nothing that was cancelled.")));
+  }
 
   /** @type {Dialog} */
   const dialog = new Dialog("Revoke access", () => [
-    !outcome?.done && form(),
-    h("div", { class: "stack", "aria-live": "polite" }, outcome && report(outcome)),
+    state?.stage !== "done" && names(),
+    h("div", { class: "stack", "aria-live": "polite" }, state && report(state)),
     failure(dialog.action.error),
+    doubted && h("div", { class: "actions" }, button("Take the name as typed", () => doubted && preview(doubted, true))),
+    state && decision(state),
   ], "wide");
   dialog.open();
   if (caller) dialog.element.querySelector("form")?.requestSubmit();
   // They only add names to ids and suggestions to fields, so revoking must not depend on them.
-  working.load().then(() => dialog.paint(), () => {});
+  get("tasks", { status: "working", order: "newest", limit: "200" }).then((page) => {
+    working = /** @type {{ tasks: Task[] }} */ (page).tasks;
+    dialog.paint();
+  }, () => {});
 }

@@ -1,13 +1,14 @@
 // What surrounds every page: the navigation, the operator, and banners about the gateway.
 
-import { ApiError, forgetCredential, may, session } from "./api.js";
+import { forgetCredential, may, session } from "./api.js";
 import { focus, h } from "./dom.js";
-import { capital, moment, ZONE } from "./format.js";
+import { capital, ZONE } from "./format.js";
 import { openHelp } from "./keyboard.js";
+import { notice, staleness } from "./notices.js";
 import { openRevoke } from "./revoke.js";
 import { href } from "./route.js";
 import { themePicker } from "./theme.js";
-import { button, failure, muted, name, notice } from "./widgets.js";
+import { button, muted, name } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Poll } from "./live.js" */
@@ -50,40 +51,30 @@ function sidebar(pages, current) {
   );
 }
 
-/**
- * @param {Poll[]} polls
- * @param {() => void} retry
- */
-function trouble(polls, retry) {
-  const silent = polls.find(({ error }) => error instanceof ApiError && error.status === 0);
-  if (!silent) return failure(polls.find(({ error }) => error !== undefined)?.error);
-  return notice("bad", h("strong", {}, "The gateway is not answering. "),
-    silent.loadedAt && `This page shows what was known at ${moment(silent.loadedAt)}. `,
-    "The console keeps trying. ", button("Try now", retry, { class: "link" }));
-}
-
 function modes() {
-  const { observed = [], receipts_writable = true, receipts_days_left = MAX_DAYS } = session.me ?? {};
+  const { observed = [], receipts_writable = true, receipts_days_left = MAX_DAYS, over_receipt_share = [] } = session.me ?? {};
   return [
     !receipts_writable && notice("bad", h("strong", {}, "Receipts cannot be written. "), "Protected calls get retry until they can. Revoking and cancelling still work."),
-    receipts_writable && receipts_days_left < FEW_DAYS && notice("observe", h("strong", {}, `Room for receipts: ${daysLeft(receipts_days_left)}. `),
+    receipts_writable && receipts_days_left < FEW_DAYS && notice("warn", h("strong", {}, `Room for receipts: ${daysLeft(receipts_days_left)}. `),
       "Near the cap, those who have written most are refused, unless the config drops the oldest receipts. Free space on the disk, or raise max_size."),
+    over_receipt_share.length > 0 && notice("bad", h("strong", {}, "Some callers are refused for their share of the receipts. "), "They belong to ",
+      over_receipt_share.map((tenant, at) => [at > 0 && ", ", name(tenant) ?? "no tenant"]), "."),
     observed.length > 0 && notice("observe", h("strong", {}, `Observe mode on ${observed.join(", ")}. `), "What policy would refuse there is recorded and let through. ",
       h("a", { href: href("decisions", { verdict: "would_refuse" }) }, "See what it would refuse")),
   ];
 }
 
 /**
- * @param {{ pages: { page: string, attention?: string }[], current: string, polls: Poll[], retry: () => void }} state
+ * @param {{ pages: { page: string, attention?: string }[], current: string, polls: Poll[] }} state
  * @param {Child} content
  */
-export function shell({ pages, current, polls, retry }, content) {
-  const failed = polls.some(({ error }) => error !== undefined);
+export function shell({ pages, current, polls }, content) {
+  const failed = polls.some(({ error, isLate }) => error !== undefined || isLate);
   return h("div", { class: "shell" },
     button("Skip to the page", () => focus("main"), { class: "skip" }),
     sidebar(pages, current),
     h("main", { tabindex: -1, class: failed ? "page failed" : "page" },
-      h("div", { class: "banners" }, trouble(polls, retry), modes()),
+      h("div", { class: "banners" }, staleness(polls), modes()),
       h("div", { class: "stack", "data-key": current }, content),
     ),
   );

@@ -3,7 +3,8 @@
 import { ApiError, signIn } from "./api.js";
 import { Action } from "./dialog.js";
 import { focus, h, morph, withFields } from "./dom.js";
-import { code, failure, input, notice } from "./widgets.js";
+import { failure, notice } from "./notices.js";
+import { code, input } from "./widgets.js";
 
 /**
  * @param {Element} root

@@ -1,15 +1,17 @@
 // One task: its timeline, its receipts and its lease record.
 
-import { ApiError, get, may, send } from "./api.js";
+import { find, may, send } from "./api.js";
 import { confirm, toast } from "./dialog.js";
 import { h } from "./dom.js";
+import { Feed } from "./feed.js";
 import { short, words } from "./format.js";
-import { Feed } from "./list.js";
-import { olderControl, receiptTable } from "./receipt.js";
+import { coverage, notice } from "./notices.js";
+import { openReceipt } from "./receipt.js";
 import { openRevoke } from "./revoke.js";
 import { href } from "./route.js";
+import { receiptTable } from "./rows.js";
 import { timeline } from "./timeline.js";
-import { ago, at, badge, button, callerFacts, code, empty, facts, heading, loading, muted, notice, upstream, who } from "./widgets.js";
+import { at, badge, button, callerFacts, code, empty, facts, heading, loading, muted, upstream, when, who } from "./widgets.js";
 
 /** @import { Host, View } from "./live.js" */
 /** @import { Task } from "./types.js" */
@@ -32,11 +34,23 @@ const CAUSES = {
 };
 
 /** @param {Task} task */
+const isRunning = ({ status }) => status === "working" || status === "input_required";
+
+/**
+ * Only its server knows whether an unfinished task still is, so that comes with its age.
+ * @param {Task} task
+ */
+export function statusOf(task) {
+  return [badge(task.status), isRunning(task) && [" ", h("span", { class: "muted nowrap" }, "as of ", at(task.status_at))]];
+}
+
+/** @param {Task} task */
 function leaseRecord(task) {
   return facts([
     ...callerFacts(task),
     ["Task id", code(task.task)],
     ["Work", task.work],
+    ["Began at replica", code(task.replica)],
     ["Parents", task.parents.length ? task.parents.map((parent) => h("div", {}, code(parent.id === null ? parent.class : `${parent.class}:${parent.id}`))) : "none"],
     ["Allowed actions", task.allowed_actions.join(", ")],
     ["Allowed classes", task.allowed_resource_classes.join(", ") || "none"],
@@ -44,7 +58,7 @@ function leaseRecord(task) {
     ["Commit policy", words(task.commit_policy)],
     ["Disclosure policy", words(task.disclosure_policy)],
     ["Cancellation epoch", task.cancellation_epoch],
-    ["Owner last seen", ago(task.owner_seen_at)],
+    ["Owner last seen", task.owner_seen_at && when(task.owner_seen_at)],
     ["Last invalidation", code(task.last_invalidation_event)],
     ["Authorization model", code(task.authorization_model_id)],
     ["Minimum revision", code(task.minimum_data_revision)],
@@ -58,7 +72,7 @@ function leaseRecord(task) {
  */
 function cancel(task, host) {
   const body = [
-    h("p", {}, code(task.tool), " of ", who(task)),
+    h("p", {}, code(task.tool), " ", code(short(task.task)), " of ", who(task), ", started at ", when(task.created_at)),
     h("p", {}, "The server is told to stop, and the result is withheld for good. The caller can start another task; to prevent that, revoke."),
   ];
   confirm({ title: "Cancel this task?", body, verb: "Cancel the task", danger: true }, async () => {
@@ -76,23 +90,19 @@ function cancel(task, host) {
 export function task(id, host) {
   /** @type {Task | null | undefined} Null if there is none. */
   let record;
-  /** @type {{ feed: Feed, older: ReturnType<typeof olderControl> } | undefined} */
-  let history;
+  /** @type {Feed | undefined} */
+  let feed;
   let whole = false;
 
   async function load() {
     if (record === null) return;
-    record = await get(`tasks/${id}`).catch((error) => {
-      if (error instanceof ApiError && error.status === 404) return null;
-      throw error;
-    });
+    record = await find(`tasks/${id}`);
     if (!record) return;
-    if (!history) {
-      const feed = new Feed({ task: id, since: new Date(Date.parse(record.created_at) - LOOK_BACK_MS).toISOString() }, host.paint);
-      history = { feed, older: olderControl(feed, host.paint) };
+    if (!feed) {
+      feed = new Feed({ task: id, since: new Date(Date.parse(record.created_at) - LOOK_BACK_MS).toISOString() }, host.paint);
       host.paint();
     }
-    await history.feed.newer(false);
+    await feed.newer(false);
   }
 
   function zoom() {
@@ -102,24 +112,27 @@ export function task(id, host) {
 
   /** @param {Task} shown */
   function page(shown) {
-    const isRunning = shown.status === "working" || shown.status === "input_required";
-    const rows = history?.feed.rows;
+    const rows = feed?.rows;
+    const cancelled = rows?.find(({ event }) => event === "cancelled");
     return [
       heading(`${shown.tool ?? "Task"} ${short(id)}`,
-        [badge(shown.status), " ", who(shown), " on ", upstream(shown.upstream, shown.mode === "observe"), ", started ", ago(shown.created_at)],
+        [statusOf(shown), " ", who(shown), " on ", upstream(shown.upstream, shown.mode === "observe"), ", started at ", when(shown.created_at)],
         may("manage") && [
-          isRunning && button("Cancel task…", () => cancel(shown, host), { "data-key": "cancel" }),
+          isRunning(shown) && button("Cancel task…", () => cancel(shown, host), { "data-key": "cancel" }),
           button("Revoke caller…", () => openRevoke(shown, host.refresh), { class: "risky" }),
         ]),
+      coverage(feed?.coverage.replicas?.missing.length ? feed.coverage : shown),
+      shown.status === "lost" && notice("warn", h("strong", {}, "Its server no longer knows this task. "), "It will not finish."),
       shown.cancel && notice("warn", h("strong", {}, "Cancelled at ", at(shown.cancel.at)),
-        `: ${CAUSES[shown.cancel.cause] ?? words(shown.cancel.cause)}. Its result is withheld. Server: ${shown.cancel.server}.`),
+        `: ${CAUSES[shown.cancel.cause] ?? words(shown.cancel.cause)}. Its result is withheld. Server: ${shown.cancel.server}. `,
+        cancelled && may("audit") && button("Who did it?", () => openReceipt(cancelled.id, true), { class: "link" })),
       h("section", { class: "card stack", "data-key": "timeline" },
         h("header", { class: "heading" }, h("h2", {}, "Timeline"), button(whole ? "Fit to activity" : "Show the whole TTL", zoom, { class: "small" })),
-        timeline(shown, rows ?? [], { whole, isRunning }),
-        rows?.length && history?.feed.next ? muted(`Only the newest ${rows.length} receipts are drawn. Search further back below.`) : null),
+        timeline(shown, rows ?? [], { whole, isRunning: isRunning(shown) }),
+        rows?.length && feed?.next ? muted(`Only the newest ${rows.length} receipts are drawn. Search further back below.`) : null),
       h("section", { class: "stack", "data-key": "receipts" }, h("h2", {}, "Receipts"),
-        !rows ? loading() : rows.length ? receiptTable(rows, { callers: false }) : empty("No receipts found", "They may be at another replica, or past their retention."),
-        history?.older()),
+        !rows ? loading() : rows.length ? receiptTable(rows, { callers: false }) : empty("No receipts found", "They may be past their retention."),
+        feed?.footer()),
       h("section", { class: "card stack record", "data-key": "record" }, h("h2", {}, "Lease record"), leaseRecord(shown)),
     ];
   }

@@ -2,18 +2,20 @@
 
 import { may } from "./api.js";
 import { h } from "./dom.js";
-import { filters } from "./filters.js";
+import { filters, searchField } from "./filters.js";
 import { short, words } from "./format.js";
 import { List } from "./list.js";
 import { openRevoke } from "./revoke.js";
 import { href } from "./route.js";
-import { ago, badge, button, code, empty, heading, input, loading, muted, name, row, select, table, upstream, who } from "./widgets.js";
+import { aside } from "./table.js";
+import { statusOf } from "./task.js";
+import { button, code, empty, heading, input, name, select, stamp, upstream, who } from "./widgets.js";
 
 /** @import { Host, View } from "./live.js" */
 /** @import { Route } from "./route.js" */
 /** @import { Task } from "./types.js" */
 
-const STATUSES = { "": "Working", all: "Any", completed: "Completed", failed: "Failed", cancelled: "Cancelled" };
+const STATUSES = { "": "Any", working: "Working", input_required: "Waiting for input", completed: "Completed", failed: "Failed", cancelled: "Cancelled", lost: "Lost" };
 
 /**
  * @param {Route} route
@@ -21,40 +23,33 @@ const STATUSES = { "": "Working", all: "Any", completed: "Completed", failed: "F
  * @returns {View}
  */
 export function tasks(route, host) {
-  const { status, principal, agent, tenant } = route.query;
+  const { status, search, principal, agent, tenant } = route.query;
   /** @type {List<Task>} */
-  const list = new List("tasks", { status: status === "all" ? undefined : (status ?? "working"), principal, agent, tenant });
+  const list = new List("tasks", { status: status === "all" ? undefined : status, search: search?.trim(), principal, agent, tenant, order: "newest", refresh: "true" }, host);
 
   /** @param {Task} task */
-  const line = (task) => row(task.task, [
-    h("a", { href: href(`tasks/${task.task}`), "data-row": true }, h("strong", {}, name(task.tool ?? "task")), " ", code(short(task.task))),
-    [badge(task.status), task.cancel && muted(" ", words(task.cancel.cause))],
+  const cells = (task) => [
+    [h("a", { href: href(`tasks/${task.task}`), "data-row": true }, h("strong", {}, name(task.tool ?? "task")), " ", code(short(task.task))),
+      aside(`${task.work}, on `, upstream(task.upstream, task.mode === "observe"))],
+    [statusOf(task), task.cancel && aside("cause: ", words(task.cancel.cause))],
     who(task),
-    upstream(task.upstream, task.mode === "observe"),
-    task.work,
-    ago(task.created_at),
+    stamp(task.created_at),
     ...(may("manage") ? [button("Revoke…", () => openRevoke(task, host.refresh), { class: "risky small" })] : []),
-  ]);
+  ];
 
-  function nothing() {
-    if (status === "all") return empty("No tasks", "A call becomes a task when its server gives it an id. Names must match exactly.");
-    const all = h("a", { href: href("tasks", { ...route.query, status: "all" }) }, "Show tasks of any status");
-    return empty(`No ${status ?? "working"} tasks`, all);
-  }
+  const nothing = () => (Object.keys(route.query).length
+    ? empty("No task matches", "A principal, an agent and a tenant must match exactly. ", h("a", { href: href("tasks") }, "Clear the filters"))
+    : empty("No tasks", "A call becomes a task when its server gives it an id."));
 
-  const columns = ["Task", "Status", "Caller", "Upstream", "Work", "Started", ...(may("manage") ? ["Actions"] : [])];
+  const columns = ["Task", "Status", "Caller", "Started", ...(may("manage") ? ["Actions"] : [])];
   return {
     load: () => list.load(),
     render: () => [
-      heading("Tasks", "Long-running calls, each bound to whoever started it."),
-      filters(route, [
-        input("Principal", "principal", { value: principal }),
-        input("Agent", "agent", { value: agent }),
-        input("Tenant", "tenant", { value: tenant }),
-        select("Status", "status", STATUSES, status),
-      ]),
-      list.footer(host.refresh),
-      !list.items ? loading() : list.items.length ? table(columns, list.items.toReversed().map(line)) : nothing(),
+      heading("Tasks", "Long-running calls, newest first, each bound to whoever started it."),
+      filters(route, [searchField(route, "Id, name or tool"), select("Status", "status", STATUSES, status)], {
+        more: [input("Principal", "principal", { value: principal }), input("Agent", "agent", { value: agent }), input("Tenant", "tenant", { value: tenant })],
+      }),
+      list.render(columns, cells, nothing()),
     ],
   };
 }

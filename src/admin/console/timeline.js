@@ -1,9 +1,9 @@
 // Draws a task's four clocks, and its verdicts at each checkpoint, over one axis of time.
 
 import { h } from "./dom.js";
-import { capital, clock, day, moment, relative, words } from "./format.js";
+import { capital, clock, day, moment, words } from "./format.js";
 import { openReceipt } from "./receipt.js";
-import { code, muted, tone } from "./widgets.js";
+import { code, muted, tone, when } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Receipt, Task } from "./types.js" */
@@ -75,7 +75,7 @@ function revisions(task, receipts) {
 
 /** @param {string} time */
 function ending(time) {
-  return `${Date.parse(time) > Date.now() ? "ends" : "ended"} ${relative(time)}`;
+  return [Date.parse(time) > Date.now() ? "ends " : "ended ", when(time)];
 }
 
 /** @param {Receipt} receipt */
@@ -146,7 +146,8 @@ export function timeline(task, newestFirst, options) {
   const change = policies.find((own) => own.from > leaseStart && own.policy !== task.policy_hash);
   const leaseEnd = Math.min(Date.parse(task.valid_until), change?.from ?? Infinity);
   const wasRenewed = receipts.some(({ verdict, time }) => verdict === "allow" && Date.parse(time) >= leaseEnd);
-  const leaseNote = wasRenewed ? "renewals are not drawn" : cancelledAt < leaseEnd ? "ended by the cancel" : ending(task.valid_until);
+  const ender = cancelledAt < leaseEnd ? "the cancel" : leaseEnd < Date.parse(task.valid_until) && "a new policy";
+  const leaseNote = wasRenewed ? "renewals are not drawn" : ender ? `ended by ${ender}` : ending(task.valid_until);
 
   const checkpoints = new Set([...CHECKPOINTS, ...receipts.flatMap(({ facts }) => facts?.checkpoint ?? [])]);
   const { credential_issued_at: issued, credential_expires_at: expires } = task;

@@ -1,18 +1,24 @@
 // The small parts that every page is made of.
 
-import { messageOf, session } from "./api.js";
-import { h, spelled } from "./dom.js";
+import { session } from "./api.js";
+import { escaped, h, spelled } from "./dom.js";
 import { capital, moment, relative, words } from "./format.js";
+import { href } from "./route.js";
 
 /** @import { Child, Props } from "./dom.js" */
-/** @import { Caller } from "./types.js" */
+/** @import { Route } from "./route.js" */
+/** @import { Caller, Name } from "./types.js" */
+
+/** @type {Name[]} */
+export const NAMES = ["principal", "agent", "tenant", "session", "issuer"];
 
 const TONES = {
-  good: ["allow", "ok", "approved", "completed", "permit", "lifted", "declassified"],
-  bad: ["deny", "denied", "approval_denied", "failing", "failed", "revoked", "cancel", "cancelled", "forbid", "went_on"],
-  warn: ["pending", "retry", "approval", "approval_requested", "input_required", "outcome_unknown"],
+  good: ["allow", "ok", "succeeded", "approved", "completed", "permit", "lifted", "declassified"],
+  bad: ["deny", "denied", "approval_denied", "failing", "failed", "revoked", "cancel", "cancelled", "forbid", "went_on", "refused", "lost", "unreachable",
+    "stopped", "credential_refused", "policy_refused", "config_refused", "ended_by_operator"],
+  warn: ["pending", "retry", "approval", "approval_requested", "input_required", "outcome_unknown", "unknown"],
   held: ["quarantine", "quarantined", "withheld"],
-  info: ["working"],
+  info: ["working", "running", "policy_changed", "config_changed"],
 };
 
 /** @param {string} state A verdict, a status or an event. */
@@ -39,10 +45,20 @@ export function upstream(name, observed = session.me?.observed.includes(name)) {
 
 /**
  * A name from outside, kept from reordering the text around it if it is written right to left.
+ * A space at either end makes it another name, so that is spelled out.
  * @param {string | null | undefined} text
  */
 export function name(text) {
-  return text ? h("bdi", {}, text) : null;
+  if (!text) return null;
+  const start = text.search(/[^ ]|$/);
+  let end = text.length;
+  while (end > start && text[end - 1] === " ") end -= 1;
+  return h("bdi", {}, start > 0 && escaped(text.slice(0, start)), text.slice(start, end), end < text.length && escaped(text.slice(end)));
+}
+
+/** @param {Caller} subject */
+export function describeSubject(subject) {
+  return NAMES.filter((field) => subject[field]).map((field, index) => [index > 0 && " and ", `${field} `, h("strong", {}, name(subject[field]))]);
 }
 
 /** @param {Caller} caller */
@@ -58,17 +74,49 @@ export function callerFacts({ principal, tenant, agent, purpose, issuer, session
   return Object.entries({ principal, tenant, agent, purpose, issuer, session }).map(([field, value]) => [capital(field), name(value)]);
 }
 
+/**
+ * The same in fewer lines, for a card whose buttons should stay in sight.
+ * @param {Caller} caller
+ * @returns {[string, Child][]}
+ */
+export function briefCallerFacts(caller) {
+  return [["Caller", who(caller)], ...callerFacts({ purpose: caller.purpose, issuer: caller.issuer })];
+}
+
 /** @param {...Child} children */
 export const muted = (...children) => h("span", { class: "muted" }, children);
 
 /** @param {string | null | undefined} text */
 export const code = (text) => (text ? h("code", {}, text) : null);
 
-/** @param {string} time */
-export const at = (time) => h("time", { datetime: time, title: time }, moment(time));
+/** @param {string | number} time */
+export function at(time) {
+  const exact = new Date(time).toISOString();
+  return h("time", { datetime: exact, title: exact }, moment(time));
+}
 
-/** @param {string | null} time */
-export const ago = (time) => time && h("time", { datetime: time, title: time }, relative(time));
+/**
+ * A time to the second, and how far off it is.
+ * @param {string} time
+ */
+export const when = (time) => [at(time), " ", h("span", { class: "muted nowrap" }, `(${relative(time)})`)];
+
+/**
+ * The same on two lines, for a cell.
+ * @param {string} time
+ */
+export const stamp = (time) => [at(time), " ", h("span", { class: "aside nowrap" }, relative(time))];
+
+/**
+ * Text that keeps its spaces, tabs and line breaks.
+ * @param {string} text
+ */
+export function prose(text) {
+  const element = h("span", { class: "prose" }, text.split(/(\r?\n|\t)/).map((part, index) => (index % 2 ? new Text(part.slice(-1)) : part)));
+  // A node for each line would make a long text slow to lay out.
+  element.normalize();
+  return element;
+}
 
 /**
  * @param {Child} label
@@ -111,34 +159,28 @@ export function heading(title, lead, ...actions) {
 }
 
 /**
- * @param {string[]} columns
- * @param {Child} rows
+ * Links that each set one part of the address, and leave the rest.
+ * @param {Route} route
+ * @param {string} part
+ * @param {Record<string, string>} options Each value, with its label.
  */
-export function table(columns, rows) {
-  const head = h("tr", {}, columns.map((column) => h("th", { scope: "col" }, column)));
-  return h("div", { class: "table" }, h("table", {}, h("thead", {}, head), h("tbody", {}, rows)));
+export function tabs({ page, query }, part, options) {
+  const { [part]: chosen = "", ...others } = query;
+  return h("div", { class: "tabs" }, Object.entries(options).map(([value, label]) =>
+    h("a", { href: href(page, value ? { ...others, [part]: value } : others), "aria-current": value === chosen && "true" }, label)));
 }
 
 /**
- * A click anywhere in the row goes to its `data-row` control, which is what the keyboard reaches.
- * @param {string} key
- * @param {Child[]} cells
+ * Names with their values, on one line.
+ * @param {[string, string][]} entries
  */
-export function row(key, cells) {
-  /** @param {Event} event */
-  const onclick = ({ target, currentTarget }) => {
-    if (!(target instanceof Element && currentTarget instanceof Element)) return;
-    const control = currentTarget.querySelector("[data-row]");
-    if (!(control instanceof HTMLElement) || target.closest("a, button") || getSelection()?.toString()) return;
-    control.focus();
-    control.click();
-  };
-  return h("tr", { "data-key": key, onclick }, cells.map((cell) => h("td", {}, cell)));
+export function pairs(entries) {
+  return entries.map(([key, value]) => [h("span", { class: "pair" }, muted(name(key)), " ", h("code", {}, name(value))), " "]);
 }
 
-/** @param {[string, Child][]} pairs Those without a value are left out. */
-export function facts(pairs) {
-  const given = pairs.filter(([, value]) => value || value === 0);
+/** @param {[string, Child][]} entries Those without a value are left out. */
+export function facts(entries) {
+  const given = entries.filter(([, value]) => value || value === 0);
   return h("dl", { class: "facts" }, given.map(([term, value]) => h("div", { "data-key": term }, h("dt", {}, term), h("dd", {}, value))));
 }
 
@@ -151,16 +193,3 @@ export function empty(title, ...advice) {
 }
 
 export const loading = () => h("p", { class: "loading" }, "Loading…");
-
-/**
- * @param {"good" | "bad" | "warn" | "info" | "observe"} kind
- * @param {...Child} children
- */
-export function notice(kind, ...children) {
-  return h("p", { class: `notice ${kind}`, role: kind === "bad" && "alert" }, children);
-}
-
-/** @param {unknown} error */
-export function failure(error) {
-  return error !== undefined && notice("bad", capital(messageOf(error)).replace(/\.?$/, "."));
-}

@@ -1,64 +1,76 @@
-// Chromium, watched for errors and for requests that leave the console's origin.
+// A stock browser, watched for errors and for requests that leave the console's origin.
 
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
+import { createHash } from "node:crypto";
+import { join } from "node:path";
 
-import { chromium } from "playwright-core";
-import type { Browser as Chromium, Page } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
+import type { Browser as Launched, Page } from "playwright-core";
 
 import { keyOf } from "./gateway.ts";
-import type { Operator } from "./gateway.ts";
+import type { Gateway, Operator } from "./gateway.ts";
+import { findProgram } from "./programs.ts";
 
-const PATIENCE_MS = 60_000;
+export const PATIENCE_MS = 60_000;
+export const DESKTOP = { width: 1280, height: 800 };
+export const PHONE = { width: 390, height: 800 };
+// For a screenshot in Firefox, Playwright adds the style `body {}`, which the console's policy blocks.
+const SCREENSHOT_STYLE = createHash("sha256").update("body {}").digest("base64");
 
-function findChromium(): string {
-  const folders = (process.env.PATH ?? "").split(delimiter);
-  const onPath = ["chromium", "chromium-browser", "google-chrome"].flatMap((name) => folders.map((folder) => join(folder, name)));
-  const found = process.env.CHROMIUM || onPath.find(existsSync);
-  if (!found) throw new Error("Chromium is not on PATH; install it, or set CHROMIUM to the program");
-  return found;
+export type Engine = "chromium" | "firefox";
+
+function launch(engine: Engine): Promise<Launched> {
+  if (engine === "firefox") {
+    // This channel speaks WebDriver BiDi, which needs no patched build. It cannot emulate a theme.
+    const executablePath = findProgram("FIREFOX", "firefox", "firefox-esr");
+    return firefox.launch({ channel: "moz-firefox", executablePath, firefoxUserPrefs: { "layout.css.prefers-color-scheme.content-override": 0 } });
+  }
+  const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
+  return chromium.launch({ executablePath: findProgram("CHROMIUM", "chromium", "chromium-browser", "google-chrome"), args });
 }
 
 export class Browser {
   readonly problems: string[] = [];
+  /** The two browsers differ in this, so that every scene is played in both themes. */
+  readonly systemTheme: "light" | "dark";
   /** Chromium logs each request that fails. A scene that causes some says here which. */
   expected: RegExp | undefined;
-  readonly #chromium: Chromium;
-  readonly #origin: string;
+  readonly #launched: Launched;
   readonly #screenshots: string | undefined;
 
-  private constructor(launched: Chromium, origin: string, screenshots: string | undefined) {
-    this.#chromium = launched;
-    this.#origin = origin;
+  private constructor(launched: Launched, engine: Engine, screenshots: string | undefined) {
+    this.#launched = launched;
+    this.systemTheme = engine === "firefox" ? "dark" : "light";
     this.#screenshots = screenshots;
   }
 
-  static async launch(origin: string, screenshots: string | undefined): Promise<Browser> {
-    const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
-    return new Browser(await chromium.launch({ executablePath: findChromium(), args }), origin, screenshots);
+  static async launch(engine: Engine, screenshots: string | undefined): Promise<Browser> {
+    return new Browser(await launch(engine), engine, screenshots);
   }
 
   /** The sign-in page, in a profile of its own. */
-  async open(): Promise<Page> {
+  async open({ admin }: Gateway): Promise<Page> {
     // Not UTC, so that a day's filter has to convert.
-    const context = await this.#chromium.newContext({ viewport: { width: 1280, height: 800 }, timezoneId: "Europe/Berlin", locale: "en-GB" });
+    const context = await this.#launched.newContext({ viewport: DESKTOP, timezoneId: "Europe/Berlin", locale: "en-GB", colorScheme: this.systemTheme });
     context.setDefaultTimeout(PATIENCE_MS);
     context.on("request", (request) => {
-      if (new URL(request.url()).origin !== this.#origin) this.problems.push(`a request for ${request.url()}`);
+      if (new URL(request.url()).origin !== admin) this.problems.push(`a request for ${request.url()}`);
     });
-    context.on("weberror", (error) => this.problems.push(String(error.error().stack)));
-    // A breach of the content security policy is logged here too.
+    // A breach of the content security policy comes as one of these two.
+    context.on("weberror", (event) => {
+      const { message, stack } = event.error();
+      if (!message.includes(SCREENSHOT_STYLE)) this.problems.push(`${message} ${stack}`);
+    });
     context.on("console", (message) => {
       const text = `${message.text()} at ${message.location().url}`;
       if (message.type() === "error" && !this.expected?.test(text)) this.problems.push(text);
     });
     const page = await context.newPage();
-    await page.goto(this.#origin);
+    await page.goto(admin);
     return page;
   }
 
-  async signIn(operator: Operator): Promise<Page> {
-    const page = await this.open();
+  async signIn(gateway: Gateway, operator: Operator): Promise<Page> {
+    const page = await this.open(gateway);
     await page.getByLabel("Operator key or token").fill(keyOf(operator));
     await page.keyboard.press("Enter");
     await page.getByRole("heading", { name: "Decisions", exact: true }).waitFor();
@@ -71,11 +83,17 @@ export class Browser {
 
   /** The text of every open page, to explain a failure. */
   describe(): Promise<string[]> {
-    const pages = this.#chromium.contexts().flatMap((context) => context.pages());
-    return Promise.all(pages.map((page) => page.locator("body").innerText().catch(String)));
+    const pages = this.#launched.contexts().flatMap((context) => context.pages());
+    return Promise.all(pages.map((page) => page.locator("body").innerText().then((text) => text.slice(0, 5000), String)));
+  }
+
+  /** Closes every page, and forgets its problems. */
+  async reset(): Promise<void> {
+    for (const context of this.#launched.contexts()) await context.close();
+    this.problems.length = 0;
   }
 
   close(): Promise<void> {
-    return this.#chromium.close();
+    return this.#launched.close();
   }
 }

@@ -1,119 +1,85 @@
-// A gateway in a folder of its own, in front of the test server.
+// A running gateway, its files and its operators.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import type { ChildProcess } from "node:child_process";
-import { once } from "node:events";
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
 import { Agent } from "./agent.ts";
+import type { Program } from "./programs.ts";
 
-const START_MS = 60_000;
-const OPERATORS = { dana: "admin", erin: "approver", frank: "auditor", grace: "viewer" };
+const OPERATORS = {
+  dana: `role = "admin"`,
+  erin: `role = "approver"`,
+  frank: `role = "auditor"`,
+  grace: `role = "viewer"`,
+  heidi: `role = "admin", tenant = "acme"`,
+};
 export type Operator = keyof typeof OPERATORS;
+
+export const PERMIT_ALL = "permit (principal, action, resource);\n";
 
 export function keyOf(operator: Operator): string {
   return `${operator}-0123456789abcdef0123456789abcdef`;
 }
 
-const POLICY = `permit (principal, action, resource);
-
-forbid (principal, action, resource == Resource::"document:board-minutes");
-
-@approval
-forbid (principal, action, resource == Resource::"document:payroll");
-`;
-
-function config(server: string): string {
-  const operators = Object.entries(OPERATORS).map(([name, role]) => `{ name = "${name}", role = "${role}", key = "${keyOf(name as Operator)}" }`);
+/** The upstream that most scenes call. */
+export function docs(url: string): string {
   return `
-listen = "127.0.0.1:0"
-admin.listen = "127.0.0.1:0"
-policy.dir = "policies"
-lease.duration = "5s"
-operators = [${operators.join(", ")}]
-
 [upstreams.docs]
-url = "${server}"
+url = "${url}"
 tools.report = { effect = "read", resources = [{ class = "document", at = "/doc" }] }
 tools.save = { resources = [{ class = "document", at = "/doc" }] }
-tools.pay = { approval = true, secrets = "off" }
+tools.pay = { approval = true, secrets = "off", facts = { amount = { at = "/amount", type = "decimal", optional = true } } }
+tools.hold = { effect = "read" }
+tools.ask_task = { effect = "read" }
 # No result fits this projection, so each goes to quarantine.
 tools.echo = { effect = "read", result.keep = ["/public"] }
-
-[upstreams.wiki]
-url = "${server}"
-mode = "observe"
-tools.report = { effect = "read", resources = [{ class = "document", at = "/doc" }] }
-
-# It ends without a word.
-[upstreams.billing]
-command = [${JSON.stringify(process.execPath)}, "-e", "0"]
 `;
-}
-
-async function end(child: ChildProcess | undefined): Promise<void> {
-  if (child?.pid === undefined || child.exitCode !== null || child.signalCode !== null) return;
-  child.kill("SIGKILL");
-  await once(child, "exit");
 }
 
 export class Gateway {
+  static readonly READY = /MCP +(http:\/\/[\d.:]+).*Admin +(http:\/\/[\d.:]+)[^\n]*\n/s;
   admin = "";
-  log = "";
-  readonly #folder = mkdtempSync(join(tmpdir(), "leasegate-console-"));
-  readonly #children: ChildProcess[] = [];
+  program!: Program;
+  readonly #folder: string;
   #base = "";
 
-  /** A file that is never made, so work that waits for it runs until it is cancelled. */
-  readonly closedGate = join(this.#folder, "gate");
-
-  async start(binary: string): Promise<void> {
-    const [, port] = await this.#run(process.execPath, [join(import.meta.dirname, "../servers/stateless.ts"), "http"], /listening (\d+)\n/);
-    mkdirSync(join(this.#folder, "policies"));
-    writeFileSync(join(this.#folder, "policies/main.cedar"), POLICY);
-    writeFileSync(join(this.#folder, "leasegate.toml"), config(`http://127.0.0.1:${port}/mcp`));
-    const [, base = "", admin = ""] = await this.#run(binary, ["serve", "--config", "leasegate.toml"], /MCP +(http:\/\/[\d.:]+).*Admin +(http:\/\/[\d.:]+)[^\n]*\n/s);
-    [this.#base, this.admin] = [base, admin];
+  constructor(folder: string) {
+    this.#folder = folder;
   }
 
-  /** Starts a program, and waits until it has printed what `ready` matches. */
-  #run(program: string, args: string[], ready: RegExp): Promise<RegExpExecArray> {
-    const child = spawn(program, args, { cwd: this.#folder, stdio: ["ignore", "pipe", "pipe"] });
-    this.#children.push(child);
-    child.stderr.on("data", (chunk) => (this.log += chunk));
-    return new Promise((resolve, reject) => {
-      let output = "";
-      child.stdout.on("data", (chunk) => {
-        const match = ready.exec((output += chunk));
-        if (match) resolve(match);
-      });
-      const fail = () => reject(new Error(`${program} did not start: ${output}`));
-      child.on("error", reject).on("close", fail);
-      setTimeout(fail, START_MS).unref();
-    });
+  async attach(program: Program): Promise<void> {
+    this.program = program;
+    [, this.#base = "", this.admin = ""] = await program.ready;
+  }
+
+  configure(config: string): void {
+    const operators = Object.entries(OPERATORS).map(([name, role]) => `{ name = "${name}", ${role}, key = "${keyOf(name as Operator)}" }`);
+    const common = `listen = "127.0.0.1:0"\nadmin.listen = "127.0.0.1:0"\npolicy.dir = "policies"\noperators = [${operators.join(", ")}]\n`;
+    this.#write("leasegate.toml", common + config);
+  }
+
+  setPolicy(policy: string): void {
+    this.#write("policies/main.cedar", policy);
+  }
+
+  /** In one step, so that the gateway never reads half of it. */
+  #write(name: string, text: string): void {
+    writeFileSync(join(this.#folder, "draft"), text);
+    renameSync(join(this.#folder, "draft"), join(this.#folder, name));
+  }
+
+  /** Calls the admin API as an admin. */
+  async api<T>(method: string, path: string, body?: object): Promise<T> {
+    const response = await fetch(`${this.admin}/v1/${path}`, { method, headers: { authorization: `Bearer ${keyOf("dana")}` }, body: JSON.stringify(body) });
+    const text = await response.text();
+    assert.ok(response.ok, text);
+    return JSON.parse(text);
   }
 
   /** An agent with a new key. */
-  async agent(principal: string, agent: string, purpose?: string): Promise<Agent> {
-    const response = await fetch(`${this.admin}/v1/keys`, {
-      method: "POST",
-      headers: { authorization: `Bearer ${keyOf("dana")}` },
-      body: JSON.stringify({ principal, tenant: "acme", agent, purpose, expires_in: "8h" }),
-    });
-    const text = await response.text();
-    assert.ok(response.ok, text);
-    return new Agent(this.#base, JSON.parse(text).key);
-  }
-
-  async kill(): Promise<void> {
-    await end(this.#children[1]);
-  }
-
-  async remove(): Promise<void> {
-    await Promise.all(this.#children.map(end));
-    rmSync(this.#folder, { recursive: true, force: true });
+  async agent(principal: string, agent: string, more: { purpose?: string; tenant?: string } = {}): Promise<Agent> {
+    const { key } = await this.api<{ key: string }>("POST", "keys", { principal, tenant: "acme", agent, expires_in: "8h", ...more });
+    return new Agent(this.#base, key);
   }
 }

@@ -1,88 +1,92 @@
-// What the operators do. The scenes run in order, and each builds on those before it.
+// A day at one gateway, with every role.
 
 import assert from "node:assert/strict";
 
-import type { Locator, Page } from "playwright-core";
+import type { Page } from "playwright-core";
 
-import type { Agent } from "./agent.ts";
-import type { Browser } from "./browser.ts";
-import { keyOf } from "./gateway.ts";
-import type { Gateway } from "./gateway.ts";
+import type { Agent } from "../agent.ts";
+import { docs, keyOf, PERMIT_ALL } from "../gateway.ts";
+import { button, close, dialog, fits, go, hasFocus, MARKUP, press, rows, see, tabTo, timed, visit } from "../steps.ts";
+import type { Act } from "../steps.ts";
 
-const MARKUP = `<img src=x onerror="document.title='ran'">`;
 // In two parts, so that no scanner takes this file for a leak.
 const SECRET = ["AKIA", "QWERTYUIOPASDFGH"].join("");
 const PAYROLL = { doc: "payroll" };
 
-const see = (within: Page | Locator, text: string | RegExp) => within.getByText(text).first().waitFor();
-const button = (within: Page | Locator, name: string) => within.getByRole("button", { name, exact: true });
-const dialog = (page: Page) => page.getByRole("dialog");
-const rows = (page: Page, ...texts: string[]) => texts.reduce((found, hasText) => found.filter({ hasText }), page.locator("tbody tr"));
-const hasFocus = (locator: Locator) => locator.evaluate((element) => element === document.activeElement);
+const POLICY = `${PERMIT_ALL}
+forbid (principal, action, resource == Resource::"document:board-minutes");
 
-async function go(page: Page, name: string): Promise<void> {
-  await page.getByRole("navigation").getByRole("link", { name }).click();
-  await page.getByRole("heading", { name, exact: true }).waitFor();
+@approval
+forbid (principal, action, resource == Resource::"document:payroll");
+`;
+
+function config(url: string): string {
+  return `lease.duration = "5s"
+${docs(url)}
+[upstreams.wiki]
+url = "${url}"
+mode = "observe"
+tools.report = { effect = "read", resources = [{ class = "document", at = "/doc" }] }
+
+# It ends without a word.
+[upstreams.billing]
+command = [${JSON.stringify(process.execPath)}, "-e", "0"]
+`;
 }
 
-async function close(page: Page): Promise<void> {
-  await page.keyboard.press("Escape");
-  await page.locator("dialog").waitFor({ state: "detached" });
-}
-
-export function scenes(gateway: Gateway, browser: Browser): Record<string, () => Promise<void>> {
+export const tour: Act = async (stage, browser) => {
+  const { url } = await stage.server();
+  const gateway = await stage.gateway(config(url), POLICY);
   let admin: Page, alice: Agent, bob: Agent, task: string;
-  const shot = (page: Page, name: string) => browser.screenshot(page, name);
 
   return {
     async "a wrong key is refused, and a right one stays in its tab"() {
-      admin = await browser.open();
+      admin = await browser.open(gateway);
       browser.expected = /status of 401/;
       await admin.getByLabel("Operator key or token").fill("wrong");
       await button(admin, "Sign in").click();
       await see(admin.getByRole("alert"), "does not accept");
       assert.equal(await admin.evaluate(() => sessionStorage.length), 0);
-      await shot(admin, "sign-in");
+      await fits(browser, admin, "sign-in");
       await admin.getByLabel("Operator key or token").fill(keyOf("dana"));
       await button(admin, "Sign in").click();
-      await see(admin, "No decisions yet");
+      await see(admin, "dana admin");
       await admin.reload();
-      await see(admin, "No decisions yet");
+      await see(admin, "dana admin");
       assert.deepEqual(await admin.evaluate(() => [localStorage.length, document.cookie]), [0, ""]);
     },
 
     async "empty pages say what would fill them"() {
-      const pages = { Tasks: "No working tasks", Approvals: "Nothing is waiting", Quarantine: "Nothing is in quarantine", Revocations: "No revocation is in force" };
+      const pages = { Tasks: "No tasks", Running: "Nothing is running", Usage: "No calls", Approvals: "Nothing is waiting", Quarantine: "Nothing is in quarantine", Revocations: "No revocation is in force" };
       for (const [name, text] of Object.entries(pages)) {
         await go(admin, name);
         await see(admin, text);
       }
-      await shot(admin, "empty");
+      await fits(browser, admin, "empty");
     },
 
     async "decisions arrive live, and can be filtered and explained"() {
       await go(admin, "Decisions");
-      await see(admin, "No decisions yet");
-      [alice, bob] = [await gateway.agent("alice", "report-bot", "quarterly close"), await gateway.agent("bob", "assistant", "salary review")];
-      task = await alice.report({ doc: "forecast", gate: gateway.closedGate });
+      await rows(admin, "policy changed").waitFor();
+      [alice, bob] = [await gateway.agent("alice", "report-bot", { purpose: "quarterly close" }), await gateway.agent("bob", "assistant", { purpose: "salary review" })];
+      task = await alice.report({ doc: "forecast", gate: stage.gate() });
       await alice.call("save", { doc: "notes", text: "draft" });
       await bob.call("report", { doc: "board-minutes" });
-      await rows(admin, "allow", "save").waitFor();
-      await admin.getByLabel("Outcome").selectOption("deny");
-      await rows(admin, "allow").first().waitFor({ state: "detached" });
-      await rows(admin, "deny", "report").click();
+      await rows(admin, "succeeded", "save").waitFor();
+      await admin.getByLabel("Outcome").selectOption("refused");
+      await rows(admin, "succeeded").first().waitFor({ state: "detached" });
+      await rows(admin, "refused", "report").click();
       await see(dialog(admin), "main.cedar:3");
       await button(admin, "Show names").click();
       await see(dialog(admin), "document:board-minutes");
-      await shot(admin, "receipt");
       await close(admin);
       await admin.goBack();
-      await rows(admin, "allow", "save").waitFor();
+      await rows(admin, "succeeded", "save").waitFor();
       assert.equal(await admin.getByLabel("Outcome").inputValue(), "");
     },
 
     async "observe mode shows in the banner, decisions, tasks and upstreams, beside their health"() {
-      await bob.report({ doc: "board-minutes", gate: gateway.closedGate }, "wiki");
+      await bob.report({ doc: "board-minutes", gate: stage.gate() }, "wiki");
       await bob.call("pay", { amount: 1 }, "billing");
       await see(admin, "Observe mode on wiki");
       await admin.getByRole("link", { name: "See what it would refuse" }).click();
@@ -90,44 +94,35 @@ export function scenes(gateway: Gateway, browser: Browser): Record<string, () =>
       await rows(admin, "would deny", "wiki observe").first().waitFor();
       await go(admin, "Tasks");
       await rows(admin, "bob", "wiki observe").waitFor();
-      await shot(admin, "tasks");
       await go(admin, "Upstreams");
       for (const texts of [["wiki", "observe"], ["docs", "ok", "enforce"], ["billing", "failing"]]) await rows(admin, ...texts).waitFor();
-      await shot(admin, "upstreams");
     },
 
-    async "an approver approves a request, and a refresh spares the half-typed reason"() {
+    async "an approver approves a request, and sees every digit of another"() {
       assert.doesNotMatch(await bob.call("report", PAYROLL), /taskId/);
-      const page = await browser.signIn("erin");
+      await alice.call("pay", `{"account":9007199254740993}`);
+      const page = await browser.signIn(gateway, "erin");
       await go(page, "Approvals");
+      await rows(page, "bob").click();
       await see(page.getByRole("region", { name: "Arguments" }), `"doc": "payroll"`);
-      const reason = page.getByLabel("Reason");
-      await reason.pressSequentially("ticket 44");
-      await alice.call("pay", `{"amount":9007199254740993}`);
-      await see(page.locator(".queue"), "alice");
-      assert.ok(await hasFocus(reason));
-      await page.keyboard.type("11");
-      assert.equal(await reason.inputValue(), "ticket 4411");
-      await shot(page, "approval");
+      await page.getByLabel("Reason").fill("ticket 4411");
       await button(page, "Approve").click();
-      await see(page.getByRole("article"), "1 use");
+      await see(dialog(page), "1 use");
       await bob.report(PAYROLL);
+      await close(page);
 
-      await page.locator(".queue").getByText("alice").click();
-      await see(page.getByRole("article"), "9007199254740993");
-      await reason.fill("asking finance");
-      await admin.goto(page.url());
-      await admin.getByLabel("Reason").fill("too much");
-      await button(admin, "Deny").click();
-      await see(page, "no longer pending: it is denied");
-      assert.equal(await reason.inputValue(), "asking finance");
-      assert.ok(await button(page, "Approve").isDisabled());
+      await rows(page, "alice").click();
+      await see(page.getByRole("region", { name: "Arguments" }), "9007199254740993");
+      await page.getByLabel("Reason").fill("too much");
+      await button(page, "Deny").click();
+      await see(dialog(page), timed("Denied by erin at"));
+      await close(page);
       assert.equal(await page.getByRole("button", { name: "Revoke" }).count(), 0);
       await page.context().close();
     },
 
     async "an auditor finds who read payroll on a day, and who approved it"() {
-      const page = await browser.signIn("frank");
+      const page = await browser.signIn(gateway, "frank");
       const time = await rows(page, "approval used").locator("time").getAttribute("datetime");
       const day = new Date(time ?? "").toLocaleDateString("sv", { timeZone: "Europe/Berlin" });
       await page.getByLabel("Resource").fill("document:payroll");
@@ -136,9 +131,9 @@ export function scenes(gateway: Gateway, browser: Browser): Record<string, () =>
       await see(page, "No receipt matches");
       await page.getByLabel("Day").fill(day);
       await button(page, "Search").click();
-      await rows(page, "allow", "document:payroll", "bob", "approved by erin").first().waitFor();
+      await rows(page, "report", "document:payroll", "bob", "approved by erin").first().waitFor();
       assert.equal(await rows(page, "alice").count(), 0);
-      await shot(page, "audit");
+      await fits(browser, page, "audit");
 
       // As when a token expires.
       browser.expected = /status of 401/;
@@ -149,19 +144,21 @@ export function scenes(gateway: Gateway, browser: Browser): Record<string, () =>
     },
 
     async "markup stays text, and what is invisible or redacted is marked"() {
-      const mallory = await gateway.agent(`${MARKUP}mallory`, "<b>bot</b>", "pay\u202Efdp.exe");
+      const mallory = await gateway.agent(`${MARKUP}mallory`, "<b>bot</b>", { purpose: "pay\u202Efdp.exe" });
       await mallory.call("pay", { amount: 1, to: `${MARKUP}\u200B\u{E0041}`, key: SECRET, memo: `${"lorem ipsum ".repeat(5000)}the last words` });
-      await mallory.report({ doc: MARKUP, gate: gateway.closedGate });
+      await mallory.report({ doc: MARKUP, gate: stage.gate() });
       await go(admin, "Approvals");
-      const request = admin.getByRole("article");
+      await rows(admin, `${MARKUP}mallory`).click();
+      const request = dialog(admin);
       for (const text of [`${MARKUP}mallory`, "<b>bot</b>", "pay\\u{202E}fdp.exe", "\\u{200B}\\u{E0041}", "ipsum the last words", "Secrets are redacted"]) await see(request, text);
       assert.match((await request.locator("mark").allInnerTexts()).sort().join(" "), /^\[redacted:aws-key\]$/);
-      await shot(admin, "markup");
+      await fits(browser, admin, "markup");
       const isInert = async () => {
         assert.equal(await admin.locator(":is(main, dialog) :is(img, b)").count(), 0);
         assert.doesNotMatch(await admin.locator("body").innerText(), new RegExp(`\u202E|\u200B|${SECRET}`));
       };
       await isInert();
+      await close(admin);
       await go(admin, "Tasks");
       await rows(admin, `${MARKUP}mallory`).getByRole("link").click();
       await see(admin, `document:${MARKUP}`);
@@ -171,27 +168,35 @@ export function scenes(gateway: Gateway, browser: Browser): Record<string, () =>
       await isInert();
       await button(admin, "Cancel the task").click();
       await see(admin, "an operator cancelled it");
+      await button(admin, "Who did it?").click();
+      await see(dialog(admin), timed("by dana at"));
+      await close(admin);
     },
 
     async "a viewer is offered no action"() {
       await bob.call("echo", { text: MARKUP });
-      const page = await browser.signIn("grace");
+      const page = await browser.signIn(gateway, "grace");
       const offersNothing = async () => {
         const labels = await page.getByRole("button").allInnerTexts();
-        assert.deepEqual(labels.filter((label) => /Revoke|Approve|Deny|Cancel|Read|Declassify|Discard|Lift|names/.test(label)), []);
+        assert.deepEqual(labels.filter((label) => /Revoke|Approve|Deny|Cancel|Read|Declassify|Discard|Lift|End|names/.test(label)), []);
       };
       assert.equal(await page.getByLabel(/Principal|Resource|Show names/).count(), 0);
-      await rows(page, "deny").first().click();
+      await rows(page, "refused").first().click();
       await see(dialog(page), "Receipt id");
       await offersNothing();
       await close(page);
       await page.keyboard.press("r");
       assert.equal(await dialog(page).count(), 0);
-      for (const [name, text] of [["Approvals", "Only an approver can see"], ["Quarantine", "withheld"], ["Tasks", "alice"]] as const) {
+      for (const [name, text] of [["Approvals", "Only an approver can see"], ["Quarantine", "Result id"]] as const) {
         await go(page, name);
-        await see(page, text);
+        await rows(page).first().click();
+        await see(dialog(page), text);
         await offersNothing();
+        await close(page);
       }
+      await go(page, "Tasks");
+      await rows(page, "alice").waitFor();
+      await offersNothing();
       await rows(page, "alice").getByRole("link").click();
       await see(page, "Lease record");
       await offersNothing();
@@ -199,25 +204,6 @@ export function scenes(gateway: Gateway, browser: Browser): Record<string, () =>
       await button(page, "Sign in").waitFor();
       assert.equal(await page.evaluate(() => sessionStorage.length), 0);
       await page.context().close();
-    },
-
-    async "a withheld result is read, declassified and discarded"() {
-      const uri = /leasegate:\/\/quarantine\/[\w-]+/.exec(await alice.call("echo", { text: "third quarter" }))?.[0] ?? assert.fail("nothing was withheld");
-      await go(admin, "Quarantine");
-      await button(rows(admin, "bob"), "Read").click();
-      await see(dialog(admin), "<img src=x");
-      assert.equal(await dialog(admin).locator("img").count(), 0);
-      await close(admin);
-      assert.doesNotMatch(await alice.read(uri), /third quarter/);
-      await button(rows(admin, "alice"), "Declassify…").click();
-      await admin.getByLabel("Reason").fill("already published");
-      await button(admin, "Declassify").click();
-      await rows(admin, "declassified", "already published").waitFor();
-      assert.match(await alice.read(uri), /third quarter/);
-      await shot(admin, "quarantine");
-      await button(rows(admin, "bob"), "Discard…").click();
-      await button(admin, "Discard").click();
-      await rows(admin, "bob").waitFor({ state: "detached" });
     },
 
     async "revoking a principal is previewed, and leads to the cancelled task's receipt"() {
@@ -230,7 +216,6 @@ export function scenes(gateway: Gateway, browser: Browser): Record<string, () =>
       assert.equal(await button(admin, "Revoke now").count(), 0);
       await button(admin, "Preview").click();
       await see(dialog(admin), "1 task will be cancelled");
-      await shot(admin, "revoke");
       assert.match(await alice.poll(task), /"working"/);
       await button(admin, "Revoke now").click();
       await see(dialog(admin), "1 task cancelled");
@@ -243,7 +228,7 @@ export function scenes(gateway: Gateway, browser: Browser): Record<string, () =>
       const lane = (label: string) => admin.locator(`.lane[data-key="${label}"]`);
       for (const clock of ["TTL", "Credential", "Lease", "Revision"]) await lane(clock).locator(".bar").first().waitFor();
       for (const marked of ["Protected read", "Events"]) await lane(marked).locator(".mark").first().waitFor();
-      await shot(admin, "task");
+      await fits(browser, admin, "task");
       await cancelled.click();
       await see(dialog(admin), task);
       await button(admin, "Show names").click();
@@ -254,79 +239,82 @@ export function scenes(gateway: Gateway, browser: Browser): Record<string, () =>
     async "lifting lets the principal back in, and revives nothing"() {
       await go(admin, "Revocations");
       await rows(admin, "principal alice").waitFor();
-      await shot(admin, "revocations");
       await button(admin, "Lift…").click();
+      await see(dialog(admin), timed("Revoked by dana at"));
       await button(admin, "Lift").click();
+      await see(admin, "Lifted.");
+      await admin.mouse.move(0, 0);
       await see(admin, "No revocation is in force");
       assert.match(await alice.poll(task), /^HTTP 200.*"cancelled"/s);
     },
 
     async "the keyboard alone opens a receipt, filters and revokes"() {
-      const press = async (...keys: string[]) => {
-        for (const key of keys) await admin.keyboard.press(key);
-      };
-      await press("1");
+      await press(admin, "1");
       await rows(admin, "lifted").waitFor();
-      await press("j", "j", "k");
+      await press(admin, "j", "j", "k");
       const row = admin.locator(`tr[data-key="${await admin.locator("tr:focus-within").getAttribute("data-key")}"]`);
       await bob.call("save", { doc: "board-minutes", text: "" });
-      await rows(admin, "deny", "save").waitFor();
-      await press("Enter");
+      await rows(admin, "refused", "save").waitFor();
+      await press(admin, "Enter");
       await see(dialog(admin), "Receipt id");
       await close(admin);
-      assert.ok(await hasFocus(row.getByRole("button")));
-      await press("/");
+      assert.ok(await hasFocus(row.getByRole("button").first()));
+      await press(admin, "/");
       assert.ok(await hasFocus(admin.getByLabel("Principal")));
-      await press("Escape", "?");
+      await press(admin, "Escape", "?");
       await see(dialog(admin), "Next, previous row");
       await close(admin);
-      await press("r");
+      await press(admin, "r");
       await admin.keyboard.type("bob\n");
-      await button(admin, "Revoke now").waitFor();
-      await dialog(admin).getByLabel("Issuer").focus();
-      await press("Tab", "Tab", "Enter");
+      await tabTo(button(admin, "Revoke now"));
+      await press(admin, "Enter");
       await see(dialog(admin), "Revoked.");
       await close(admin);
       assert.match(await bob.call("save", { doc: "notes", text: "" }), /^HTTP 401/);
     },
 
     async "the theme follows the system, unless one is chosen"() {
-      const isDark = () => admin.evaluate(() => Number(/\d+/.exec(getComputedStyle(document.body).backgroundColor)) < 128);
-      await shot(admin, "decisions");
-      assert.equal(await isDark(), false);
-      await admin.emulateMedia({ colorScheme: "dark" });
-      assert.equal(await isDark(), true);
-      await admin.getByLabel("Theme").selectOption("light");
-      assert.equal(await isDark(), false);
-      await admin.emulateMedia({ colorScheme: "light" });
-      await admin.getByLabel("Theme").selectOption("dark");
-      await admin.goto(`${gateway.admin}/#/tasks/${task}`);
+      const theme = () => admin.evaluate(() => (Number(/\d+/.exec(getComputedStyle(document.body).backgroundColor)) < 128 ? "dark" : "light"));
+      const other = browser.systemTheme === "dark" ? "light" : "dark";
+      assert.equal(await theme(), browser.systemTheme);
+      await admin.getByLabel("Theme").selectOption(other);
+      await visit(admin, `tasks/${task}`);
       await admin.reload();
       await rows(admin, "cause: revoked").waitFor();
-      assert.equal(await isDark(), true);
-      await shot(admin, "dark");
+      assert.equal(await theme(), other);
     },
 
-    async "it fits a phone"() {
-      await admin.setViewportSize({ width: 390, height: 1200 });
-      assert.ok(await admin.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
-      await shot(admin, "phone");
-      await admin.setViewportSize({ width: 1280, height: 800 });
+    async "the sidebar gives the days of room for receipts, and a banner warns of few"() {
+      const daysOn = async (page: Page, pattern: RegExp) => Number(pattern.exec(await page.getByText(pattern).innerText())?.[1]);
+      const { receipts_days_left } = await gateway.api<{ receipts_days_left: number }>("GET", "me");
+      assert.ok(receipts_days_left >= 14, "the disk is nearly full");
+      assert.ok((await daysOn(admin, /Receipts: (?:over )?(\d+) days left/)) >= 14);
+      assert.equal(await admin.getByText("Room for receipts").count(), 0);
+
+      const cramped = await stage.gateway(`receipts.max_size = "200 KiB"\n${docs(url)}`, PERMIT_ALL);
+      const carol = await cramped.agent("carol", "assistant");
+      for (let calls = 0; calls < 20; calls++) await carol.call("save", { doc: `notes-${calls}`, text: "" });
+      const page = await browser.signIn(cramped, "grace");
+      assert.ok((await daysOn(page, /Room for receipts: (\d+) days? left/)) < 14);
+      assert.ok((await daysOn(page, /Receipts: (\d+) days? left/)) < 14);
+      await page.context().close();
     },
 
-    async "a gateway that does not answer is reported, and so is its return"() {
+    async "a gateway that is slow or does not answer is reported, with the age of what is shown"() {
       browser.expected = /net::ERR_/;
-      const banner = admin.getByRole("alert").filter({ hasText: "The gateway is not answering" });
-      await admin.context().setOffline(true);
-      await banner.waitFor();
-      await admin.context().setOffline(false);
-      await banner.waitFor({ state: "detached" });
-      await gateway.kill();
-      await banner.waitFor();
+      const banners = admin.locator(".banners");
+      gateway.program.freeze();
+      await see(banners, timed("The gateway is slow to answer. .* known at"));
+      gateway.program.thaw();
+      await banners.getByText("slow to answer").waitFor({ state: "detached" });
+      await gateway.program.kill();
+      await see(banners, timed("The gateway is not answering. This is what was known at"));
       await see(admin, "its caller was revoked");
-      await shot(admin, "down");
+      await fits(browser, admin, "down");
       await button(admin, "Revoke caller…").click();
       await see(dialog(admin).getByRole("alert"), "did not answer");
+      await button(admin, "Revoke without a preview").click();
+      await see(dialog(admin).getByRole("alert"), "may or may not have taken effect");
     },
   };
-}
+};

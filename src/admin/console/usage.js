@@ -1,0 +1,152 @@
+// How much each person, tenant, agent, upstream and tool calls, and who has read a resource.
+
+import { get, may } from "./api.js";
+import { h } from "./dom.js";
+import { filters } from "./filters.js";
+import { capital, number } from "./format.js";
+import { PAGE_LENGTH, pager } from "./list.js";
+import { coverage, notice } from "./notices.js";
+import { PARTS, plot } from "./plot.js";
+import { href } from "./route.js";
+import { row, table } from "./table.js";
+import { at, code, empty, heading, input, loading, muted, name, tabs, when } from "./widgets.js";
+
+/** @import { Props } from "./dom.js" */
+/** @import { Host, View } from "./live.js" */
+/** @import { Route } from "./route.js" */
+/** @import { Usage, UsageAnswer } from "./types.js" */
+
+const GROUPS = { principal: "Person", tenant: "Tenant", agent: "Agent", upstream: "Upstream", tool: "Tool", day: "Day" };
+const AUDITED = ["principal", "agent", "resource"];
+const FILTERS = [...AUDITED, "tenant", "upstream", "tool"];
+const MOST_ROWS = 10_000;
+
+/** @typedef {keyof typeof GROUPS} Group */
+
+/** @type {(day: string | undefined, time: string) => string | undefined} */
+const instant = (day, time) => day && (new Date(`${day}T${time}Z`).toJSON() ?? day);
+
+/** @param {Route} route */
+function form(route) {
+  /** @type {(label: string, name: string, props?: Props) => Element} */
+  const field = (label, name, props) => input(label, name, { value: route.query[name], ...props });
+  return filters(route, [
+    may("audit") && field("Who read this?", "resource", { placeholder: "document:payroll" }),
+    field("First day", "from", { type: "date" }),
+    field("Last day", "to", { type: "date" }),
+  ], {
+    kept: route.query.resource ? ["by"] : [],
+    more: [may("audit") && [field("Principal", "principal"), field("Agent", "agent")], field("Tenant", "tenant"), field("Upstream", "upstream"), field("Tool", "tool")],
+  });
+}
+
+/** @param {Usage[]} days */
+function totals(days) {
+  /** @type {(label: string, part: "calls" | "reads" | "allowed" | "pending" | "refused", tone?: string) => Element} */
+  const tile = (label, part, tone) => h("div", { class: tone }, h("dt", {}, label), h("dd", {}, number(days.reduce((sum, own) => sum + own[part], 0))));
+  return h("dl", { class: "totals" }, tile("Tool calls", "calls"), tile("Reads", "reads"), PARTS.map(({ part, tone }) => tile(capital(part), part, tone)));
+}
+
+/**
+ * @param {string} resource
+ * @param {UsageAnswer} people
+ */
+function readers(resource, { usage, total }) {
+  /** @param {number} length */
+  const persons = (length) => `${total > usage.length ? "At least " : ""}${number(length)} ${length === 1 ? "person" : "people"}`;
+  const allowed = usage.filter((own) => own.allowed > 0).length;
+  return h("p", { class: "answer" }, h("strong", {}, persons(allowed)), " had a call on ", code(resource), " allowed. ",
+    usage.length > allowed && `${persons(usage.length - allowed)} tried and had none allowed. `,
+    muted("A call that named no single resource is recorded against its class, ", code(resource.split(":")[0]), "."));
+}
+
+/**
+ * @param {Route} route
+ * @param {Host} host
+ * @returns {View}
+ */
+export function usage(route, host) {
+  const { query } = route;
+  const groups = Object.fromEntries(Object.entries(GROUPS).filter(([group]) => may("audit") || !AUDITED.includes(group)));
+  const by = /** @type {Group} */ (query.by && Object.hasOwn(groups, query.by) ? query.by : query.resource ? "principal" : "tool");
+  const narrowed = Object.fromEntries(FILTERS.flatMap((filter) => (query[filter] ? [[filter, query[filter]]] : [])));
+  const [since, until] = [instant(query.from, "00:00"), instant(query.to, "24:00")];
+  /** @type {{ days: UsageAnswer, rows: UsageAnswer, at: number } | undefined} */
+  let loaded;
+  let first = 0;
+
+  // Counting reads every receipt of the period, so it is not repeated unasked.
+  async function load() {
+    if (loaded) return;
+    /** @type {(group: Group) => Promise<UsageAnswer>} */
+    const ask = (group) => get("usage", { ...narrowed, since, until, by: group, limit: String(MOST_ROWS) });
+    const [days, rows] = await Promise.all([ask("day"), by === "day" ? undefined : ask(by)]);
+    loaded = { days, rows: rows ?? days, at: Date.now() };
+  }
+
+  /** @param {Usage} own */
+  function label(own) {
+    const value = own[by];
+    if (!value) return muted(own.erased ? "names erased" : "none");
+    const parent = by === "tool" ? "upstream" : "tenant";
+    const context = by !== parent && own[parent];
+    const [from, to] = by === "day" ? [instant(value, "00:00"), instant(value, "24:00")] : [since, until];
+    /** @param {string} time */
+    const local = (time) => new Date(Date.parse(time) - new Date(time).getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+    const calls = {
+      ...narrowed, ...(context && { [parent]: context }), ...(by !== "day" && { [by]: value }), ...(from && { since: local(from) }), ...(to && { until: local(to) }),
+      ...(query.resource && { reveal: "true" }),
+    };
+    return [h("a", { href: href("decisions", calls), "data-row": true, title: "These calls" }, h("strong", {}, name(value))), context && muted(" ", name(context))];
+  }
+
+  /** @param {UsageAnswer} answer */
+  function breakdown({ usage: rows, total }) {
+    const page = rows.slice(first, first + PAGE_LENGTH);
+    const most = Math.max(1, ...rows.map(({ calls }) => calls));
+    /** @param {number} to */
+    const turn = (to) => to >= 0 && to < rows.length && (() => {
+      first = to;
+      host.paint();
+    });
+    /** @param {Usage} own */
+    const meter = ({ calls }) => h("svg", { class: "meter", "aria-hidden": "true" }, h("rect", { width: `${Math.max(1, (100 * calls) / most)}%`, height: "100%", rx: 2 }));
+    return [
+      total > rows.length && notice("warn", h("strong", {}, "Incomplete. "), `Only the ${number(rows.length)} with the most calls are listed. Narrow the filters to see the others.`),
+      pager({ first, length: page.length, total }, { previous: turn(first - PAGE_LENGTH), next: turn(first + PAGE_LENGTH) }),
+      table([GROUPS[by], "Calls", "Reads", "Allowed", "Pending", "Refused", "First", "Last"], page.map((own, index) =>
+        row(String(first + index), [label(own), [meter(own), number(own.calls)], ...[own.reads, ...PARTS.map(({ part }) => own[part])].map((amount) => (amount ? number(amount) : muted("0"))), at(own.first), at(own.last)])), "figures"),
+    ];
+  }
+
+  /** @param {NonNullable<typeof loaded>} shown */
+  function body({ days, rows }) {
+    const missing = [...new Set([days, rows].flatMap(({ replicas }) => replicas.missing))];
+    const { oldest, complete_since } = rows;
+    const isWho = Boolean(query.resource) && by === "principal";
+    const byDay = days.usage.length > 0 && h("section", { class: "card stack", "aria-label": "Calls by day" }, totals(days.usage), plot(days.usage));
+    return [
+      coverage({ replicas: { missing, searched: rows.replicas.searched.filter((own) => !missing.includes(own)) } }),
+      complete_since && (!since || Date.parse(since) < Date.parse(complete_since)) &&
+        notice("warn", h("strong", {}, "Incomplete. "), "Retention has removed receipts from before ", when(complete_since), "."),
+      isWho && readers(query.resource ?? "", rows),
+      days.usage.length === 0 ? empty("No calls", query.resource?.includes(":") === false ? "Write a resource with its class, as in document:payroll." : "Names must match exactly.") : [
+        !isWho && byDay,
+        h("header", { class: "spread wrap", "data-key": "groups" }, h("h2", {}, `By ${GROUPS[by].toLowerCase()}`), tabs({ ...route, query: { ...query, by } }, "by", groups)),
+        breakdown(rows),
+        isWho && byDay,
+      ],
+      h("p", { class: "footnote" }, "A read is one of an MCP resource or a prompt. Days are in UTC. ", oldest && ["The oldest receipt is from ", when(oldest), "."]),
+    ];
+  }
+
+  return {
+    load,
+    render: () => [
+      heading("Usage", "Calls at every replica, counted from the receipts.", loaded && muted("As of ", at(loaded.at), ". Search again to refresh.")),
+      form(route),
+      (AUDITED.includes(by) || AUDITED.some((filter) => filter in query)) && may("audit") && notice("info", "This search is itself on record, under your name."),
+      loaded ? body(loaded) : loading(),
+    ],
+  };
+}
