@@ -48,8 +48,8 @@ impl Fences {
         if elsewhere { self.enforced_elsewhere().await } else { Ok(()) }
     }
 
-    /// Waits as [`Self::enforced_elsewhere`] does. One of those that `ran` and fell silent ends that wait, but has
-    /// confirmed nothing.
+    /// Waits as [`Self::enforced_elsewhere`] does. One of those that `ran` and fell silent ends that
+    /// wait, but has confirmed nothing.
     pub(super) async fn is_confirmed_by(&self, ran: &[String]) -> bool {
         let Some(shared) = self.authority.store.shared() else { return true };
         let number = self.authority.revocations.number();

@@ -218,6 +218,9 @@ async fn the_time_to_cut_off_includes_the_other_replicas_or_says_that_one_was_si
     assert_eq!(revealed(&fleet.one, "cut_off", 1).await[0]["details"]["stopped"], true);
 
     fleet.two.signal(Signal::STOP);
+    // Its other threads run on until one of them has taken the signal.
+    let stat = format!("/proc/{}/stat", fleet.two.child.as_ref().unwrap().id().unwrap());
+    wait("it is frozen", async || std::fs::read_to_string(&stat).unwrap().contains(") T ")).await;
     fleet.one.revoke(json!({ "principal": "bob" })).await;
     let recorded = || fleet.one.receipts().iter().filter(|own| own["event"] == "cut_off").count();
     wait("the wait for it ends", async || recorded() == 2).await;
