@@ -241,6 +241,20 @@ async fn a_write_is_in_the_file_when_it_returns_and_its_head_reaches_the_store()
 }
 
 #[tokio::test]
+async fn an_outcome_follows_its_receipt_however_long_the_queue_is() {
+    let mut rig = Rig::new();
+    let (journal, store) = rig.journal().await;
+    let decisions = Vec::from_iter((0..4000).map(|_| rig.decision(OPEN)));
+    let last = decisions.last().unwrap().execution;
+    decisions.into_iter().for_each(|own| journal.queue(Receipt::Decision(own)).unwrap());
+    journal.end(Ended(last, Outcome::Succeeded, 1));
+    journal.flush_for_search().await;
+    rig.close(&journal, &store).await;
+    let seq = |kind| rig.lines(kind).last().unwrap()["seq"].as_u64().unwrap();
+    assert!(seq("decision") < seq("outcomes"));
+}
+
+#[tokio::test]
 async fn repeats_are_counted_and_calls_never_are() {
     let mut rig = Rig::new();
     let (journal, store) = rig.journal().await;

@@ -104,8 +104,7 @@ impl Writer {
             if due || !self.shared.failing.load(SeqCst) {
                 let mut outcome = self.drain(due);
                 if due && outcome.is_ok() {
-                    self.batch
-                        .extend(self.shared.outcomes.take().into_iter().map(Queued::uncounted));
+                    self.add_sequels(self.shared.outcomes.take());
                     outcome = self.flush();
                 }
                 if closing || summarized.elapsed() >= SUMMARIZE_EVERY {
@@ -145,7 +144,7 @@ impl Writer {
             if !self.shared.failing.load(SeqCst) && self.shared.is_searched.swap(false, SeqCst) {
                 let lagging =
                     self.shared.outcomes.take().into_iter().chain(self.shared.repeats.counts());
-                self.batch.extend(lagging.map(Queued::uncounted));
+                self.add_sequels(lagging.collect());
             }
             self.flush()?;
             if owed == 0 || bytes == 0 {
@@ -192,8 +191,16 @@ impl Writer {
         self.shared.repeats.forget(&lost.collect());
     }
 
+    /// Outcomes and counts refer to receipts that may still be queued, and readers need those first.
+    fn add_sequels(&mut self, sequels: Vec<Receipt>) {
+        let queue = &self.shared.queue;
+        let queued = if sequels.is_empty() { 0 } else { queue.len() };
+        self.batch.extend(std::iter::from_fn(|| queue.pop()).take(queued));
+        self.batch.extend(sequels.into_iter().map(Queued::uncounted));
+    }
+
     fn summarize(&mut self) -> io::Result<()> {
-        self.batch.extend(self.shared.repeats.summaries().map(Queued::uncounted));
+        self.add_sequels(self.shared.repeats.summaries().collect());
         self.flush()
     }
 
