@@ -99,7 +99,7 @@ fn routes() -> Vec<(&'static str, Vec<Route>)> {
 
 pub(crate) fn router(live: Live, token: &str) -> Router {
     let credentials = (live.clone(), sha256(token.as_bytes()), Lately::default());
-    api(live)
+    api(live, |_| true)
         .layer(from_fn_with_state(credentials, operators::authenticate))
         .merge(assets::router())
 }
@@ -108,14 +108,18 @@ pub(crate) fn router(live: Live, token: &str) -> Router {
 pub(crate) fn for_peers(live: Live) -> Box<Handler> {
     let shared = Shared { live: live.clone(), lately: Lately::default() };
     let own = receipts::peer_routes().merge(usage::peer_routes());
-    let routes = own.layer(DefaultBodyLimit::disable()).with_state(shared).merge(api(live));
+    // No replica has a reason to make a key or approve a call at another.
+    let shared_routes =
+        api(live, |route| route.signature.scope.is_some() || route.path == "/v1/me");
+    let routes = own.layer(DefaultBodyLimit::disable()).with_state(shared).merge(shared_routes);
     Box::new(move |call| Box::pin(fleet::serve(routes.clone(), call)))
 }
 
-fn api(live: Live) -> Router {
+fn api(live: Live, is_served: fn(&Route) -> bool) -> Router {
     routes()
         .into_iter()
         .flat_map(|(_, routes)| routes)
+        .filter(is_served)
         .fold(Router::new(), |router, route| router.route(route.path, route.serve))
         .fallback(async || {
             Problem::not_found("no such route; GET /v1/openapi.json lists the routes")

@@ -68,6 +68,9 @@ struct Parameters {
     /// Only the calls before this time, which must be later than `since`.
     #[schemars(extend("format" = "date-time"))]
     until: Option<String>,
+    /// Takes each name as typed, even with white space at an end or an invisible character.
+    #[serde(default, skip_serializing)]
+    exact: bool,
     /// The most rows. The default is the maximum.
     #[serde(skip_serializing)]
     #[schemars(range(min = 1, max = MAX_ROWS))]
@@ -155,6 +158,7 @@ async fn usage(
     let Parameters { principal, tenant, agent, resource, upstream, tool, since, until, .. } =
         &asked;
     let common = Common { principal, tenant, agent, resource, upstream, tool, since, until };
+    common.check(&core, &operator, asked.exact).await?;
     let (filter, limit) = (common.filter(&core)?, asked.limit.unwrap_or(MAX_ROWS));
     if !(1..=MAX_ROWS).contains(&limit) {
         return Err(Problem::bad(format!("`limit` must be from 1 to {MAX_ROWS}")));

@@ -82,6 +82,9 @@ pub(super) struct Search {
     /// Show the callers, resources, facts, approvers and rules. This is recorded in a receipt
     #[arg(long)]
     reveal: bool,
+    /// Take each name as typed, even with white space at an end or an invisible character
+    #[arg(long)]
+    exact: bool,
     /// What a row stands for [default: calls in a table without --task, or else receipts]
     #[arg(long, value_parser = ["calls", "receipts"])]
     #[serde(skip)]

@@ -48,6 +48,9 @@ pub(super) struct Usage {
     #[command(flatten)]
     #[serde(flatten)]
     period: Period,
+    /// Take each name as typed, even with white space at an end or an invisible character
+    #[arg(long)]
+    exact: bool,
     /// Print CSV for a spreadsheet
     #[arg(long)]
     #[serde(skip)]
@@ -60,6 +63,9 @@ pub(super) struct Who {
     #[arg(value_parser = resource)]
     #[serde(skip)]
     resource: String,
+    /// Take each name as typed, even with white space at an end or an invisible character
+    #[arg(long)]
+    exact: bool,
     /// Only this tenant's people
     #[arg(long)]
     tenant: Option<String>,

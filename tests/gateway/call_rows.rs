@@ -222,6 +222,12 @@ async fn usage_counts_every_call_once_by_each_key_also_after_a_restart() {
         assert!(gateway.stop(Signal::TERM).await);
         gateway.serve(&[]).await;
     }
+    for route in ["usage", "receipts"] {
+        let ask = async |more| {
+            gateway.api("GET", &format!("/v1/{route}?principal=alice%20{more}"), json!({})).await.0
+        };
+        assert_eq!([ask("").await, ask("&exact=true").await], [400, 200]);
+    }
     assert!(usage(&gateway, "until=2020-01-01T00:00:00Z").await.is_empty());
     assert_eq!(usage(&gateway, "by=day").await.iter().map(|day| counts(day)[0]).sum::<u64>(), 7);
     let csv = gateway.ok(&["receipts", "usage", "--tenant", "globex", "--csv"]).await;

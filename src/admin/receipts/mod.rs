@@ -136,7 +136,7 @@ async fn search(
 ) -> Answer<ReceiptPage> {
     let core = (shared.live.core)();
     operator.confine(&mut asked.tenant)?;
-    let (search, reveals) = (asked.search(&core)?, asked.reveal);
+    let (search, reveals) = (asked.search(&core, &operator).await?, asked.reveal);
     let mut cursor = asked.after.as_deref().map(Cursor::parse).transpose()?.unwrap_or_default();
     if reveals || asked.names_anyone() {
         let what = if reveals { Happening::Revealed } else { Happening::Searched };

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use crate::{
     admin::{
-        Id, Problem,
+        Id, Operator, Problem, names,
         paging::{self, MAX_LENGTH},
     },
     clock,
     gateway::Core,
-    lease::{Field, Happening, Outcome, Verdict},
+    lease::{Field, Happening, Outcome, Subject, Verdict},
     receipts::{Filter, Search, operator_digest, resource_digest},
 };
 
@@ -66,6 +66,9 @@ pub(super) struct Parameters {
     /// Adds the decrypted names to each receipt, as `revealed`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) reveal: bool,
+    /// Takes each name as typed, even with white space at an end or an invisible character.
+    #[serde(default, skip_serializing)]
+    exact: bool,
     /// What a row stands for. The default is `receipts`.
     #[serde(default, skip_serializing)]
     rows: Rows,
@@ -140,7 +143,13 @@ impl Parameters {
         self.common().names_anyone() || self.session.is_some() || self.operator.is_some()
     }
 
-    pub(super) fn search(&self, core: &Core) -> Result<Search, Problem> {
+    pub(super) async fn search(&self, core: &Core, operator: &Operator) -> Result<Search, Problem> {
+        for (what, name) in
+            [("session", &self.session), ("operator", &self.operator), ("method", &self.method)]
+        {
+            names::check_plain(what, name.as_deref(), self.exact)?;
+        }
+        self.common().check(core, operator, self.exact).await?;
         // Nothing found would read as nothing happened.
         let known =
             json!({ "event": self.event, "cause": "owner", "with": "result", "impact": "end" });
@@ -174,6 +183,29 @@ impl Common<'_> {
     /// A tenant's name is no secret from an operator who may see the tenant.
     pub(in crate::admin) fn names_anyone(&self) -> bool {
         self.principal.is_some() || self.agent.is_some() || self.resource.is_some()
+    }
+
+    /// A name that only looks right would find nothing, which reads as nothing happened.
+    pub(in crate::admin) async fn check(
+        &self,
+        core: &Core,
+        operator: &Operator,
+        exact: bool,
+    ) -> Result<(), Problem> {
+        for (what, name) in
+            [("resource", self.resource), ("upstream", self.upstream), ("tool", self.tool)]
+        {
+            names::check_plain(what, name.as_deref(), exact)?;
+        }
+        let [principal, tenant, agent] =
+            [self.principal, self.tenant, self.agent].map(Clone::clone);
+        names::check_typed(
+            core,
+            operator,
+            &Subject { principal, tenant, agent, ..Subject::default() },
+            exact,
+        )
+        .await
     }
 
     pub(in crate::admin) fn filter(&self, core: &Core) -> Result<Filter, Problem> {
