@@ -112,6 +112,10 @@ pub(crate) fn for_peers(live: Live) -> Box<Handler> {
     let shared_routes =
         api(live, |route| route.signature.scope.is_some() || route.path == "/v1/me");
     let routes = own.layer(DefaultBodyLimit::disable()).with_state(shared).merge(shared_routes);
+    // A 404 would count as an answer.
+    let routes = routes.fallback(async || {
+        Problem(StatusCode::NOT_IMPLEMENTED, "this replica's version has no such route".into())
+    });
     Box::new(move |call| Box::pin(fleet::serve(routes.clone(), call)))
 }
 

@@ -63,9 +63,7 @@ impl<'a> Lookup<'a> {
             self.fleet.each::<BTreeMap<String, Q::Answer>>(Method::POST, request)
         );
         answers.push((self.fleet.name().into(), own?));
-        // A replica that knows no such path has not searched.
-        let is_silent = |name: &String| answers.iter().all(|(own, _)| own != name);
-        self.missing.extend(replicas.searched.iter().filter(|name| is_silent(name)).cloned());
+
         self.missing.extend(replicas.missing);
         self.searched.extend(replicas.searched);
         let mut chains = BTreeMap::new();
