@@ -219,3 +219,64 @@ async fn a_call_between_replicas_shows_no_name_and_cannot_be_forged_or_played_ag
         tokio::select! { found = fleet.one.search(PAYROLL) => found, never = pass_on => never };
     assert_eq!(column(&rows, "/revealed/principal"), ["alice"]);
 }
+
+#[tokio::test]
+async fn with_one_of_three_replicas_stopped_an_auditor_answers_and_hands_over_a_week() {
+    let fleet = fleet(&operators(&[("dana", "approver", ""), ("otto", "auditor", "")])).await;
+    let Fleet { one, two, .. } = &fleet;
+    let mut three = Gateway::empty();
+    three.write("leasegate.toml", &one.read("leasegate.toml"));
+    three.write("policies/main.cedar", POLICY);
+    three.serve(&[]).await;
+    for (name, asked_at, approved_at) in
+        [("alice", one, two), ("bob", two, &three), ("carol", &three, one)]
+    {
+        let client = one.client(Era::New, name).await.at(asked_at);
+        assert!(client.save("bonus").await.is_pending());
+        let path =
+            format!("/v1/approvals/{}/approve", one.pending().await[0]["id"].as_str().unwrap());
+        assert_eq!(
+            approved_at.api_as(&key("dana"), "POST", &path, json!({ "reason": "due" })).await.0,
+            200
+        );
+        client.save("bonus").await.text();
+    }
+    assert!(three.stop(Signal::TERM).await);
+
+    let (mut auditor, stopped) = (Gateway::empty(), three.replica());
+    auditor.env =
+        vec![("LEASEGATE_OPERATOR_KEY", key("otto")), ("LEASEGATE_ADMIN", one.admin.clone())];
+    let run = async |line: &str| {
+        let ran = auditor.run(&Vec::from_iter(line.split(' '))).await;
+        assert!(
+            ran.ok && format!("{}{}", ran.out, ran.err).contains(&stopped),
+            "{line}: {}{}",
+            ran.out,
+            ran.err
+        );
+        ran.out
+    };
+    let who: Value = run("receipts who document:bonus --since 7d --json").await.parse().unwrap();
+    let people = who["people"].as_array().unwrap();
+    assert_eq!(column(people, "/principal"), ["alice", "bob"]);
+    assert_eq!(column(people, "/rules"), [0; 2].map(|_| json!(["main.cedar:1", "main.cedar:2"])));
+    assert_eq!(people[0]["approved_by"], json!(["dana"]));
+    assert!(people[1]["approved_by"][0].as_str().unwrap().contains("missing replica"), "{who}");
+
+    run("receipts report week --since 7d").await;
+    assert!(
+        auditor.read("week/report.html").contains(&stopped)
+            && auditor.read("week/calls.csv").contains("dana")
+    );
+    run("receipts bundle proof --since 7d").await;
+    let (elsewhere, public_key) = (Gateway::empty(), one.ok(&["receipts", "public-key"]).await);
+    std::fs::rename(auditor.path("proof"), elsewhere.path("proof")).unwrap();
+    let verified = elsewhere
+        .run(&["receipts", "verify", "--bundle", "proof", "--public-key", public_key.trim()])
+        .await;
+    assert!(
+        verified.ok && format!("{}{}", verified.out, verified.err).contains(&stopped),
+        "{}",
+        verified.err
+    );
+}
