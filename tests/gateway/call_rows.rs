@@ -23,7 +23,7 @@ async fn listing_a_tool_is_not_calling_it() {
     gateway.forbid(r#"forbid (principal, action, resource == Tool::"pay");"#).await;
     assert!(!alice.tools().await.contains(&"pay".into()));
     for tool in ["pay", "echo"] {
-        assert_eq!(gateway.search(&format!("principal=alice&tool={tool}")).await.0, [json!(0); 0]);
+        assert_eq!(gateway.search(&format!("principal=alice&tool={tool}")).await.0.len(), 0);
     }
     assert!(!gateway.metrics().await.contains(r#"verdict="deny""#));
     assert!(usage(&gateway, "by=principal").await.is_empty());
