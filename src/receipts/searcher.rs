@@ -15,14 +15,15 @@ use super::{
 };
 use crate::{clock::UnixMs, secret::Secret};
 
-/// A line bears the time of its decision, and may be written later.
-pub(super) const LAG_MS: UnixMs = 3_600_000;
+/// The earliest and the latest time in each closed segment, by the number of its first line.
+type Periods = HashMap<u64, (UnixMs, UnixMs)>;
 
 pub(crate) struct Searcher {
     folder: PathBuf,
     secret: Arc<Secret>,
     /// For each replica, the index of the segment that may still grow. A search brings it up to date.
     growing: Mutex<HashMap<String, (u64, Arc<Builder>)>>,
+    periods: Mutex<HashMap<String, Periods>>,
 }
 
 /// The segments of one replica, as they were a moment ago.
@@ -43,7 +44,7 @@ pub(super) struct Indexed {
 
 impl Searcher {
     pub(crate) fn new(folder: PathBuf, secret: Arc<Secret>) -> Self {
-        Self { folder, secret, growing: Mutex::default() }
+        Self { folder, secret, growing: Mutex::default(), periods: Mutex::default() }
     }
 
     /// The receipts of each replica that has any here.
@@ -80,27 +81,38 @@ impl Segments<'_> {
         if since.or(until).is_none() {
             return self.segments.iter().collect();
         }
-        // A clock can be set back, so the segments' times need not be in order.
-        let starts = Vec::from_iter(self.segments.iter().map(Segment::began));
-        let ends = starts.iter().skip(1).chain([&None]);
-        let overlaps = |(start, end): (&Option<UnixMs>, &Option<UnixMs>)| {
-            let is_early =
-                end.zip(since).is_some_and(|(end, since)| end.saturating_add(LAG_MS) < since);
-            let is_late =
-                start.zip(until).is_some_and(|(start, until)| start.saturating_sub(LAG_MS) > until);
-            (!is_early && !is_late) || end.is_some_and(|end| Some(end) < *start)
+        let mut all = self.searcher.periods.lock();
+        let known = all.entry(self.replica.clone()).or_default();
+        let oldest = self.segments.first().map_or(0, |segment| segment.first);
+        known.retain(|first, _| *first >= oldest);
+        // A line bears the time of its decision, so only an index tells which times a segment has.
+        let mut period = |segment: &Segment| {
+            if !known.contains_key(&segment.first) && !self.is_last(segment) {
+                let blocks = Index::stored_blocks(segment, self.secret());
+                let earliest = blocks.iter().map(|block| block.earliest).min()?;
+                known.insert(
+                    segment.first,
+                    (earliest, blocks.iter().map(|block| block.latest).max()?),
+                );
+            }
+            known.get(&segment.first).copied()
         };
-        let wanted = starts.iter().zip(ends).map(overlaps);
-        self.segments.iter().zip(wanted).filter_map(|(own, is)| is.then_some(own)).collect()
+        let overlaps = |(earliest, latest)| {
+            since.is_none_or(|since| since <= latest) && until.is_none_or(|until| earliest < until)
+        };
+        self.segments.iter().filter(|segment| period(segment).is_none_or(overlaps)).collect()
+    }
+
+    fn is_last(&self, segment: &Segment) -> bool {
+        self.segments.last().is_some_and(|last| last.first == segment.first)
     }
 
     /// Returns `None` if retention has taken the segment since it was listed.
     pub(super) fn open(&self, segment: &Segment) -> io::Result<Option<Indexed>> {
         let opened = segment.text().and_then(|mut text| {
-            let is_last = self.segments.last().is_some_and(|last| last.first == segment.first);
             let (index, was_made) = match Index::stored(segment, self.secret()) {
                 Some(index) => (index, false),
-                None if is_last => (self.catch_up(segment, &mut *text)?, false),
+                None if self.is_last(segment) => (self.catch_up(segment, &mut *text)?, false),
                 None => (Index::make(segment, self.secret(), || true)?.0, true),
             };
             Ok(Indexed { index, was_made, text, block: Vec::new() })

@@ -10,9 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{
-    Filter, Found, Place, Segments, brief::Brief, index::Key, searcher::LAG_MS, segment::Segment,
-};
+use super::{Filter, Found, Place, Segments, brief::Brief, index::Key, segment::Segment};
 use crate::{
     clock::{self, UnixMs},
     lease::{Checkpoint, Ended, Outcome, Verdict},
@@ -20,6 +18,8 @@ use crate::{
 
 /// Past this much text, the polls and rechecks of long tasks are counted no further.
 const COUNTED_BYTES: u64 = 512 << 20;
+/// An id may have been made by a clock that was ahead of this chain's.
+const SKEW_MS: UnixMs = 3_600_000;
 /// Up to this many ids, a line is searched for each before it is parsed.
 const MAX_NEEDLES: usize = 24;
 /// This covers a list of 160,000 items.
@@ -128,7 +128,9 @@ impl Wanted {
     /// Each key comes with the time before which no line has it, its id, and whether it is needed.
     fn keys(&self) -> Vec<(UnixMs, Uuid, Key, bool)> {
         let key = |make: fn(Uuid) -> Key, is_needed| {
-            move |id: &Uuid| (clock::time_of(*id).saturating_sub(LAG_MS), *id, make(*id), is_needed)
+            move |id: &Uuid| {
+                (clock::time_of(*id).saturating_sub(SKEW_MS), *id, make(*id), is_needed)
+            }
         };
         let rulings = self.rulings.iter().map(|id| (0, *id, Key::about(*id), true));
         (self.calls.iter().map(key(Key::about, false)))

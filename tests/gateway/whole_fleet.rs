@@ -207,7 +207,7 @@ async fn a_call_between_replicas_shows_no_name_and_cannot_be_forged_or_played_ag
                 continue;
             }
             let (ticket, body) = (asked.header("leasegate-peer").to_owned(), asked.body.clone());
-            let forged = ticket.replacen(&ticket[30..34], "AAAA", 1);
+            let forged = ticket.replacen(ticket.get(30..34).unwrap(), "AAAA", 1);
             assert_eq!([send("", &body).await.0, send(&forged, &body).await.0], [403; 2]);
             let (status, answer) = send(&ticket, &body).await;
             assert_eq!((status, send(&ticket, &body).await.0), (200, 403));
