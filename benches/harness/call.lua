@@ -1,6 +1,6 @@
 -- wrk script: calls one tool in one session and checks every answer.
--- Arguments: TOOL TOKEN SESSION TEXT BYTES [PEOPLE]. The file PEOPLE has a token and a session on each line,
--- which then call in turn, each on the document of its line's number.
+-- Arguments: TOOL TOKEN SESSION TEXT BYTES [PEOPLE]. The file PEOPLE has a token, a session and a document's
+-- number on each line, which then call in turn.
 -- The last line of output is "GOOD BAD SECONDS MEDIAN_MICROSECONDS".
 
 local body, ending, bytes, headers
@@ -22,8 +22,8 @@ function init(args)
   if args[6] then
     more = ',"doc":"%d"'
     for line in io.lines(args[6]) do
-      local token, session = line:match("(%S+) (%S+)")
-      table.insert(people, { "Bearer " .. token, session })
+      local token, session, document = line:match("(%S+) (%S+) (%d+)")
+      table.insert(people, { "Bearer " .. token, session, tonumber(document) })
     end
   end
   local arguments = ('{"text":"%s"%s}'):format(args[4], more)
@@ -39,11 +39,11 @@ end
 
 function request()
   id = id + 1
-  local number = #people > 0 and id % #people + 1 or id
+  local document = id
   if #people > 0 then
-    headers["Authorization"], headers["Mcp-Session-Id"] = unpack(people[number])
+    headers["Authorization"], headers["Mcp-Session-Id"], document = unpack(people[id % #people + 1])
   end
-  return wrk.format("POST", nil, headers, body:format(id, number))
+  return wrk.format("POST", nil, headers, body:format(id, document))
 end
 
 function response(status, _, answer)

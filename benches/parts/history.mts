@@ -14,7 +14,9 @@ import { startFixedServer, startRig } from "../harness/rig.mts";
 import { sum } from "../harness/statistics.mts";
 import { token } from "../servers/issuer.mts";
 
-const [CALLS, PEOPLE, SECONDS, ROUNDS] = [sized(10_000_000, 2000), sized(10_000, 20), sized(20, 1), 5];
+const [CALLS, SECONDS, ROUNDS] = [sized(10_000_000, 2000), sized(20, 1), 5];
+/** The first people make one call in each turn, and the busy ones the rest. */
+const [ORDINARY, BUSY, TURN] = [50, sized(250, 10), sized(10_000, 100)];
 
 /** Each question is about another person or document in each round. */
 const QUESTIONS: Record<string, (number: number) => string[]> = {
@@ -23,6 +25,8 @@ const QUESTIONS: Record<string, (number: number) => string[]> = {
   "The same, with names and rules": (number) => ["search", `--principal=person ${number}`, "--reveal"],
   "All calls on a document": (number) => ["search", `--resource=document:${number}`],
   "Who touched a document": (number) => ["who", `document:${number}`],
+  "A busy person's newest 100 calls": (number) => ["search", `--principal=person ${number + ORDINARY - 5}`, "--newest", "--limit=100"],
+  "All of a busy person's calls": (number) => ["search", `--principal=person ${number + ORDINARY - 5}`],
   "Usage by person": () => ["usage", "--by=principal"],
 };
 
@@ -51,15 +55,17 @@ export default async function history(): Promise<string> {
   }
   const perCall = (end: string): string => figure(sum(files(end).map((file) => statSync(file).size)) / calls);
   const sizes = `A call takes ${perCall(".zst")} bytes in the compressed segments, and ${perCall(".index")} in their indexes.`;
-  const about = paragraph(`${figure(PEOPLE)} people made ${figure(calls)} calls in turn, each on a document of their own.`, sizes);
+  const about = paragraph(`${figure(ORDINARY + BUSY)} people made ${figure(calls)} calls in turn, each on a document of their own.`, sizes);
   return `${about}\n\n${table(["Command's question", "Rows", "Time"], rows)}`;
 }
 
-/** No two calls of a person are near each other, which is the worst case for the index. */
+/** No two calls of an ordinary person share a block, which is the index's worst case. */
 async function fill(gateway: Gateway): Promise<number> {
   const open = (number: number): Promise<Client> => Client.open(gateway.url(), token(`person ${number + 1}`));
   const people = join(gateway.folder, "people");
-  writeFileSync(people, (await repeat(PEOPLE, 16, open)).map((client) => `${client.token} ${client.session}\n`).join(""));
+  const lines = (await repeat(ORDINARY + BUSY, 16, open)).map((client, at) => `${client.token} ${client.session} ${at + 1}\n`);
+  const turn = Array.from({ length: TURN }, (_, at) => lines[at < ORDINARY ? at : ORDINARY + (at % BUSY)]);
+  writeFileSync(people, turn.join(""));
   let calls = 0;
   while (calls < CALLS) {
     calls += SECONDS * (await load({ url: gateway.url(), tool: "report", people }, SECONDS)).perSecond;
