@@ -23,7 +23,7 @@ const PARTS = {
   recheck: "time of a recheck",
   receipts: "receipts reproduced",
   audit: "verifying and replaying a million receipts",
-  history: "searching ten million receipts",
+  history: "searching ten million receipts (kept for the next run in the folder $RECEIPTS)",
   leases: "lease duration against exposure and engine load",
   watchdog: "revocation amid faults and the rechecks of 100,000 tasks (or $TASKS)",
   tasks: "10,000 and 100,000 live tasks",
@@ -37,7 +37,7 @@ const USAGE = `Usage: scripts/bench [--quick] [--no-write] [--skip PART]... [PAR
 
 Runs the parts, or all of them. Each prints its figures and rewrites them in docs/reference/performance.md.
 A part fails, and writes nothing, if the gateway allows or refuses what it must not.
-All parts take about an hour, of which history takes 15 minutes and soak ten. The script first installs what
+All parts take about an hour, of which history takes 20 minutes and soak ten. The script first installs what
 scripts/test needs, and the part contextforge installs that gateway with pip.
 
   --quick      a smoke run of seconds, whose figures mean little; implies --no-write

@@ -22,6 +22,8 @@ export interface Settings {
   /** More keys for the issuer. */
   issuer?: string;
   policy?: string;
+  /** The state folder, if it is to outlast the gateway's own. */
+  state?: string;
   under?: string[];
 }
 
@@ -40,7 +42,7 @@ export class Gateway {
     writeFileSync(
       join(this.folder, "leasegate.toml"),
       `listen = "127.0.0.1:0"
-       state_dir = "state"
+       state_dir = ${JSON.stringify(settings.state ?? "state")}
        admin.listen = "127.0.0.1:0"
        policy.dir = "policies"
        ${settings.keys ?? ""}

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { readdirSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 
 import { Client } from "../harness/client.mts";
 import { repeat, timed, until } from "../harness/flow.mts";
@@ -10,6 +10,7 @@ import type { Gateway } from "../harness/gateway.mts";
 import { load } from "../harness/load.mts";
 import { progress, sized } from "../harness/options.mts";
 import { figure, paragraph, spread, table } from "../harness/page.mts";
+import { newFolder } from "../harness/program.mts";
 import { startFixedServer, startRig } from "../harness/rig.mts";
 import { sum } from "../harness/statistics.mts";
 import { token } from "../servers/issuer.mts";
@@ -31,10 +32,11 @@ const QUESTIONS: Record<string, (number: number) => string[]> = {
 };
 
 export default async function history(): Promise<string> {
-  const gateway = await startRig(await startFixedServer(), { under: undefined });
+  const state = resolve(process.env.RECEIPTS ?? newFolder(), "state");
+  const gateway = await startRig(await startFixedServer(), { under: undefined, state });
   const calls = await fill(gateway);
   const files = (end: string): string[] => {
-    const folder = join(gateway.folder, "state/receipts");
+    const folder = join(state, "receipts");
     return readdirSync(folder).flatMap((name) => (name.endsWith(end) ? [join(folder, name)] : []));
   };
   await until("the closed segments are indexed", () => files(".index").length + 1 >= files(".key").length, 600);
@@ -66,7 +68,8 @@ async function fill(gateway: Gateway): Promise<number> {
   const lines = (await repeat(ORDINARY + BUSY, 16, open)).map((client, at) => `${client.token} ${client.session} ${at + 1}\n`);
   const turn = Array.from({ length: TURN }, (_, at) => lines[at < ORDINARY ? at : ORDINARY + (at % BUSY)]);
   writeFileSync(people, turn.join(""));
-  let calls = 0;
+  const { stdout } = await gateway.command("receipts", "usage", "--by=upstream", "--json");
+  let calls = sum((JSON.parse(stdout) as { usage: { calls: number }[] }).usage.map((row) => row.calls));
   while (calls < CALLS) {
     calls += SECONDS * (await load({ url: gateway.url(), tool: "report", people }, SECONDS)).perSecond;
     progress(`${figure(calls)} calls`);

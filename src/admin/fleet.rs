@@ -80,6 +80,10 @@ impl Fleet {
         self.is_peer
     }
 
+    pub(super) fn operator(&self) -> &Operator {
+        &self.operator
+    }
+
     /// The name of this replica.
     pub(super) fn name(&self) -> &str {
         self.peers.name()

@@ -142,8 +142,8 @@ impl Query for UsageQuery {
     type Answer = (Vec<Total>, (Option<UnixMs>, Option<UnixMs>));
 
     fn run(&self, _: &str, segments: &Segments<'_>) -> io::Result<Self::Answer> {
-        let start = (segments.oldest(), segments.complete_since(self.filter.since));
-        Ok((self.by.totals(segments, &self.filter)?, start))
+        let totals = self.by.totals(segments, &self.filter)?;
+        Ok((totals, (segments.oldest(), segments.complete_since(&self.filter))))
     }
 }
 

@@ -55,16 +55,14 @@ pub(super) enum Receipts {
     Report(report::Arguments),
     /// Check that no receipt was edited, removed, reordered or cut off
     Verify {
-        /// Verify this bundle or copy of a `receipts` folder, with no config or secret; repeat it for more
-        #[arg(
-            long = "dir",
-            visible_alias = "bundle",
-            value_name = "DIR",
-            requires = "public_keys"
-        )]
+        /// Verify this bundle, with no config or secret; repeat it for more
+        #[arg(long = "bundle", value_name = "DIR", group = "copies", requires = "public_keys")]
+        bundles: Vec<PathBuf>,
+        /// Verify this copy of a `receipts` folder, with no config or secret; repeat it for more
+        #[arg(long = "dir", value_name = "DIR", group = "copies", requires = "public_keys")]
         dirs: Vec<PathBuf>,
         /// A key from `leasegate receipts public-key`; repeat it for the keys of earlier secrets
-        #[arg(long = "public-key", value_name = "HEX", requires = "dirs", value_parser = public_key)]
+        #[arg(long = "public-key", value_name = "HEX", requires = "copies", value_parser = public_key)]
         public_keys: Vec<[u8; 32]>,
     },
     /// Check that each recorded verdict follows from its facts and the archived policy
@@ -95,8 +93,11 @@ pub(super) async fn run(command: Receipts, file: Option<&Path>, whose: Whose<'_>
         Receipts::Report(own) => {
             operator::with(whose, async |api| report::run(api, own).await).await
         }
-        Receipts::Verify { dirs, public_keys } if !dirs.is_empty() => {
-            verify_copies(&dirs, &Vec::from_iter(public_keys.iter().map(Vec::from)))
+        Receipts::Verify { bundles, dirs, public_keys } if !public_keys.is_empty() => {
+            // What a forger leaves in a bundle's folder must not decide how it is checked.
+            let copies = dirs.into_iter().map(|folder| (is_bundle(&folder), folder));
+            let folders = bundles.into_iter().map(|folder| (true, folder)).chain(copies);
+            verify_copies(folders, &Vec::from_iter(public_keys.iter().map(Vec::from)))
         }
         _ if matches!(whose, Whose::Port(_)) => {
             Err("this command reads the state folder; run it on the gateway's machine, without \
@@ -150,11 +151,11 @@ async fn verify(settings: &Settings) -> Outcome {
     conclude(&report, "receipts verified")
 }
 
-/// Each folder is a bundle, or a copy of segments.
-fn verify_copies(folders: &[PathBuf], keys: &[Vec<u8>]) -> Outcome {
+/// Each folder comes with whether it is a bundle. Otherwise it is a copy of segments.
+fn verify_copies(folders: impl Iterator<Item = (bool, PathBuf)>, keys: &[Vec<u8>]) -> Outcome {
     let mut all = Report::default();
-    for folder in folders {
-        let (bar, is_bundle) = (progress_bar(), is_bundle(folder));
+    for (is_bundle, folder) in folders {
+        let (bar, folder) = (progress_bar(), &folder);
         let verify = if is_bundle { verify_bundle } else { receipts::verify_copy };
         let report = verify(folder, keys, &|done, total| advance(&bar, done, total));
         let report = report.map_err(|error| FileError::new(folder, error))?;

@@ -43,7 +43,7 @@ pub(super) async fn run(api: &Api, command: Option<Replicas>) -> Outcome {
 /// Says which replicas `answer` lacks, if any, and which time.
 pub(super) fn warn_of_missing(answer: &Value) {
     if let Some(since) = answer.get("complete_since").and_then(Value::as_str) {
-        tell(format_args!("note: receipts from before {since} have been removed"));
+        tell(format_args!("note: some receipts from before {since} have been removed"));
     }
     let missing = items(answer, "/replicas/missing").len();
     if missing > 0 {

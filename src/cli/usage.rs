@@ -176,7 +176,9 @@ impl Person {
             return;
         }
         let repeats = row.get("repeats").and_then(Value::as_u64).unwrap_or_default();
-        *self.outcomes.entry(cell(row, "/outcome")).or_default() += 1 + repeats;
+        let outcome =
+            if row.get("matched").is_some() { "withheld".into() } else { cell(row, "/outcome") };
+        *self.outcomes.entry(outcome).or_default() += 1 + repeats;
         if is_allowed(row) {
             self.allowed += 1;
             self.agents.extend(text(row, "/revealed/agent"));
@@ -213,8 +215,9 @@ fn print_people(people: &[Person]) {
     }
 }
 
+/// A call can be allowed, and the resource that its result links be refused.
 fn is_allowed(row: &Value) -> bool {
-    row.get("verdict").is_some_and(|verdict| verdict == "allow")
+    row.get("verdict").is_some_and(|verdict| verdict == "allow") && row.get("matched").is_none()
 }
 
 fn text(row: &Value, pointer: &str) -> Option<String> {

@@ -52,8 +52,19 @@ pub(super) struct Matcher<'a> {
 }
 
 impl Filter {
-    /// Whether a later receipt on a call can match though the first does not.
+    /// Whether a further receipt on a call can match though the one on its request does not.
     pub(crate) fn looks_past_first(&self) -> bool {
+        self.since.is_some() || self.tells_steps_apart()
+    }
+
+    /// Whether `line`, if it matches, is a reason to list its call.
+    pub(super) fn lists_call_for(&self, line: &Brief<'_>) -> bool {
+        let began_earlier =
+            || line.call().is_some_and(|call| Some(clock::time_of(call)) < self.since);
+        line.opens_call() || self.tells_steps_apart() || began_earlier()
+    }
+
+    fn tells_steps_apart(&self) -> bool {
         self.resource.is_some()
             || self.would_refuse
             || self.about.is_some()

@@ -78,7 +78,7 @@ impl Search {
         if *back {
             segments.reverse();
         }
-        let (matcher, looks_past_first) = (filter.matcher(), filter.looks_past_first());
+        let matcher = filter.matcher();
         let (mut read, mut held, mut calls) = (0, 0, HashSet::new());
         for segment in segments {
             let Some(mut indexed) = receipts.open(segment)? else { continue };
@@ -108,7 +108,7 @@ impl Search {
                         && let Some(call) = call
                     {
                         // Of a call's further receipts, only the earliest can stand for it.
-                        if !looks_past_first {
+                        if !filter.lists_call_for(&line) {
                             continue;
                         } else if *back {
                             page.hits.retain(|own| own.opens_call || own.call != Some(call));

@@ -10,20 +10,27 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
+    Filter,
     index::{Block, Builder, Index},
     segment::{Segment, Text},
 };
 use crate::{clock::UnixMs, secret::Secret};
 
-/// The earliest and the latest time in each closed segment, by the number of its first line.
-type Periods = HashMap<u64, (UnixMs, UnixMs)>;
+/// The times that a closed segment has, and the number of the line after its last.
+#[derive(Clone, Copy)]
+struct Extent {
+    earliest: UnixMs,
+    latest: UnixMs,
+    end: u64,
+}
 
 pub(crate) struct Searcher {
     folder: PathBuf,
     secret: Arc<Secret>,
     /// For each replica, the index of the segment that may still grow. A search brings it up to date.
     growing: Mutex<HashMap<String, (u64, Arc<Builder>)>>,
-    periods: Mutex<HashMap<String, Periods>>,
+    /// By replica, and by the number of a segment's first line.
+    extents: Mutex<HashMap<String, HashMap<u64, Extent>>>,
 }
 
 /// The segments of one replica, as they were a moment ago.
@@ -44,7 +51,7 @@ pub(super) struct Indexed {
 
 impl Searcher {
     pub(crate) fn new(folder: PathBuf, secret: Arc<Secret>) -> Self {
-        Self { folder, secret, growing: Mutex::default(), periods: Mutex::default() }
+        Self { folder, secret, growing: Mutex::default(), extents: Mutex::default() }
     }
 
     /// The receipts of each replica that has any here.
@@ -70,37 +77,54 @@ impl Segments<'_> {
         self.segments.iter().find_map(Segment::began)
     }
 
-    /// The same, if older lines that may have been from `since` on have been removed.
-    pub(crate) fn complete_since(&self, since: Option<UnixMs>) -> Option<UnixMs> {
-        let has_lost = self.segments.first().is_some_and(|segment| segment.first > 1);
-        has_lost.then(|| self.oldest()).flatten().filter(|oldest| since < Some(*oldest))
+    /// The time from which no line is missing, if the filter's period may lack earlier ones. Call this
+    /// after a search, which indexes the segments of its period.
+    pub(crate) fn complete_since(&self, Filter { since, until, .. }: &Filter) -> Option<UnixMs> {
+        let (mut before, mut found) = (Some(Extent { earliest: 0, latest: 0, end: 1 }), None);
+        for (segment, extent) in self.segments.iter().zip(self.extents()) {
+            if before.is_some_and(|own| {
+                own.end < segment.first && until.is_none_or(|until| own.latest < until)
+            }) {
+                found = found.max(segment.began());
+            }
+            before = extent;
+        }
+        found.filter(|time| *since < Some(*time))
     }
 
     /// The segments that may have a line from `since` on and before `until`.
     pub(super) fn between(&self, since: Option<UnixMs>, until: Option<UnixMs>) -> Vec<&Segment> {
-        if since.or(until).is_none() {
-            return self.segments.iter().collect();
-        }
-        let mut all = self.searcher.periods.lock();
-        let known = all.entry(self.replica.clone()).or_default();
-        let oldest = self.segments.first().map_or(0, |segment| segment.first);
-        known.retain(|first, _| *first >= oldest);
-        // A line bears the time of its decision, so only an index tells which times a segment has.
-        let mut period = |segment: &Segment| {
-            if !known.contains_key(&segment.first) && !self.is_last(segment) {
-                let blocks = Index::stored_blocks(segment, self.secret());
-                let earliest = blocks.iter().map(|block| block.earliest).min()?;
-                known.insert(
-                    segment.first,
-                    (earliest, blocks.iter().map(|block| block.latest).max()?),
-                );
-            }
-            known.get(&segment.first).copied()
+        let overlaps = |own: Extent| {
+            since.is_none_or(|since| since <= own.latest)
+                && until.is_none_or(|until| own.earliest < until)
         };
-        let overlaps = |(earliest, latest)| {
-            since.is_none_or(|since| since <= latest) && until.is_none_or(|until| earliest < until)
+        let all = self.segments.iter().zip(self.extents());
+        all.filter_map(|(segment, extent)| extent.is_none_or(overlaps).then_some(segment)).collect()
+    }
+
+    /// A line bears the time of its decision, so only an index tells which times a segment has.
+    fn extents(&self) -> Vec<Option<Extent>> {
+        let mut all = self.searcher.extents.lock();
+        let known = all.remove(&self.replica).unwrap_or_default();
+        let read = |segment: &Segment| {
+            let blocks = Index::stored_blocks(segment, self.secret());
+            Some(Extent {
+                earliest: blocks.iter().map(|block| block.earliest).min()?,
+                latest: blocks.iter().map(|block| block.latest).max()?,
+                end: blocks.last().map(|last| last.first.saturating_add(last.lines))?,
+            })
         };
-        self.segments.iter().filter(|segment| period(segment).is_none_or(overlaps)).collect()
+        let extent = |own: &Segment| {
+            known.get(&own.first).copied().or_else(|| (!self.is_last(own)).then(|| read(own))?)
+        };
+        let extents = Vec::from_iter(self.segments.iter().map(extent));
+        let kept = self
+            .segments
+            .iter()
+            .zip(&extents)
+            .filter_map(|(own, extent)| Some((own.first, (*extent)?)));
+        all.insert(self.replica.clone(), kept.collect());
+        extents
     }
 
     fn is_last(&self, segment: &Segment) -> bool {

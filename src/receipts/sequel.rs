@@ -10,7 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Filter, Found, Place, Segments, brief::Brief, index::Key, segment::Segment};
+use super::{
+    Filter, Found, Place, Segments, brief::Brief, index::Key, segment::Segment, tally::REPEATS_MS,
+};
 use crate::{
     clock::{self, UnixMs},
     lease::{Checkpoint, Ended, Outcome, Verdict},
@@ -46,9 +48,19 @@ pub(crate) struct Sequel<T = Found> {
     pub(crate) opening: Option<T>,
     /// The decisions on a list's items, or operators' rulings.
     pub(crate) addenda: Vec<T>,
+    pub(crate) course: Course,
+}
+
+/// What the receipts of one id add up to.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Course {
     pub(crate) first_match: Option<Place>,
+    /// Any of the receipts that match allowed something.
+    pub(crate) has_allowed_match: bool,
     /// The outcome, and the milliseconds until it.
     pub(crate) end: Option<(Outcome, u64)>,
+    /// Whether its finished work was shown, if that was ever decided.
+    pub(crate) was_shown: Option<bool>,
     pub(crate) is_task: bool,
     /// No receipt says this. Whoever asks fills it in.
     pub(crate) is_running: bool,
@@ -89,7 +101,13 @@ impl Wanted {
         let (mut sequels, mut read) = (HashMap::<_, Sequel>::new(), 0);
         let (matcher, mut keys) = (self.filter.as_ref().map(Filter::matcher), self.keys());
         keys.sort_by_key(|(since, ..)| *since);
-        for segment in receipts.between(keys.first().map(|(since, ..)| *since), None) {
+        // The repeats of a refusal come soon after it, whereas anything else may come at any time.
+        let is_brief = self.calls.is_empty() && self.rulings.is_empty();
+        let until = keys
+            .last()
+            .filter(|_| is_brief)
+            .map(|(since, ..)| since.saturating_add(2 * REPEATS_MS));
+        for segment in receipts.between(keys.first().map(|(since, ..)| *since), until) {
             let Some(mut indexed) = receipts.open(segment)? else { continue };
             let latest = indexed.index.blocks().iter().map(|block| block.latest).max();
             let mut visits = BTreeMap::<_, Visit>::new();
@@ -103,8 +121,9 @@ impl Wanted {
             for (number, Visit { ids, is_needed }) in visits {
                 let Some(block) = indexed.block(number) else { continue };
                 if read >= COUNTED_BYTES && !is_needed {
-                    ids.iter()
-                        .for_each(|id| sequels.entry(*id).or_default().folded.is_partial = true);
+                    ids.iter().for_each(|id| {
+                        sequels.entry(*id).or_default().course.folded.is_partial = true
+                    });
                     continue;
                 }
                 read += if is_needed { 0 } else { block.bytes };
@@ -116,7 +135,8 @@ impl Wanted {
                     if needles.as_ref().is_none_or(|needles| needles.iter().any(has))
                         && let Some(line) = Brief::parse(text)
                     {
-                        let matches = matcher.as_ref().is_some_and(|own| own.matches(&line));
+                        let matches = matcher.as_ref().is_some_and(|own| own.matches(&line))
+                            && self.filter.as_ref().is_some_and(|own| own.lists_call_for(&line));
                         self.take(&mut sequels, &line, (segment, seq, text), matches);
                     }
                 }
@@ -127,16 +147,14 @@ impl Wanted {
 
     /// Each key comes with the time before which no line has it, its id, and whether it is needed.
     fn keys(&self) -> Vec<(UnixMs, Uuid, Key, bool)> {
-        let key = |make: fn(Uuid) -> Key, is_needed| {
-            move |id: &Uuid| {
-                (clock::time_of(*id).saturating_sub(SKEW_MS), *id, make(*id), is_needed)
-            }
+        let key = |make: fn(Uuid) -> Key, slack, is_needed| {
+            move |id: &Uuid| (clock::time_of(*id).saturating_sub(slack), *id, make(*id), is_needed)
         };
-        let rulings = self.rulings.iter().map(|id| (0, *id, Key::about(*id), true));
-        (self.calls.iter().map(key(Key::about, false)))
-            .chain(self.unopened.iter().map(key(Key::origin, true)))
-            .chain(self.calls.iter().chain(&self.refusals).map(key(Key::end, true)))
-            .chain(rulings)
+        (self.calls.iter().map(key(Key::about, SKEW_MS, false)))
+            .chain(self.unopened.iter().map(key(Key::origin, SKEW_MS, true)))
+            .chain(self.calls.iter().map(key(Key::end, SKEW_MS, true)))
+            .chain(self.refusals.iter().map(key(Key::end, REPEATS_MS, true)))
+            .chain(self.rulings.iter().map(key(Key::about, UnixMs::MAX, true)))
             .collect()
     }
 
@@ -151,15 +169,15 @@ impl Wanted {
             (|| Found::new(segment, text), clock::parse(line.time).unwrap_or_default());
         for Ended(id, outcome, ms) in line.calls.iter().filter(|own| self.calls.contains(&own.0)) {
             let sequel = sequels.entry(*id).or_default();
-            sequel.is_task |= *outcome == Outcome::Running;
-            sequel.end_with((*outcome, *ms));
+            sequel.course.is_task |= *outcome == Outcome::Running;
+            sequel.course.end_with((*outcome, *ms));
         }
         if let Some(id) = line.of.filter(|id| self.refusals.contains(id)) {
-            let repeats = &mut sequels.entry(id).or_default().repeats;
+            let repeats = &mut sequels.entry(id).or_default().course.repeats;
             *repeats = repeats.saturating_add(line.count.unwrap_or_default());
         }
         if let Some(id) = line.instead_of.filter(|id| self.refusals.contains(id)) {
-            sequels.entry(id).or_default().taken_back += 1;
+            sequels.entry(id).or_default().course.taken_back += 1;
         }
         match (line.event, line.about) {
             (Some("approved" | "approval_denied" | "approval_too_late"), Some(id))
@@ -170,26 +188,34 @@ impl Wanted {
             }
             (Some("cancelled"), Some(id)) if self.calls.contains(&id) => {
                 let ms = time.saturating_sub(clock::time_of(id));
-                sequels.entry(id).or_default().end_with((Outcome::Cancelled, ms));
+                sequels.entry(id).or_default().course.end_with((Outcome::Cancelled, ms));
             }
             _ => {}
         }
         if let Some(id) = line.call().filter(|id| self.calls.contains(id)) {
-            let sequel = sequels.entry(id).or_default();
+            let (sequel, is_allowed) =
+                (sequels.entry(id).or_default(), line.verdict == Some(Verdict::Allow));
             if matches {
-                sequel.first_match.get_or_insert(Place { time, seq });
+                sequel.course.first_match.get_or_insert(Place { time, seq });
+                sequel.course.has_allowed_match |= is_allowed;
             }
-            sequel.is_task |= line.task.is_some();
-            let Folded { polls, rechecks, refusals, .. } = &mut sequel.folded;
+            let shows_result = line
+                .facts
+                .is_some_and(|own| own.result && own.checkpoint == Checkpoint::Disclosure);
+            if line.verdict == Some(Verdict::Quarantine) || (shows_result && is_allowed) {
+                sequel.course.was_shown = sequel.course.was_shown.max(Some(is_allowed));
+            }
+            sequel.course.is_task |= line.task.is_some();
+            let Folded { polls, rechecks, refusals, .. } = &mut sequel.course.folded;
             match line.verdict {
                 _ if line.opens_call() => {
                     // Version 1 does not mark a check that comes after the call was allowed.
-                    let is_allowed = |own: &Found| own.member("verdict") == Some(Verdict::Allow);
+                    let was_allowed = |own: &Found| own.member("verdict") == Some(Verdict::Allow);
                     let is_news =
                         self.unopened.contains(&id) || !line.step.is_call() || line.v == 1;
                     let acts =
                         line.facts.is_some_and(|own| own.checkpoint == Checkpoint::SideEffect);
-                    if is_news && (acts || !sequel.opening.as_ref().is_some_and(is_allowed)) {
+                    if is_news && (acts || !sequel.opening.as_ref().is_some_and(was_allowed)) {
                         sequel.opening = found();
                     }
                 }
@@ -206,19 +232,11 @@ impl Wanted {
 
 impl<T> Sequel<T> {
     pub(crate) fn map<U>(self, mut show: impl FnMut(T) -> U) -> Sequel<U> {
-        let Self { first_match, end, is_task, is_running, folded, repeats, taken_back, .. } = self;
         let opening = self.opening.map(&mut show);
-        let addenda = self.addenda.into_iter().map(show).collect();
         Sequel {
             opening,
-            addenda,
-            first_match,
-            end,
-            is_task,
-            is_running,
-            folded,
-            repeats,
-            taken_back,
+            addenda: self.addenda.into_iter().map(show).collect(),
+            course: self.course,
         }
     }
 
@@ -226,39 +244,35 @@ impl<T> Sequel<T> {
     pub(crate) fn join(&mut self, other: Self) {
         self.opening = self.opening.take().or(other.opening);
         self.addenda.extend(other.addenda);
+        self.course.join(other.course);
+    }
+}
+
+impl<T> Default for Sequel<T> {
+    fn default() -> Self {
+        Self { opening: None, addenda: Vec::new(), course: Course::default() }
+    }
+}
+
+impl Course {
+    fn join(&mut self, other: Self) {
         self.first_match = self.first_match.into_iter().chain(other.first_match).min();
+        self.has_allowed_match |= other.has_allowed_match;
         other.end.into_iter().for_each(|end| self.end_with(end));
+        self.was_shown = self.was_shown.max(other.was_shown);
         self.is_task |= other.is_task;
         self.is_running |= other.is_running;
         self.repeats = self.repeats.saturating_add(other.repeats);
         self.taken_back += other.taken_back;
-        let (own, more) = (&mut self.folded, other.folded);
-        (own.polls, own.rechecks) = (own.polls + more.polls, own.rechecks + more.rechecks);
-        (own.refusals, own.is_partial) =
-            (own.refusals + more.refusals, own.is_partial || more.is_partial);
+        self.folded.polls += other.folded.polls;
+        self.folded.rechecks += other.folded.rechecks;
+        self.folded.refusals += other.folded.refusals;
+        self.folded.is_partial |= other.folded.is_partial;
     }
 
     /// Of equal outcomes, the first to be learned gives the time.
     fn end_with(&mut self, end: (Outcome, u64)) {
         let rank = |(outcome, ms): &(Outcome, u64)| (*outcome, std::cmp::Reverse(*ms));
         self.end = self.end.into_iter().chain([end]).max_by_key(rank);
-    }
-}
-
-impl<T> Default for Sequel<T> {
-    fn default() -> Self {
-        let (first_match, end, is_task, is_running, folded, repeats, taken_back) =
-            Default::default();
-        Self {
-            opening: None,
-            addenda: Vec::new(),
-            first_match,
-            end,
-            is_task,
-            is_running,
-            folded,
-            repeats,
-            taken_back,
-        }
     }
 }

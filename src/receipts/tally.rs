@@ -13,7 +13,7 @@ use crate::{
 
 pub(crate) const DAY_MS: UnixMs = 86_400_000;
 /// The repeats of a refusal are written within 10 s of it, unless the disk hangs.
-const REPEATS_MS: UnixMs = 120_000;
+pub(super) const REPEATS_MS: UnixMs = 120_000;
 
 /// The calls among the lines of one segment.
 #[derive(Default, Serialize, Deserialize)]

@@ -64,7 +64,7 @@ impl By {
             if !refusals.is_empty() {
                 let ids = refusals.iter().map(|own| own.0).collect();
                 let sequels = Wanted { refusals: ids, ..Wanted::default() }.look_up(receipts)?;
-                tally.add_repeats(refusals, |id| Some(sequels.get(&id)?.repeats));
+                tally.add_repeats(refusals, |id| Some(sequels.get(&id)?.course.repeats));
             }
             let mut questions = None;
             for Row(group, counts, seq) in tally.rows {

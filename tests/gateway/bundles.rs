@@ -157,6 +157,17 @@ async fn a_period_in_the_middle_of_a_chain_verifies_by_itself() {
         auditor.machine.write(&format!("all/{name}.{end}"), &read(&format!("none/{name}.{end}")));
     }
     assert!(auditor.verify("all").await.err.contains("not the statement that the manifest lists"));
+    // True segments are no bundle, though they verify as what they are.
+    let segment = gateway.segments().remove(0);
+    auditor.machine.write(
+        &format!("bare/{}", segment.file_name().unwrap().display()),
+        &segment_text(&segment),
+    );
+    assert!(auditor.verify("bare").await.err.contains("manifest.json"));
+    auditor
+        .machine
+        .ok(&["receipts", "verify", "--dir", "bare", "--public-key", &auditor.public_key])
+        .await;
     let stranger = Auditor { public_key: "ab".repeat(32), machine: auditor.machine };
     assert!(stranger.verify("days").await.err.contains("not signed by this key"));
 }

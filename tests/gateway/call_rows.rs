@@ -196,6 +196,63 @@ async fn whoever_was_shown_a_resource_within_a_result_is_found() {
 }
 
 #[tokio::test]
+async fn a_call_is_found_once_however_far_apart_its_receipts_are() {
+    let Rig { server: _server, gateway, alice } = Rig::new(Era::New).await;
+    let task = alice.report(&gateway.gate("go")).await;
+    // These fill more than a block of the index, and no id of theirs is as old as the task's.
+    let bob = gateway.client(Era::New, "bob").await;
+    for at in 0..4 {
+        bob.save(&format!("{at}{}", "x".repeat(100_000))).await.text();
+    }
+    let since = gateway.search("order=newest").await.0[0]["time"].as_str().unwrap().to_owned();
+    gateway.open("go");
+    alice.fetch(&task).await.text();
+    for filter in [
+        "resource=document:plan",
+        "principal=alice&tool=report",
+        &format!("tool=report&since={since}"),
+    ] {
+        for paging in ["", "&order=newest&limit=1"] {
+            let (rows, _) = gateway.search(&format!("rows=calls&{filter}{paging}")).await;
+            let told = [column(&rows, "/method"), column(&rows, "/outcome")].concat();
+            assert_eq!(told, ["tools/call", "succeeded"], "{filter}{paging}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_result_that_was_refused_is_withheld_and_its_link_has_no_reader() {
+    let (mut mock, gateway, alice) = Mock::rig(Era::New, "").await;
+    gateway
+        .forbid(r#"forbid (principal, action, resource == Resource::"resource:docs://secret");"#)
+        .await;
+    let link =
+        json!({ "content": [{ "type": "resource_link", "name": "n", "uri": "docs://secret" }] });
+    let (refusal, ()) =
+        tokio::join!(alice.save("notes"), async { mock.expect("tools/call").await.reply(link) });
+    assert_eq!(refusal.code(), QUARANTINE);
+    let who = gateway.json(&["receipts", "who", "resource:docs://secret"]).await;
+    let told = ["allowed", "outcomes", "rules"].map(|name| &who["people"][0][name]);
+    assert_eq!(told, [&json!(0), &json!({ "withheld": 1 }), &json!([])]);
+
+    let Rig { server: _server, gateway, alice } = Rig::with(Era::New, &sealed_report()).await;
+    let task = alice.report(&gateway.gate("go")).await;
+    gateway.forbid(NO_PLAN).await;
+    gateway.open("go");
+    let outcome = async || gateway.search("tool=report&rows=calls").await.0[0]["outcome"].clone();
+    wait("its result is withheld", async || {
+        alice.about("tasks/get", &task).await;
+        outcome().await == "withheld"
+    })
+    .await;
+    gateway.ok(&["receipts", "report", "report"]).await;
+    assert!(!gateway.read("report/report.html").contains("Nothing was refused"));
+    gateway.forbid("").await;
+    alice.fetch(&task).await.text();
+    assert_eq!(outcome().await, "succeeded");
+}
+
+#[tokio::test]
 async fn usage_counts_every_call_once_by_each_key_also_after_a_restart() {
     let Rig { server: _server, mut gateway, alice } = Rig::new(Era::New).await;
     gateway.forbid(NO_PLAN).await;

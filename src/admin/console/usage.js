@@ -128,7 +128,7 @@ export function usage(route, host) {
     return [
       coverage({ replicas: { missing, searched: rows.replicas.searched.filter((own) => !missing.includes(own)) } }),
       complete_since && (!since || Date.parse(since) < Date.parse(complete_since)) &&
-        notice("warn", h("strong", {}, "Incomplete. "), "Retention has removed receipts from before ", when(complete_since), "."),
+        notice("warn", h("strong", {}, "Incomplete. "), "Some receipts have been removed from before ", when(complete_since), "."),
       isWho && readers(query.resource ?? "", rows),
       days.usage.length === 0 ? empty("No calls", query.resource?.includes(":") === false ? "Write a resource with its class, as in document:payroll." : "Names must match exactly.") : [
         !isWho && byDay,

@@ -19,6 +19,10 @@ pub(super) struct Receipt {
     /// The verdict that the call would have had, if it passed only because of observe mode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) would_be: Option<Verdict>,
+    /// With `rows=calls`, present if only refusals of the call's later steps match the search. It is
+    /// the first one's verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) matched: Option<Verdict>,
     /// How the call ended. Only the decision on a call's request has this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) outcome: Option<Outcome>,

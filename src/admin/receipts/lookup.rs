@@ -12,13 +12,16 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use crate::{
-    admin::{Answer, Fleet, Problem, Replicas, Shared},
+    admin::{Answer, Fleet, May, Operator, Problem, Replicas, Shared, VIEW},
     gateway::Core,
+    lease::Field,
     receipts::Segments,
 };
 
 /// Queries that read files at once. Cancels need the same threads.
-static TURNS: Semaphore = Semaphore::const_new(2);
+static TURNS: Semaphore = Semaphore::const_new(3);
+/// The operators of one tenant have one of those turns between them. Tenants share these by hash.
+static TENANTS_TURNS: [Semaphore; 256] = [const { Semaphore::const_new(1) }; 256];
 
 /// What a replica is asked about each chain of receipts in its folder. The replica that asks has
 /// confined it to what its operator may see.
@@ -59,7 +62,7 @@ impl<'a> Lookup<'a> {
         let request =
             |name: &str| (!self.missing.contains(name)).then(|| (Q::PATH.into(), body.clone()));
         let (own, (mut answers, replicas)) = tokio::join!(
-            run(self.core.clone(), query),
+            run(self.core.clone(), self.fleet.operator(), query),
             self.fleet.each::<BTreeMap<String, Q::Answer>>(Method::POST, request)
         );
         answers.push((self.fleet.name().into(), own?));
@@ -86,18 +89,28 @@ impl<'a> Lookup<'a> {
 
 pub(in crate::admin) fn peer_route<Q: Query>() -> Router<Shared> {
     async fn serve<Q: Query>(
+        operator: May<VIEW>,
         State(core): State<Arc<Core>>,
         body: bytes::Bytes,
     ) -> Answer<BTreeMap<String, Q::Answer>> {
-        run::<Q>(core, serde_json::from_slice(&body).map_err(Problem::bad)?).await.map(Json)
+        run::<Q>(core, &operator, serde_json::from_slice(&body).map_err(Problem::bad)?)
+            .await
+            .map(Json)
     }
     Router::new().route(Q::PATH, post(serve::<Q>))
 }
 
 async fn run<Q: Query>(
     core: Arc<Core>,
+    operator: &Operator,
     mut query: Q,
 ) -> Result<BTreeMap<String, Q::Answer>, Problem> {
+    let tenant =
+        operator.tenant.as_ref().map(|name| Field::Tenant.digest(name, &core.authority.secret));
+    let share = match tenant.and_then(|hash| TENANTS_TURNS.get(usize::from(hash.0[0]))) {
+        Some(turns) => Some(turns.acquire().await.map_err(Problem::retry)?),
+        None => None,
+    };
     query.prepare(&core);
     core.journal.flush_for_search().await;
     let read = move || {
@@ -105,7 +118,7 @@ async fn run<Q: Query>(
         chains.map(|(name, segments)| Ok((name.clone(), query.run(&name, &segments)?))).collect()
     };
     let turn = TURNS.acquire().await.map_err(Problem::retry)?;
-    let read: io::Result<_> = tokio::task::spawn_blocking(move || (read(), drop(turn)).0)
+    let read: io::Result<_> = tokio::task::spawn_blocking(move || (read(), drop((turn, share))).0)
         .await
         .map_err(Problem::retry)?;
     read.map_err(|error| Problem::retry(format!("the receipts cannot be read: {error}")))

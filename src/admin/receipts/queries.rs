@@ -100,7 +100,7 @@ impl Query for PageQuery {
             opens_call,
         };
         let page = Page { hits: hits.into_iter().map(shown).collect(), reached, lines };
-        Ok((page, segments.complete_since(self.search.filter.since)))
+        Ok((page, segments.complete_since(&self.search.filter)))
     }
 }
 
@@ -124,7 +124,7 @@ impl Query for SequelQuery {
     fn run(&self, replica: &str, segments: &Segments<'_>) -> io::Result<Self::Answer> {
         let (mut sequels, mut show) = (self.wanted.look_up(segments)?, self.view.shower(segments));
         for id in self.running.1.iter().filter(|_| self.running.0 == replica) {
-            sequels.entry(*id).or_default().is_running = true;
+            sequels.entry(*id).or_default().course.is_running = true;
         }
         // Receipts are shown in their order, so that each segment is opened about once.
         let mut sequels = Vec::from_iter(sequels);

@@ -33,6 +33,7 @@ type Sequels = HashMap<Uuid, Sequel<Shown>>;
 struct Row {
     shown: Shown,
     call: Option<Uuid>,
+    matched: Option<Verdict>,
 }
 
 pub(super) async fn of(
@@ -44,14 +45,18 @@ pub(super) async fn of(
     let stands_for = |hit: &Hit<Shown>| hit.call.filter(|_| search.folds || hit.opens_call);
     let wanted = Wanted {
         calls: hits.iter().filter_map(stands_for).collect(),
-        unopened: hits.iter().filter(|hit| !hit.opens_call).filter_map(stands_for).collect(),
+        unopened: hits
+            .iter()
+            .filter(|hit| !hit.opens_call || hit.receipt.line.contains_key("step"))
+            .filter_map(stands_for)
+            .collect(),
         filter: (search.folds && search.filter.looks_past_first()).then(|| search.filter.clone()),
         ..Wanted::default()
     };
     let mut calls = ask(lookup, wanted, reveals).await?;
     let row = |hit: Hit<Shown>| match stands_for(&hit) {
         Some(call) if search.folds => fold(hit, call, calls.get(&call), search),
-        call => Some(Row { shown: hit.receipt, call }),
+        call => Some(Row { shown: hit.receipt, call, matched: None }),
     };
     let rows = Vec::from_iter(hits.into_iter().filter_map(row));
 
@@ -89,39 +94,42 @@ fn fold(
     search: &Search,
 ) -> Option<Row> {
     let opening = sequel.and_then(|own| own.opening.as_ref());
-    let is_elsewhere = match sequel.and_then(|own| own.first_match) {
-        Some(first) => first != hit.place,
-        None => {
-            hit.opens_call
-                && opening.is_some_and(|own| own.line.get("id") != hit.receipt.line.get("id"))
-        }
+    let is_elsewhere = if search.filter.looks_past_first() {
+        // The block of the hit itself need not have been read again.
+        sequel.and_then(|own| own.course.first_match).is_some_and(|first| first < hit.place)
+    } else {
+        opening.is_some_and(|own| own.line.get("id") != hit.receipt.line.get("id"))
     };
     // A call was allowed, or is pending, only if its last word says so.
     let is_overruled = opening.is_some_and(|own| {
         let wanted = search.filter.verdict;
         matches!(wanted, Some(Verdict::Allow | Verdict::Pending)) && verdict(own) != wanted
     });
-    let row = || Row { shown: opening.cloned().unwrap_or(hit.receipt), call: Some(call) };
+    let has_allowed = sequel.is_some_and(|own| own.course.has_allowed_match);
+    let matched = verdict(&hit.receipt)
+        .filter(|own| !hit.opens_call && !has_allowed && *own != Verdict::Allow);
+    let row = || Row { shown: opening.cloned().unwrap_or(hit.receipt), call: Some(call), matched };
     (!is_elsewhere && !is_overruled).then(row)
 }
 
 /// Only the store knows whether a task whose end is not on record still runs.
 async fn follow_tasks(lookup: &Lookup<'_>, calls: &mut Sequels) {
-    let is_open =
-        |own: &Sequel<Shown>| own.is_task && own.end.is_none_or(|end| end.0 == Outcome::Running);
+    let is_open = |own: &Sequel<Shown>| {
+        own.course.is_task && own.course.end.is_none_or(|end| end.0 == Outcome::Running)
+    };
     let open = calls.iter_mut().filter(|(_, sequel)| is_open(sequel));
     let tasks = &lookup.core.authority.tasks;
     let follows = Vec::from_iter(open.map(|(id, sequel)| async move {
         match tasks.get(*id).await.ok().flatten().map(|task| task.ended()) {
-            Some(Ended(_, Outcome::Running, _)) => sequel.is_running = true,
-            ended => sequel.end = ended.map(|Ended(_, outcome, ms)| (outcome, ms)),
+            Some(Ended(_, Outcome::Running, _)) => sequel.course.is_running = true,
+            ended => sequel.course.end = ended.map(|Ended(_, outcome, ms)| (outcome, ms)),
         }
     }));
     stream::iter(follows).buffer_unordered(TASKS_AT_ONCE).count().await;
 }
 
 fn finish(
-    Row { mut shown, call }: Row,
+    Row { mut shown, call, matched }: Row,
     calls: &Sequels,
     more: &Sequels,
     (folds, reveals): (bool, bool),
@@ -130,7 +138,7 @@ fn finish(
     let sequel = call.map(|call| calls.get(&call).unwrap_or(&none));
     let (outcome, duration_ms) = sequel.map(|sequel| outcome(&shown, sequel)).unzip();
     if let Some(sequel) = sequel.filter(|_| folds) {
-        shown.line.extend(sequel.is_task.then(|| ("task".into(), json!(call))));
+        shown.line.extend(sequel.course.is_task.then(|| ("task".into(), json!(call))));
         add_items(&mut shown, &sequel.addenda);
     }
     for [member, event, by, at] in RULINGS {
@@ -151,13 +159,14 @@ fn finish(
     Ok(Receipt {
         would_be: shown.line.shift_remove("would_be").map(serde_json::from_value).transpose()?,
         line: shown.line,
+        matched,
         outcome,
         duration_ms: duration_ms.flatten(),
         repeats: more
             .get(&id)
-            .map(|own| own.repeats.saturating_sub(own.taken_back))
+            .map(|own| own.course.repeats.saturating_sub(own.course.taken_back))
             .filter(|repeats| *repeats > 0),
-        folded: sequel.map(|sequel| sequel.folded),
+        folded: sequel.map(|sequel| sequel.course.folded),
         revealed: reveals
             .then(|| shown.names.map(|names| serde_json::from_value(names.into())).transpose())
             .transpose()?,
@@ -165,10 +174,15 @@ fn finish(
 }
 
 fn outcome(shown: &Shown, sequel: &Sequel<Shown>) -> (Outcome, Option<u64>) {
-    match (verdict(shown), sequel.end) {
+    match (verdict(shown), sequel.course.end) {
         (Some(Verdict::Pending), _) => (Outcome::Pending, None),
+        (_, Some((Outcome::Succeeded | Outcome::Failed, ms)))
+            if sequel.course.was_shown == Some(false) && sequel.course.is_task =>
+        {
+            (Outcome::Withheld, Some(ms))
+        }
         (_, Some((outcome, ms))) if outcome != Outcome::Running => (outcome, Some(ms)),
-        (Some(Verdict::Allow), _) if sequel.is_running => (Outcome::Running, None),
+        (Some(Verdict::Allow), _) if sequel.course.is_running => (Outcome::Running, None),
         (Some(Verdict::Allow), _) => (Outcome::Unknown, None),
         _ => (Outcome::Refused, None),
     }

@@ -83,15 +83,24 @@ impl Findings {
     }
 
     fn add_call(&mut self, row: &Value) {
-        match text(row, "/outcome") {
-            "unknown" => self.unknown_outcomes += 1,
-            "refused" | "withheld" => {
-                let target = row.get("tool").or(row.get("method")).and_then(Value::as_str);
-                let target = format!("{} / {}", text(row, "/upstream"), target.unwrap_or_default());
-                let labels = [principal(row), text(row, "/revealed/tenant"), &target, &cause(row)];
-                self.refusals.add(labels, 1 + number(row, "/repeats"), row);
+        let (why, count) = match (text(row, "/outcome"), number(row, "/folded/refusals")) {
+            ("refused" | "withheld", _) => (cause(row).to_string(), 1 + number(row, "/repeats")),
+            (outcome, later) => {
+                self.unknown_outcomes += u64::from(outcome == "unknown");
+                (
+                    "a later step was refused, such as a commit, a connection or a recheck".into(),
+                    later,
+                )
             }
-            _ => {}
+        };
+        if count > 0 {
+            let target = row.get("tool").or(row.get("method")).and_then(Value::as_str);
+            let target = format!("{} / {}", text(row, "/upstream"), target.unwrap_or_default());
+            self.refusals.add(
+                [principal(row), text(row, "/revealed/tenant"), &target, &why],
+                count,
+                row,
+            );
         }
     }
 

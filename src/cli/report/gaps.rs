@@ -23,8 +23,8 @@ pub(super) fn sentences(report: &Report) -> Vec<String> {
     if let Some(kept) = complete_since.filter(|kept| scope.since.is_none_or(|since| since < *kept))
     {
         all.push(format!(
-            "The period reaches back before the oldest receipt that is kept. Receipts from before {} \
-             UTC have been removed, at one replica or more.",
+            "Some receipts from before {} UTC have been removed, by retention or by hand, at one \
+             replica or more.",
             moment(&clock::rfc3339(kept)),
         ));
     } else if let Some(oldest) = oldest.filter(|own| scope.since.is_some_and(|since| since < *own))

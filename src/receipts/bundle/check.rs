@@ -37,7 +37,11 @@ struct Check<'a> {
 
 /// A bundle that has lost its manifest is still one.
 pub(crate) fn is_bundle(folder: &Path) -> bool {
-    let is_own = |name: &String| name == "manifest.sig" || name.ends_with(&lines_file(""));
+    let is_own = |name: &String| {
+        name.starts_with("manifest.")
+            || name.contains(".statement.")
+            || name.ends_with(&lines_file(""))
+    };
     names(folder).is_ok_and(|names| names.iter().any(is_own))
 }
 

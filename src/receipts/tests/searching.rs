@@ -102,6 +102,23 @@ fn an_index_that_is_lost_damaged_or_swapped_hides_nothing_and_is_made_again() {
 }
 
 #[test]
+fn a_segment_that_is_gone_is_reported_for_the_periods_that_it_may_have_been_in() {
+    let rig = busy();
+    let start = clock::parse(rig.lines("decision")[0]["time"].as_str().unwrap());
+    let lacks = |filter: Filter| {
+        let searcher = rig.searcher();
+        rig.find(filter.clone());
+        searcher.replicas().unwrap()[REPLICA].complete_since(&filter).is_some()
+    };
+    let ann = || person(&rig, PEOPLE[3]);
+    assert!(!lacks(ann()));
+    Segment::list(rig.path()).unwrap()[REPLICA][1].remove().unwrap();
+    assert!(lacks(ann()));
+    assert!(!lacks(Filter { until: start, ..ann() }));
+    assert!(!lacks(Filter { since: Some(clock::now() + 1), ..ann() }));
+}
+
+#[test]
 fn a_growing_segment_is_searched_as_it_is_also_after_lines_were_taken_back() {
     let rig = Rig::new();
     let (mut chain, searcher) = (rig.chain(), rig.searcher());
