@@ -3,7 +3,7 @@
 import { may } from "./api.js";
 import { h } from "./dom.js";
 import { Feed } from "./feed.js";
-import { checkbox, filters } from "./filters.js";
+import { checkbox, exactField, filters } from "./filters.js";
 import { capital, words, ZONE } from "./format.js";
 import { coverage, notice } from "./notices.js";
 import { openReceipt, receiptIdIn } from "./receipt.js";
@@ -17,7 +17,7 @@ import { at, button, empty, heading, input, loading, muted, select } from "./wid
 
 /** A search by one of these leaves a receipt, so it is not repeated unasked. */
 const AUDITED = ["principal", "resource", "agent", "session", "operator"];
-const PASSED_ON = [...AUDITED, "tenant", "upstream", "tool", "event", "outcome", "reveal"];
+const PASSED_ON = [...AUDITED, "tenant", "upstream", "tool", "event", "outcome", "reveal", "exact"];
 
 /** @param {...string} values */
 const choices = (...values) => ({ "": "Any", ...Object.fromEntries(values.map((value) => [value, capital(words(value))])) });
@@ -77,6 +77,7 @@ function form(route) {
       field("Task, call or approval id", "task"),
       field("From", "since", { type: "datetime-local" }),
       field("Until", "until", { type: "datetime-local" }),
+      exactField(route),
     ],
   });
 }

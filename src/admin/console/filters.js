@@ -44,6 +44,12 @@ export function searchField({ query }, placeholder) {
   return input("Filter", "search", { value: query.search, placeholder });
 }
 
+/**
+ * The gateway refuses a name with a stray space or an invisible character, unless this is ticked.
+ * @param {Route} route
+ */
+export const exactField = (route) => checkbox("Exact names, as typed", "exact", route);
+
 /** @param {Route} route */
 export function nothingMatches({ page }) {
   return empty("Nothing matches", h("a", { href: href(page) }, "Clear the filters"));

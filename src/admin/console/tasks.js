@@ -2,7 +2,7 @@
 
 import { may } from "./api.js";
 import { h } from "./dom.js";
-import { filters, searchField } from "./filters.js";
+import { exactField, filters, searchField } from "./filters.js";
 import { short, words } from "./format.js";
 import { List } from "./list.js";
 import { openRevoke } from "./revoke.js";
@@ -23,9 +23,9 @@ const STATUSES = { "": "Any", working: "Working", input_required: "Waiting for i
  * @returns {View}
  */
 export function tasks(route, host) {
-  const { status, search, principal, agent, tenant } = route.query;
+  const { status, search, principal, agent, tenant, exact } = route.query;
   /** @type {List<Task>} */
-  const list = new List("tasks", { status: status === "all" ? undefined : status, search: search?.trim(), principal, agent, tenant, order: "newest", refresh: "true" }, host);
+  const list = new List("tasks", { status: status === "all" ? undefined : status, search: search?.trim(), principal, agent, tenant, exact, order: "newest", refresh: "true" }, host);
 
   /** @param {Task} task */
   const cells = (task) => [
@@ -47,7 +47,7 @@ export function tasks(route, host) {
     render: () => [
       heading("Tasks", "Long-running calls, newest first, each bound to whoever started it."),
       filters(route, [searchField(route, "Id, name or tool"), select("Status", "status", STATUSES, status)], {
-        more: [input("Principal", "principal", { value: principal }), input("Agent", "agent", { value: agent }), input("Tenant", "tenant", { value: tenant })],
+        more: [input("Principal", "principal", { value: principal }), input("Agent", "agent", { value: agent }), input("Tenant", "tenant", { value: tenant }), exactField(route)],
       }),
       list.render(columns, cells, nothing()),
     ],

@@ -2,7 +2,7 @@
 
 import { get, may } from "./api.js";
 import { h } from "./dom.js";
-import { filters } from "./filters.js";
+import { exactField, filters } from "./filters.js";
 import { capital, number } from "./format.js";
 import { PAGE_LENGTH, pager } from "./list.js";
 import { coverage, notice } from "./notices.js";
@@ -18,7 +18,7 @@ import { at, code, empty, heading, input, loading, muted, name, tabs, when } fro
 
 const GROUPS = { principal: "Person", tenant: "Tenant", agent: "Agent", upstream: "Upstream", tool: "Tool", day: "Day" };
 const AUDITED = ["principal", "agent", "resource"];
-const FILTERS = [...AUDITED, "tenant", "upstream", "tool"];
+const FILTERS = [...AUDITED, "tenant", "upstream", "tool", "exact"];
 const MOST_ROWS = 10_000;
 
 /** @typedef {keyof typeof GROUPS} Group */
@@ -36,7 +36,7 @@ function form(route) {
     field("Last day", "to", { type: "date" }),
   ], {
     kept: route.query.resource ? ["by"] : [],
-    more: [may("audit") && [field("Principal", "principal"), field("Agent", "agent")], field("Tenant", "tenant"), field("Upstream", "upstream"), field("Tool", "tool")],
+    more: [may("audit") && [field("Principal", "principal"), field("Agent", "agent")], field("Tenant", "tenant"), field("Upstream", "upstream"), field("Tool", "tool"), exactField(route)],
   });
 }
 
@@ -95,7 +95,7 @@ export function usage(route, host) {
     const local = (time) => new Date(Date.parse(time) - new Date(time).getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
     const calls = {
       ...narrowed, ...(context && { [parent]: context }), ...(by !== "day" && { [by]: value }), ...(from && { since: local(from) }), ...(to && { until: local(to) }),
-      ...(query.resource && { reveal: "true" }),
+      ...(query.resource && { reveal: "true" }), ...(/^\s|\s$|[^ -~]/.test(value) && { exact: "true" }),
     };
     return [h("a", { href: href("decisions", calls), "data-row": true, title: "These calls" }, h("strong", {}, name(value))), context && muted(" ", name(context))];
   }

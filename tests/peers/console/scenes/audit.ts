@@ -84,6 +84,15 @@ export const audit: Act = async (stage, browser) => {
       await close(page);
     },
 
+    async "a search for a name with a stray space is refused, unless it is meant"() {
+      browser.expected = /status of 400/;
+      await visit(page, "decisions?tool=pay+");
+      await see(page.getByRole("alert"), "exact");
+      await page.getByLabel("Exact names").check();
+      await see(page, "No receipt matches");
+      await visit(page, "decisions?tool=pay");
+    },
+
     async "Day and From narrow each other"() {
       const time = await rows(page, "succeeded", "pay").locator("time").first().getAttribute("datetime");
       const day = new Date(time ?? "").toLocaleDateString("sv", { timeZone: "Europe/Berlin" });
