@@ -49,7 +49,7 @@ pub(super) fn warn_of_missing(answer: &Value) {
     if missing > 0 {
         tell(format_args!(
             "warning: this answer is not whole: it lacks {missing} of {} replicas ({}); `leasegate \
-             replicas` says why",
+             replicas` tells an operator of all tenants why",
             missing + items(answer, "/replicas/searched").len(),
             cell(answer, "/replicas/missing"),
         ));

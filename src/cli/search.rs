@@ -191,6 +191,9 @@ pub(super) async fn explain(api: &Api, id: Uuid, reveal: bool) -> Outcome {
             let [file, line, effect] = ["/file", "/line", "/effect"].map(|key| cell(rule, key));
             say(format_args!("\n{file}:{line} ({effect}), as it was then:"));
             let text = rule.get("text").and_then(Value::as_str).unwrap_or_default();
+            if text.is_empty() {
+                say("    (An operator of one tenant is not shown a rule's text.)");
+            }
             text.lines().for_each(|line| {
                 say(format_args!("    {}", printable(&line.replace('\t', "    "))))
             });

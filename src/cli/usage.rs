@@ -87,6 +87,8 @@ struct Person {
     on_class: u64,
     first: Option<String>,
     last: Option<String>,
+    /// The receipt of the last, for `receipts explain`.
+    receipt: Option<String>,
     agents: BTreeSet<String>,
     tools: BTreeSet<String>,
     approved_by: BTreeSet<String>,
@@ -181,11 +183,11 @@ impl Person {
         *self.outcomes.entry(outcome).or_default() += 1 + repeats;
         if is_allowed(row) {
             self.allowed += 1;
+            self.receipt = text(row, "/id");
             self.agents.extend(text(row, "/revealed/agent"));
             self.tools.extend(text(row, "/tool").or(text(row, "/method")));
             self.approved_by.extend(text(row, "/revealed/approved_by"));
-            self.rules
-                .extend(items(row, "/revealed/rules").iter().filter_map(|rule| text(rule, "")));
+            self.rules.extend(rules_of(row));
         }
     }
 }
@@ -213,6 +215,13 @@ fn print_people(people: &[Person]) {
             "note: ON_CLASS counts calls on the whole class, which may have touched this resource",
         );
     }
+}
+
+/// Each rule comes with the start of its policy's hash, since an edit moves the lines.
+pub(super) fn rules_of(row: &Value) -> Vec<String> {
+    let policy = String::from_iter(cell(row, "/policy").chars().take(8));
+    let rules = items(row, "/revealed/rules").iter().filter_map(Value::as_str);
+    rules.map(|rule| format!("{rule}@{policy}")).collect()
 }
 
 /// A call can be allowed, and the resource that its result links be refused.

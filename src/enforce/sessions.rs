@@ -84,13 +84,15 @@ impl Sessions {
         self.open.is_nearly_full()
     }
 
-    /// The sessions that have neither expired nor been ended at any replica.
+    /// The sessions that have neither expired nor been ended at any replica, and whose caller is not revoked.
     pub(crate) fn all(&self) -> Vec<Arc<OpenSession>> {
         let mut all = self.open.values();
         let is_over = |own: &mut Arc<OpenSession>| {
             own.until <= clock::now() || self.authority.revocations.has_ended(own.id)
         };
         all.extract_if(.., is_over).for_each(|own| self.forget(own.id));
+        // These stay in the register, since a lift lets them go on.
+        all.retain(|own| !self.authority.revocations.standing(&own.caller).revoked);
         all
     }
 

@@ -201,8 +201,8 @@ async fn a_call_is_found_once_however_far_apart_its_receipts_are() {
     let task = alice.report(&gateway.gate("go")).await;
     // These fill more than a block of the index, and no id of theirs is as old as the task's.
     let bob = gateway.client(Era::New, "bob").await;
-    for at in 0..4 {
-        bob.save(&format!("{at}{}", "x".repeat(100_000))).await.text();
+    for at in 0..8 {
+        bob.save(&format!("{at}{}", "x".repeat(60_000))).await.text();
     }
     let since = gateway.search("order=newest").await.0[0]["time"].as_str().unwrap().to_owned();
     gateway.open("go");

@@ -77,6 +77,7 @@ async fn typescript_sdk_2() {
 
 #[tokio::test]
 async fn fastmcp() {
+    let _alone = HEAVY.lock().await;
     runs_tasks_and_answers_questions(
         "clients/fastmcp_client.py",
         "servers/fastmcp_server.py",

@@ -3,6 +3,7 @@
 use crate::support::*;
 
 async fn play(browser: &str) {
+    let _alone = HEAVY.lock().await;
     let mut scenes = command(&program("console.ts", &[&binary(), browser]));
     scenes.env(browser.to_uppercase(), tool(browser)).env("REDIS_SERVER", tool("redis-server"));
     let output = tokio::time::timeout(15 * PATIENCE, scenes.output()).await.unwrap().unwrap();

@@ -404,13 +404,11 @@ async fn the_unread_answer_of_a_revoked_caller_is_dropped() {
     let call = alice.post(&alice.message("tools/call", json!({ "name": "report" }))).send();
     let large = text_result(&" ".repeat(20 << 20));
     let _unread = mock.during(call, |asked| asked.reply(large)).await.unwrap();
-    let running = async || {
-        let preview = gateway.api("POST", "/v1/revocations/preview", json!({ "tenant": "acme" }));
-        preview.await.1["would_stop"]["calls_cancelled"].clone()
-    };
-    assert_eq!(running().await, 1);
+    let is_running =
+        async || gateway.metrics().await.contains(r#"running_calls{upstream="docs"} 1"#);
+    assert!(is_running().await);
     gateway.revoke(json!({ "principal": "alice" })).await;
-    wait("the call lets go of its answer", async || running().await == 0).await;
+    wait("the call lets go of its answer", async || !is_running().await).await;
 }
 
 #[tokio::test]

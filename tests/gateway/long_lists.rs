@@ -70,9 +70,12 @@ async fn the_items_of_a_list_share_one_receipt_and_a_callers_groups_are_stored_o
     assert!(gateway.ok(&["receipts", "replay"]).await.contains("11 verdicts reproduced"));
     gateway.ok(&["receipts", "verify"]).await;
     let text = segment_text(&gateway.segments()[0]);
-    let long = Vec::from_iter(text.lines().map(str::len).filter(|bytes| *bytes > 2000));
+    // The event of each key has its groups too.
+    let lines = text.lines().filter(|line| !line.contains("key_created")).map(str::len);
+    let (bytes, long) =
+        (lines.clone().sum::<usize>(), Vec::from_iter(lines.filter(|bytes| *bytes > 2000)));
     // One line has the groups and one the items, whatever the number of logins.
-    assert!(long.len() == 2 && text.len() < 32 << 10, "{long:?} of {}", text.len());
+    assert!(long.len() == 2 && bytes < 32 << 10, "{long:?} of {bytes}");
 }
 
 #[tokio::test]

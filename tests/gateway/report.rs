@@ -87,7 +87,11 @@ async fn a_stopped_gateways_report_says_who_did_what_and_keeps_users_text_as_tex
     assert_has(&page, "Calls by day", &["5 allowed", "2 pending", "2 refused"]);
     assert_has(&page, "Usage by person", &["alice acme 7 0 3 2 2", "gus globex 1 0 1 0 0"]);
     assert_has(&page, "Usage by tool", &["save docs 5 0 4 0 1", "pay docs 4 0 1 2 1"]);
-    assert_has(&page, "Refusals", &["docs / save policy: main.cedar:2 1", "an approver denied it"]);
+    assert_has(
+        &page,
+        "Refusals",
+        &["docs / save document:plan policy: main.cedar:2@", "an approver denied it"],
+    );
     assert_has(&page, "Refused credentials", &["alice acme", "revoked key 1"]);
     let rulings = ["pay docs approved dana", "ticket &lt;7&gt; 1 of 1", "denied dana", "too much"];
     assert_has(&page, "Approvals", &rulings);
@@ -153,6 +157,7 @@ async fn a_tenants_report_has_nothing_of_another_tenant() {
         "What is missing",
         &["lacks what names no tenant"],
     );
+    assert_has(&gateway.read("tess/report.html"), "Revocations", &["does not see the others"]);
 
     // None of these leaves anything behind, or harms the report that is there.
     let names = || fs::read_dir(gateway.path("")).unwrap().count();

@@ -120,3 +120,12 @@ async fn a_tenants_operator_sees_and_ends_only_what_its_tenant_runs() {
     let [left] = &*of_kind(&gateway, "session").await else { panic!() };
     assert_eq!(left["principal"], "alice");
 }
+
+#[tokio::test]
+async fn a_revoked_callers_session_is_not_listed_until_the_lift() {
+    let Rig { server: _server, gateway, alice: _alice } = Rig::new(Era::Old).await;
+    let revocation = gateway.revoke(json!({ "principal": "alice" })).await;
+    assert_eq!(of_kind(&gateway, "session").await.len(), 0);
+    gateway.lift(&revocation).await;
+    assert_eq!(of_kind(&gateway, "session").await.len(), 1);
+}

@@ -259,15 +259,23 @@ async fn with_one_of_three_replicas_stopped_an_auditor_answers_and_hands_over_a_
     let who: Value = run("receipts who document:bonus --since 7d --json").await.parse().unwrap();
     let people = who["people"].as_array().unwrap();
     assert_eq!(column(people, "/principal"), ["alice", "bob"]);
-    assert_eq!(column(people, "/rules"), [0; 2].map(|_| json!(["main.cedar:1", "main.cedar:2"])));
-    assert_eq!(people[0]["approved_by"], json!(["dana"]));
-    assert!(people[1]["approved_by"][0].as_str().unwrap().contains("missing replica"), "{who}");
+    let policy = one.search("resource=document:bonus").await.0[0]["policy"].to_string();
+    let rules =
+        json!([1, 2].map(|line| format!("main.cedar:{line}@{}", policy.get(1..9).unwrap())));
+    assert_eq!(column(people, "/rules"), [rules.clone(), rules]);
+    // Bob's approval is on record at the stopped replica, and the store still knows it.
+    assert_eq!(column(people, "/approved_by"), [json!(["dana"]), json!(["dana"])]);
 
     run("receipts report week --since 7d").await;
     assert!(
         auditor.read("week/report.html").contains(&stopped)
             && auditor.read("week/calls.csv").contains("dana")
     );
+    let page = auditor.read("week/report.html");
+    let approvals = page.split("<h2>").find(|own| own.starts_with("Approvals")).unwrap();
+    for words in ["document:bonus", "approved earlier, or at a missing replica", "at least 0"] {
+        assert!(approvals.contains(words), "{words}: {approvals}");
+    }
     run("receipts bundle proof --since 7d").await;
     let (elsewhere, public_key) = (Gateway::empty(), one.ok(&["receipts", "public-key"]).await);
     std::fs::rename(auditor.path("proof"), elsewhere.path("proof")).unwrap();

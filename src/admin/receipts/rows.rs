@@ -1,6 +1,9 @@
 //! Making rows of receipts. The rest of a call's story may be at any replica.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -13,8 +16,8 @@ use super::{
     queries::{SequelQuery, Shown},
 };
 use crate::{
-    admin::Problem,
-    lease::{Ended, Outcome, Verdict},
+    admin::{Problem, Time},
+    lease::{Attributions, Ended, Outcome, StoreError, Verdict},
     receipts::{Hit, Search, Sequel, Wanted},
 };
 
@@ -68,7 +71,9 @@ pub(super) async fn of(
         rulings: RULINGS.iter().flat_map(|[member, ..]| ids(member)).filter(|_| reveals).collect(),
         ..Wanted::default()
     };
-    let more = ask(lookup, wanted, reveals).await?;
+    let requests = wanted.rulings.clone();
+    let mut more = ask(lookup, wanted, reveals).await?;
+    _ = timeout(STORE_TIME, recall_rulings(lookup, requests, &mut more)).await;
     _ = timeout(STORE_TIME, follow_tasks(lookup, &mut calls)).await;
     let finish = |row| finish(row, &calls, &more, (search.folds, reveals));
     rows.into_iter().map(finish).collect::<Result<_, _>>().map_err(Problem::retry)
@@ -110,6 +115,38 @@ fn fold(
         .filter(|own| !hit.opens_call && !has_allowed && *own != Verdict::Allow);
     let row = || Row { shown: opening.cloned().unwrap_or(hit.receipt), call: Some(call), matched };
     (!is_elsewhere && !is_overruled).then(row)
+}
+
+/// The store knows a recent ruling, though its receipt is at a replica that gave no answer.
+async fn recall_rulings(
+    lookup: &Lookup<'_>,
+    requests: HashSet<Uuid>,
+    more: &mut Sequels,
+) -> Result<(), StoreError> {
+    let authority = &lookup.core.authority;
+    for id in requests {
+        let addenda = &mut more.entry(id).or_default().addenda;
+        if !addenda.is_empty() {
+            continue;
+        }
+        let known = authority.approvals.list(Some(id)).await?.into_iter().find(|own| own.id == id);
+        let Some(request) = known else { continue };
+        let rulings = Attributions::load(&authority.lists, Some(id)).await?;
+        let Some(ruling) = rulings.of(id, request.ruling()) else { continue };
+        let event =
+            if request.was_approved() == Some(true) { "approved" } else { "approval_denied" };
+        let line = [("event", json!(event)), ("time", json!(Time(ruling.at)))];
+        let names = [("operator", json!(ruling.by)), ("reason", json!(request.reason))];
+        let [line, names] = [line, names]
+            .map(|own| own.into_iter().map(|(name, value)| (name.into(), value)).collect());
+        addenda.push(Shown {
+            line,
+            names: Some(names),
+            explanation: Vec::new(),
+            rules: Vec::new(),
+        });
+    }
+    Ok(())
 }
 
 /// Only the store knows whether a task whose end is not on record still runs.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-use crate::cli::terminal::items;
+use crate::cli::{terminal::items, usage::rules_of};
 
 /// The most rows of one table on the page. The CSV files have all.
 pub(super) const MAX_ROWS: usize = 500;
@@ -51,7 +51,11 @@ pub(super) struct Stories {
 
 /// It has the first event of each kind, and how many of that kind there were.
 #[derive(Default)]
-pub(super) struct Story(Vec<(Value, u64)>);
+pub(super) struct Story {
+    events: Vec<(Value, u64)>,
+    /// Those of the calls that ran under its approval, or that its denial refused.
+    pub(super) resources: String,
+}
 
 /// Counts by labels.
 #[derive(Default)]
@@ -83,6 +87,11 @@ impl Findings {
     }
 
     fn add_call(&mut self, row: &Value) {
+        let request = [text(row, "/grant"), text(row, "/denial")].concat();
+        let Stories { kept, places, .. } = &mut self.approvals;
+        if let Some(story) = places.get(&request).and_then(|at| kept.get_mut(*at)) {
+            story.resources = resources(row);
+        }
         let (why, count) = match (text(row, "/outcome"), number(row, "/folded/refusals")) {
             ("refused" | "withheld", _) => (cause(row).to_string(), 1 + number(row, "/repeats")),
             (outcome, later) => {
@@ -95,9 +104,14 @@ impl Findings {
         };
         if count > 0 {
             let target = row.get("tool").or(row.get("method")).and_then(Value::as_str);
-            let target = format!("{} / {}", text(row, "/upstream"), target.unwrap_or_default());
+            let target = format!(
+                "{} / {} {}",
+                text(row, "/upstream"),
+                target.unwrap_or_default(),
+                resources(row)
+            );
             self.refusals.add(
-                [principal(row), text(row, "/revealed/tenant"), &target, &why],
+                [principal(row), text(row, "/revealed/tenant"), target.trim_end(), &why],
                 count,
                 row,
             );
@@ -157,7 +171,8 @@ impl Stories {
             self.places.insert(about.into(), self.kept.len());
             self.kept.push(Story::default());
         }
-        let Some(Story(events)) = self.places.get(about).and_then(|at| self.kept.get_mut(*at))
+        let Some(Story { events, .. }) =
+            self.places.get(about).and_then(|at| self.kept.get_mut(*at))
         else {
             self.events_left_out += 1;
             return;
@@ -175,7 +190,7 @@ impl Stories {
 
 impl Story {
     pub(super) fn first(&self) -> &Value {
-        self.0.first().map_or(&Value::Null, |(row, _)| row)
+        self.events.first().map_or(&Value::Null, |(row, _)| row)
     }
 
     pub(super) fn event(&self, name: &str) -> Option<&Value> {
@@ -187,7 +202,7 @@ impl Story {
     }
 
     fn find(&self, name: &str) -> Option<&(Value, u64)> {
-        self.0.iter().find(|(row, _)| text(row, "/event") == name)
+        self.events.iter().find(|(row, _)| text(row, "/event") == name)
     }
 }
 
@@ -212,10 +227,15 @@ impl Groups {
     }
 }
 
+fn resources(row: &Value) -> String {
+    let all = Vec::from_iter(items(row, "/revealed/resources").iter().filter_map(Value::as_str));
+    cut(&all.join(", "), MAX_LABEL_BYTES)
+}
+
 /// Says in a few words why a call was refused.
 fn cause(row: &Value) -> String {
     let is = |fact: &str, value: Value| row.pointer(&format!("/facts/{fact}")) == Some(&value);
-    let rules = Vec::from_iter(items(row, "/revealed/rules").iter().filter_map(Value::as_str));
+    let rules = rules_of(row);
     match text(row, "/facts/flaw") {
         _ if text(row, "/outcome") == "withheld" => "its result was withheld".into(),
         // The row has the first decision, and a later one refused the call.

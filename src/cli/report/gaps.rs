@@ -59,7 +59,7 @@ pub(super) fn sentences(report: &Report) -> Vec<String> {
     if scope.is_confined {
         all.push(
             "It was made by an operator of one tenant, so it lacks what names no tenant: changes of \
-             policy and config, and revocations that were made for all tenants."
+             policy and config, and any revocation that was made without one."
                 .into(),
         );
     } else if scope.tenant.is_some() && !findings.changes.kept.is_empty() {

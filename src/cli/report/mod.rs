@@ -62,7 +62,7 @@ pub(super) async fn run(api: &Api, Arguments { folder, period, tenant }: Argumen
     let (page, calls, events) = (folder.join(PAGE), report.call_rows, report.event_rows);
     let page = page.display().to_string();
     show(&json!({ "page": page, "calls": calls, "events": events, "missing": missing }), || {
-        say(format_args!("Wrote {page}, and CSV files with {calls} calls and {events} events."));
+        say(format_args!("Wrote {page}, and CSV files with {calls} requests and {events} events."));
         missing.iter().for_each(|gap| tell(format_args!("missing: {}", printable(gap))));
     });
     Ok(())

@@ -10,8 +10,13 @@ use super::{
 };
 use crate::{cli::terminal::items, clock};
 
+const UNSEEN: &str = "None names this tenant. An operator of one tenant does not see the others.";
+
 pub(super) fn render(report: &Report, missing: &[String]) -> String {
     let Report { scope, findings, by_person, by_tool, by_day, .. } = report;
+    // What the report has not seen is not said not to have happened.
+    let is_whole = report.coverage.missing.is_empty();
+    let or_unseen = |words| if scope.is_confined { UNSEEN } else { words };
     let sections = [
         ("What is missing", gaps(missing)),
         ("Summary", summary(report)),
@@ -20,9 +25,15 @@ pub(super) fn render(report: &Report, missing: &[String]) -> String {
         ("Usage by tool", usage(by_tool, ["Tool", "Upstream"], ["/tool", "/upstream"])),
         ("Refusals", groups(&findings.refusals, ["Call", "Why"], "Nothing was refused.")),
         ("Refused credentials", refused_credentials(&findings.refused_credentials)),
-        ("Approvals", approvals(&findings.approvals.kept)),
-        ("Revocations", revocations(&findings.revocations.kept)),
-        ("Changes of policy and config", changes(&findings.changes)),
+        ("Approvals", approvals(&findings.approvals.kept, is_whole)),
+        (
+            "Revocations",
+            revocations(&findings.revocations.kept, or_unseen("Nobody was revoked."), is_whole),
+        ),
+        (
+            "Changes of policy and config",
+            changes(&findings.changes, or_unseen("None is on record.")),
+        ),
         ("New keys", keys(&findings.keys)),
         ("Other acts of operators", other_acts(&findings.other_acts)),
     ];
@@ -68,7 +79,7 @@ fn gaps(missing: &[String]) -> Html {
     html!(r#"<ul class="gaps">{}</ul>"#, Html::from_iter(items))
 }
 
-fn summary(Report { by_day, by_person, findings, .. }: &Report) -> Html {
+fn summary(Report { scope, by_day, by_person, findings, .. }: &Report) -> Html {
     let sum = |part| by_day.iter().map(|row| number(row, part)).sum::<u64>();
     let figures = [
         ("tool calls", sum("/calls")),
@@ -80,7 +91,12 @@ fn summary(Report { by_day, by_person, findings, .. }: &Report) -> Html {
         ("revocations", findings.count("revoked")),
         ("policy changes", findings.policy_changes),
     ];
-    let figures = figures.map(|(what, count)| html!("<li><b>{}</b> {}</li>", count, what));
+    // The last two count events that mostly name no tenant.
+    let seen = figures.len() - if scope.is_confined { 2 } else { 0 };
+    let figures = figures
+        .into_iter()
+        .take(seen)
+        .map(|(what, count)| html!("<li><b>{}</b> {}</li>", count, what));
     html!(r#"<ul class="figures">{}</ul>"#, Html::from_iter(figures))
 }
 
@@ -138,35 +154,54 @@ fn refused_credentials(all: &Groups) -> Html {
     html!(r#"{}<p class="note">{}</p>"#, table, if all.total > 0 { delay } else { "" })
 }
 
-fn approvals(stories: &[Story]) -> Html {
+/// Where an event that the report lacks may be.
+fn earlier(is_whole: bool) -> &'static str {
+    if is_whole { "earlier" } else { "earlier, or at a missing replica" }
+}
+
+fn approvals(stories: &[Story], is_whole: bool) -> Html {
     let line = |story: &Story| {
         let (first, granted) = (story.first(), story.event("approved"));
         let target = ["tool", "prompt", "resource"].map(|kind| detail(first, kind)).concat();
         let (outcome, ruling) = match (granted, story.event("approval_denied")) {
             (Some(grant), _) => (html!(r#"<b class="good">approved</b>"#), grant),
             (_, Some(denial)) => (html!(r#"<b class="bad">denied</b>"#), denial),
-            _ if story.count("approval_used") > 0 => ("approved earlier".into(), &Value::Null),
-            _ => ("not decided".into(), &Value::Null),
+            _ if story.count("approval_used") > 0 => {
+                (html!("approved {}", earlier(is_whole)), &Value::Null)
+            }
+            _ if is_whole => ("not decided".into(), &Value::Null),
+            _ => ("not decided, or at a missing replica".into(), &Value::Null),
         };
         let uses = granted.and_then(|grant| grant.pointer("/revealed/details/uses")?.as_u64());
         let terms =
             uses.map(|uses| format!("of {uses}, until {}", moment(detail(ruling, "expires_at"))));
         let asked = story.event("approval_requested").map(|row| when(text(row, "/time")));
         [
-            asked.unwrap_or_else(|| "earlier".into()),
+            asked.unwrap_or_else(|| earlier(is_whole).into()),
             person(first),
-            noted(target, text(first, "/upstream")),
+            html!(
+                "{}<small>{}</small>",
+                noted(target, text(first, "/upstream")),
+                &*story.resources
+            ),
             outcome,
             act(ruling),
             text(ruling, "/revealed/reason").into(),
-            noted(story.count("approval_used"), &terms.unwrap_or_default()),
+            noted(
+                html!(
+                    "{}{}",
+                    if is_whole { "" } else { "at least " },
+                    story.count("approval_used")
+                ),
+                &terms.unwrap_or_default(),
+            ),
         ]
     };
     let headings = ["Asked", "Person", "Call", "Decision", "Who and when", "Why", "Uses"];
     table(headings, stories.iter().map(line), "No approval was asked for.")
 }
 
-fn revocations(stories: &[Story]) -> Html {
+fn revocations(stories: &[Story], none: &str, is_whole: bool) -> Html {
     let milliseconds = |row| number(row, "/revealed/details/milliseconds");
     let cut_offs = stories.iter().filter_map(|story| story.event("cut_off"));
     let longest = cut_offs.map(milliseconds).max().unwrap_or(0);
@@ -202,7 +237,7 @@ fn revocations(stories: &[Story]) -> Html {
                     format!("signal: {impact}"),
                 )
             }
-            _ => ("earlier".into(), String::new()),
+            _ => (earlier(is_whole).into(), String::new()),
         };
         let lifted =
             story.event("lifted").map(|row| html!("{}{}", act(row), text(row, "/revealed/reason")));
@@ -215,10 +250,10 @@ fn revocations(stories: &[Story]) -> Html {
         ]
     };
     let headings = ["Revoked", "Who and when", "Why", "Time to cut off", "Lifted"];
-    table(headings, stories.iter().map(line), "Nobody was revoked.")
+    table(headings, stories.iter().map(line), none)
 }
 
-fn changes(rows: &Rows) -> Html {
+fn changes(rows: &Rows, none: &str) -> Html {
     let line = |row: &Value| {
         let is_first = row.pointer("/revealed/details/first").is_some()
             || (!detail(row, "to").is_empty() && detail(row, "from").is_empty());
@@ -237,7 +272,7 @@ fn changes(rows: &Rows) -> Html {
         );
         [act(row), what, difference(row.pointer("/revealed/details").unwrap_or(&Value::Null))]
     };
-    table(["Who and when", "What", "Details"], rows.kept.iter().map(line), "None is on record.")
+    table(["Who and when", "What", "Details"], rows.kept.iter().map(line), none)
 }
 
 /// The details of any change of policy or config.
@@ -313,7 +348,7 @@ fn other_acts(rows: &Rows) -> Html {
     table(
         ["Who and when", "What", "Concerning", "Why"],
         rows.kept.iter().map(line),
-        "There were none.",
+        "There were none, apart from any searches and reloads, which events.csv has.",
     )
 }
 

@@ -47,6 +47,10 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// on a clock that tests cannot set, so it must outlast a few requests on a busy machine.
 pub const BRIEF_TOKEN: u32 = 10;
 
+/// Held by each test that keeps a core busy. Beside a browser, a Python server can take so long to
+/// start that the gateway gives up its probe.
+pub static HEAVY: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 pub async fn until<T>(what: &str, look: impl AsyncFnMut() -> Option<T>) -> T {
     within(PATIENCE, what, look).await
 }
