@@ -85,13 +85,20 @@ impl Roster {
             known.clone()
         };
         self.note(&known).await?;
-        // This also puts back what Redis has lost.
-        for (name, member) in known {
+        // This also puts back what Redis has lost. A guess would race with the replica's own record.
+        let own = name;
+        for (name, member) in known.into_iter().filter(|(_, member)| !member.is_guess()) {
             let old = stored.get(&name);
             if old.and_then(|text| self.open(&name, text)).as_ref() != Some(&member) {
                 let new = self.secret.cipher.encrypt(&context(&name), &member)?;
                 let until = member.seen_at.saturating_add(clock::millis(self.lifetime));
-                self.store.swap(Table::Replicas, &name, old.cloned(), new, until).await?;
+                let is_put =
+                    self.store.swap(Table::Replicas, &name, old.cloned(), new, until).await?;
+                if !is_put && name == own {
+                    return Err(StoreError(
+                        "another replica changed the same record; try again".into(),
+                    ));
+                }
             }
         }
         Ok(())

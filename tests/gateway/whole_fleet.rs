@@ -288,3 +288,14 @@ async fn with_one_of_three_replicas_stopped_an_auditor_answers_and_hands_over_a_
         verified.err
     );
 }
+
+#[tokio::test]
+async fn replicas_that_start_together_all_reach_each_other() {
+    let redis = Redis::start("").await;
+    redis.skip_first_wait();
+    let config = format!("{}upstreams.docs.url = '{}'", redis.store(), nowhere());
+    let gateways = futures_util::future::join_all([(); 5].map(|()| Gateway::start(&config))).await;
+    for gateway in &gateways {
+        gateway.knows_replicas(5).await;
+    }
+}

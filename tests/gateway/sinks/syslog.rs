@@ -116,22 +116,26 @@ async fn over_tcp_hostile_and_long_records_stay_one_message() {
 
 #[tokio::test]
 async fn over_tls_both_sides_are_checked() {
-    let rsyslog = Rsyslog::start(true).await;
-    let url = format!("syslog+tls://127.0.0.1:{}", rsyslog.port);
-    let ca = format!("tls.ca = '{}'\n", rsyslog.file("server.pem"));
-    let pair = format!(
-        "tls.cert = '{}'\ntls.key = '{}'\n",
-        rsyslog.file("client.pem"),
-        rsyslog.file("client.key")
-    );
-    let sinks = sink(&url, &format!("{ca}{pair}reveal = true"))
-        + &sink(&url, &format!("{pair}name = 'untrusting'"))
-        + &sink(&url, &format!("{ca}name = 'anonymous'"));
+    // The handshakes that must fail go to another rsyslog, so that they cannot disturb this one.
+    let (rsyslog, other) = (Rsyslog::start(true).await, Rsyslog::start(true).await);
+    let url = |own: &Rsyslog| format!("syslog+tls://127.0.0.1:{}", own.port);
+    let ca = |own: &Rsyslog| format!("tls.ca = '{}'\n", own.file("server.pem"));
+    let pair = |own: &Rsyslog| {
+        format!("tls.cert = '{}'\ntls.key = '{}'\n", own.file("client.pem"), own.file("client.key"))
+    };
+    let sinks = sink(&url(&rsyslog), &format!("{}{}reveal = true", ca(&rsyslog), pair(&rsyslog)))
+        + &sink(&url(&other), &format!("{}name = 'untrusting'", pair(&other)))
+        + &sink(&url(&other), &format!("{}name = 'anonymous'", ca(&other)));
     let gateway = each_record_is_one_whole_message(&rsyslog, &sinks).await;
-    let list = gateway.api("GET", "/v1/sinks", json!({})).await.1;
-    for refused in [&list["sinks"][1], &list["sinks"][2]] {
-        assert!(refused["status"] == "failing" && refused["last_delivery_at"].is_null(), "{list}");
-    }
+    wait("both are refused", async || {
+        let list = gateway.api("GET", "/v1/sinks", json!({})).await.1;
+        [1, 2]
+            .map(|at| &list["sinks"][at])
+            .iter()
+            .all(|own| own["status"] == "failing" && own["last_delivery_at"].is_null())
+    })
+    .await;
+    assert_eq!(other.messages(), "");
 }
 
 #[tokio::test]
