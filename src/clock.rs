@@ -7,6 +7,7 @@ use uuid::Uuid;
 /// Milliseconds since the Unix epoch.
 pub(crate) type UnixMs = u64;
 
+pub(crate) const DAY_MS: UnixMs = 86_400_000;
 /// The last moment that RFC 3339 can express.
 const YEAR_9999: UnixMs = 253_402_300_799_999;
 

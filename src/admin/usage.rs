@@ -13,7 +13,7 @@ use super::{
 use crate::{
     clock::{self, UnixMs},
     lease::Happening,
-    receipts::{By, Counts, DAY_MS, Filter, Group, Segments, Total},
+    receipts::{By, Counts, Filter, Group, Segments, Total},
 };
 
 const MAX_ROWS: usize = 100_000;
@@ -225,7 +225,7 @@ fn row(by: By, Total { group, counts, names }: Total) -> UsageRow {
         By::Upstream => UsageRow { upstream: Some(upstream), ..row },
         By::Tool => UsageRow { upstream: Some(upstream), tool: Some(tool), ..row },
         By::Day => {
-            let start = day.map(|day| clock::rfc3339(day.saturating_mul(DAY_MS)));
+            let start = day.map(|day| clock::rfc3339(day.saturating_mul(clock::DAY_MS)));
             UsageRow {
                 day: Some(start.and_then(|time| Some(time.split_once('T')?.0.into()))),
                 ..row

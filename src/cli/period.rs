@@ -6,8 +6,6 @@ use serde::Serialize;
 
 use crate::clock;
 
-const DAY_MS: u64 = 86_400_000;
-
 /// It serializes as the admin API's `since` and `until`.
 #[derive(Clone, Args, Serialize)]
 #[serde(into = "Bounds")]
@@ -34,7 +32,7 @@ impl From<Period> for Bounds {
     fn from(Period { since, until, on }: Period) -> Self {
         Self {
             since: since.or(on.map(clock::rfc3339)),
-            until: until.or(on.map(|start| clock::rfc3339(start + DAY_MS))),
+            until: until.or(on.map(|start| clock::rfc3339(start + clock::DAY_MS))),
         }
     }
 }

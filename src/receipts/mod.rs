@@ -46,7 +46,7 @@ pub(crate) use search::{Found, Hit, Page, Place, Search};
 pub(crate) use searcher::{Searcher, Segments};
 pub(crate) use sequel::{Folded, Sequel, Wanted};
 pub(crate) use tail::Tail;
-pub(crate) use tally::{Counts, DAY_MS, Group};
+pub(crate) use tally::{Counts, Group};
 pub(crate) use totals::{By, Total};
 pub(crate) use verify::{Report, verify, verify_copy};
 

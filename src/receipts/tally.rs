@@ -11,7 +11,6 @@ use crate::{
     lease::{Step, Verdict},
 };
 
-pub(crate) const DAY_MS: UnixMs = 86_400_000;
 /// The repeats of a refusal are written within 10 s of it, unless the disk hangs.
 pub(super) const REPEATS_MS: UnixMs = 120_000;
 
@@ -127,7 +126,7 @@ impl Tally {
         let [tenant, principal, agent, upstream, tool] =
             [names.tenant, names.principal, names.agent, line.upstream, line.tool.as_deref()]
                 .map(|text| text.map(String::from));
-        let day = Some(counts.first / DAY_MS);
+        let day = Some(counts.first / clock::DAY_MS);
         let group = Group { day, tenant, principal, agent, upstream, tool };
         let place = *self.places.entry(group).or_insert_with_key(|group| {
             self.rows.push(Row(group.clone(), Counts::none_at(counts.first), seq));

@@ -84,10 +84,6 @@ impl Auditor {
     }
 }
 
-fn replica(gateway: &Gateway) -> String {
-    gateway.read(".leasegate/replica")
-}
-
 fn saves(lines: &[Value]) -> Vec<&Value> {
     lines.iter().filter(|own| own["tool"] == "save").collect()
 }
@@ -106,7 +102,7 @@ async fn a_period_in_the_middle_of_a_chain_verifies_by_itself() {
         gateway.serve(&[]).await;
     }
     wait("segments are compressed", async || gateway.receipt_files(".zst").len() >= 4).await;
-    let (all, name) = (gateway.receipts(), replica(&gateway));
+    let (all, name) = (gateway.receipts(), gateway.replica());
     let [since, until] = [3, 6].map(|at| saves(&all)[at]["time"].as_str().unwrap());
     let ran = auditor.export(&gateway, "days", &["--since", since, "--until", until]).await;
     assert!(ran.ok, "{}", ran.err);
@@ -185,7 +181,7 @@ async fn a_bundle_covers_every_replica_and_names_those_that_it_lacks() {
         client.save("plan").await.text();
     }
     let auditor = Auditor::of(&fleet.one).await;
-    let names = [&fleet.one, &fleet.two, &three].map(replica);
+    let names = [&fleet.one, &fleet.two, &three].map(Gateway::replica);
     for gateway in [&fleet.one, &fleet.two] {
         wait("all are known", async || {
             gateway.json(&["replicas"]).await["replicas"][2].is_object()
@@ -278,7 +274,7 @@ async fn a_tenants_bundle_has_all_of_that_tenant_and_nothing_of_others() {
     for doc in ["memo", "plan", "plan", "notes"] {
         tokio::join!(alice.save(doc), bob.save(doc));
     }
-    let (auditor, name) = (Auditor::of(&gateway).await, replica(&gateway));
+    let (auditor, name) = (Auditor::of(&gateway).await, gateway.replica());
     let post =
         async |who: &str, body: Value| gateway.api_as(&key(who), "POST", "/v1/bundles", body).await;
     assert_eq!(post("vic", json!({})).await.0, 403);
@@ -401,7 +397,7 @@ async fn the_manuals_script_verifies_a_bundle_without_leasegate() {
             async || command(&line).current_dir(&auditor.machine.folder).output().await.unwrap();
         let output = run().await;
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let file = format!("{name}/{}.receipts.jsonl", replica(&gateway));
+        let file = format!("{name}/{}.receipts.jsonl", gateway.replica());
         auditor.machine.write(&file, &auditor.machine.read(&file).replace("\"save\"", "\"echo\""));
         assert!(!run().await.status.success());
     }

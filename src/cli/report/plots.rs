@@ -12,7 +12,6 @@ use crate::clock::{self, UnixMs};
 
 /// The members of a row of usage that a bar is made of. Each is also the class of its colour.
 const PARTS: [&str; 3] = ["allowed", "pending", "refused"];
-const DAY_MS: UnixMs = 86_400_000;
 /// A longer period has several days in each column.
 const MAX_COLUMNS: u64 = 120;
 const MAX_DATES: u64 = 8;
@@ -43,13 +42,14 @@ pub(super) fn usage_bar(row: &Value, full: u64) -> Html {
 
 /// Stacked columns from the period's first day to its last. `days` are the rows of usage by day.
 pub(super) fn calls_by_day(days: &[Value], since: Option<UnixMs>, until: UnixMs) -> Html {
-    let day_of =
-        |row: &Value| Some(clock::parse(&format!("{}T00:00:00Z", text(row, "/day")))? / DAY_MS);
+    let day_of = |row: &Value| {
+        Some(clock::parse(&format!("{}T00:00:00Z", text(row, "/day")))? / clock::DAY_MS)
+    };
     let Some(first) = days.iter().filter_map(day_of).min() else {
         return html!(r#"<p class="none">There were none.</p>"#);
     };
     let (first, last) =
-        (since.map_or(first, |time| time / DAY_MS), until.saturating_sub(1) / DAY_MS);
+        (since.map_or(first, |time| time / clock::DAY_MS), until.saturating_sub(1) / clock::DAY_MS);
     let span = (last.saturating_sub(first) + 1).div_ceil(MAX_COLUMNS);
     let count = last.saturating_sub(first) / span + 1;
     let mut columns = HashMap::<u64, [u64; 3]>::new();
@@ -72,8 +72,10 @@ pub(super) fn calls_by_day(days: &[Value], since: Option<UnixMs>, until: UnixMs)
         )
     });
     let column = |at: u64| {
-        let date =
-            clock::rfc3339((first + at * span) * DAY_MS).chars().take(10).collect::<String>();
+        let date = clock::rfc3339((first + at * span) * clock::DAY_MS)
+            .chars()
+            .take(10)
+            .collect::<String>();
         let (middle, width) = (LEFT + (at as f64 + 0.5) * slot, (0.75 * slot).min(64.0));
         let (sums, mut y) = (columns.get(&at).copied().unwrap_or_default(), TOP + HEIGHT);
         let piece = |(part, size): (&str, u64)| {

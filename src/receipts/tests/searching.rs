@@ -3,7 +3,7 @@
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
-use crate::{lease::Field, receipts::tally::DAY_MS};
+use crate::{clock::DAY_MS, lease::Field};
 
 const PEOPLE: [&str; 4] = ["secret-ann", "secret-bo", "secret-cy", "secret-rare"];
 
