@@ -75,7 +75,7 @@ pub(super) enum Command {
     Connect(Connect),
     /// Create, list and revoke the API keys that clients use to call the gateway
     #[command(subcommand)]
-    Keys(Keys),
+    Keys(super::keys::Keys),
     /// List, show and cancel MCP tasks
     #[command(subcommand, after_help = examples::TASKS)]
     Tasks(Tasks),
@@ -211,48 +211,6 @@ pub(super) struct Connect {
     /// Authenticate with one of the gateway's keys instead of OAuth
     #[arg(long)]
     pub(super) key: bool,
-}
-
-#[derive(Subcommand)]
-pub(super) enum Keys {
-    /// Create a key and print it. The key is shown only this once
-    #[command(after_help = examples::KEYS_CREATE)]
-    Create(NewKey),
-    /// List every key, without its secret
-    List,
-    /// Revoke a key permanently, and stop its running work
-    Revoke {
-        /// The key's id from `leasegate keys list`, not the key itself
-        id: String,
-        /// Your reason, which is recorded in the receipt
-        #[arg(long)]
-        reason: Option<String>,
-    },
-}
-
-#[derive(Args, serde::Serialize)]
-pub(super) struct NewKey {
-    /// The user or service that the key identifies
-    #[arg(long)]
-    pub(super) principal: String,
-    /// The principal's tenant
-    #[arg(long)]
-    pub(super) tenant: Option<String>,
-    /// The agent that acts for the principal
-    #[arg(long)]
-    pub(super) agent: Option<String>,
-    /// What the key is for, as a label that policy sees
-    #[arg(long)]
-    pub(super) purpose: Option<String>,
-    /// A group that policy sees; repeat it for more
-    #[arg(long = "group", value_name = "GROUP")]
-    pub(super) groups: Vec<String>,
-    /// A scope that policy sees; repeat it for more
-    #[arg(long = "scope", value_name = "SCOPE")]
-    pub(super) scopes: Vec<String>,
-    /// How long the key is valid, such as 12h or 90d [default: until revoked]
-    #[arg(long = "expires", value_name = "TIME")]
-    pub(super) expires_in: Option<String>,
 }
 
 #[derive(Subcommand)]

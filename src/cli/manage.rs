@@ -1,4 +1,4 @@
-//! The commands for keys, tasks, revocations, signals and upstreams.
+//! The commands for tasks, revocations, signals and upstreams.
 
 use clap::Args;
 use http::Method;
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Outcome,
-    arguments::{Invalidate, Keys, Revocations, Revoke, Tasks},
+    arguments::{Invalidate, Revocations, Revoke, Tasks},
     operator::{self, Api, Whose},
     replicas::warn_of_missing,
     terminal::{cell, fields, items, printable, say, show, table, tell},
@@ -39,42 +39,6 @@ pub(super) struct Filter {
     /// Which come first [default: oldest]
     #[arg(long, value_parser = ["oldest", "newest"])]
     order: Option<String>,
-}
-
-pub(super) async fn keys(api: &Api, command: Keys) -> Outcome {
-    match command {
-        Keys::Create(key) => {
-            let made = api.call(Method::POST, "/v1/keys", &key).await?;
-            // The key alone goes to standard output, so that a script can take it.
-            tell(format_args!(
-                "Created the key with id {}. Keep the key, because it is not shown again.",
-                cell(&made, "/id")
-            ));
-            show(&made, || say(cell(&made, "/key")));
-            warn(&made);
-            if cell(&made, "/status") == "revoked" {
-                tell(
-                    "warning: this key will be refused, because a revocation matches it; see \
-                     `leasegate revocations list`",
-                );
-            }
-        }
-        Keys::List => {
-            let columns = "id status principal tenant agent purpose groups expires_at";
-            let none = "No keys. `leasegate keys create --principal NAME` makes one.";
-            list(api, "keys", Value::Null, columns, none).await?;
-        }
-        Keys::Revoke { id, reason } => {
-            // It may be the key itself, which must not be repeated.
-            let id: uuid::Uuid =
-                id.parse().map_err(|_| "give the key's id, from `leasegate keys list`")?;
-            let revoked = api
-                .call(Method::DELETE, &with_reason(format!("/v1/keys/{id}"), reason), &())
-                .await?;
-            report(&revoked, "/stopped", &format!("Key {id} is revoked."));
-        }
-    }
-    Ok(())
 }
 
 pub(super) async fn tasks(api: &Api, command: Tasks) -> Outcome {
@@ -270,7 +234,7 @@ pub(super) async fn list_as(
     Ok(all)
 }
 
-fn report(answer: &Value, counts: &str, headline: &str) {
+pub(super) fn report(answer: &Value, counts: &str, headline: &str) {
     show(answer, || {
         say(headline);
         for (label, key) in [
@@ -289,7 +253,7 @@ fn report(answer: &Value, counts: &str, headline: &str) {
     warn(answer);
 }
 
-fn warn(answer: &Value) {
+pub(super) fn warn(answer: &Value) {
     let warnings = items(answer, "/warnings").iter().chain(items(answer, "/gaps"));
     for warning in warnings.filter_map(Value::as_str) {
         tell(format_args!("warning: {}", printable(warning)));

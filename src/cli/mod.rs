@@ -13,6 +13,7 @@ mod examples;
 mod import;
 mod in_sandbox;
 mod init;
+mod keys;
 mod manage;
 mod operator;
 mod period;
@@ -180,7 +181,7 @@ async fn dispatch(Cli { config, no_config, admin, command, .. }: Cli) -> Outcome
         Command::Quarantine(own) => {
             operator::with(whose, async |api| review::quarantine(api, own).await).await
         }
-        Command::Keys(own) => operator::with(whose, async |api| manage::keys(api, own).await).await,
+        Command::Keys(own) => operator::with(whose, async |api| keys::run(api, own).await).await,
         Command::Tasks(own) => {
             operator::with(whose, async |api| manage::tasks(api, own).await).await
         }

@@ -1,19 +1,20 @@
 //! `/v1/keys`.
 
+mod create;
+
 use std::sync::Arc;
 
 use axum::{Json, extract::State};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{
-    AllTenants, Answer, Body, Fleet, Id, MANAGE, MAX_NAME, May, Params, Problem, Route, Time, VIEW,
-    Words, check_name, names, need_receipts,
+    Answer, Fleet, Id, MANAGE, May, Params, Problem, Route, Time, VIEW, Words,
     paging::{Listed, Paging},
     revocations::{self, Enforced},
     values::OptionalReason,
 };
-use crate::{clock, gateway::Core, identity, lease::Identity};
+use crate::{clock, gateway::Core, identity};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -27,16 +28,7 @@ pub(super) fn routes() -> Vec<Route> {
                     are included. The list never shows a key's secret text.",
             },
         ),
-        Route::post(
-            "/v1/keys",
-            create,
-            Words {
-                id: "createKey",
-                summary: "Create a key",
-                description: "Creates a key that an MCP client sends as its bearer token. Only \
-                    this answer shows the key, because the gateway stores just its hash.",
-            },
-        ),
+        create::route(),
         Route::delete(
             "/v1/keys/{id}",
             revoke,
@@ -47,35 +39,6 @@ pub(super) fn routes() -> Vec<Route> {
             },
         ),
     ]
-}
-
-/// The caller that a new key identifies. Each name can have at most 1024 bytes.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct NewKey {
-    /// The user or service.
-    #[schemars(length(min = 1, max = MAX_NAME), example = &"alice")]
-    principal: String,
-    /// The principal's tenant.
-    #[schemars(length(min = 1, max = MAX_NAME))]
-    tenant: Option<String>,
-    /// The agent that acts for the principal.
-    #[schemars(length(min = 1, max = MAX_NAME))]
-    agent: Option<String>,
-    /// What the key is for.
-    #[schemars(length(min = 1, max = MAX_NAME))]
-    purpose: Option<String>,
-    /// The groups that policy sees.
-    #[serde(default)]
-    #[schemars(inner(length(min = 1, max = MAX_NAME)))]
-    groups: Vec<String>,
-    /// The scopes that policy sees.
-    #[serde(default)]
-    #[schemars(inner(length(min = 1, max = MAX_NAME)))]
-    scopes: Vec<String>,
-    /// How long the key works, such as `12h` or `90d`. By default it works until it is revoked.
-    #[schemars(example = &"90d")]
-    expires_in: Option<String>,
 }
 
 /// One of the gateway's own keys, without its secret text.
@@ -111,59 +74,12 @@ enum KeyStatus {
     Revoked,
 }
 
-/// A new key, with its secret text.
-#[derive(Serialize, JsonSchema)]
-struct CreatedKey {
-    #[serde(flatten)]
-    described: Key,
-    /// The bearer token for the client. It is never shown again.
-    key: String,
-    /// One warning for each name that has white space at an end or an invisible character.
-    warnings: Vec<String>,
-}
-
 /// A page of keys.
 #[derive(Serialize, JsonSchema)]
 struct KeyPage {
     keys: Vec<Key>,
     /// The `after` for the next page, or null on the last page.
     next: Option<String>,
-}
-
-/// Policy's groups and users belong to no tenant, so a key's names could reach any.
-async fn create(
-    _: May<MANAGE>,
-    _: AllTenants,
-    State(core): State<Arc<Core>>,
-    Body(new): Body<NewKey>,
-) -> Answer<CreatedKey> {
-    need_receipts(&core)?;
-    let NewKey { principal, tenant, agent, purpose, groups, scopes, expires_in } = new;
-    let identity =
-        Identity { principal, tenant, agent, purpose, groups, scopes, ..Identity::default() };
-    let mut warnings = Vec::new();
-    for (field, given) in [
-        ("principal", std::slice::from_ref(&identity.principal)),
-        ("tenant", identity.tenant.as_slice()),
-        ("agent", identity.agent.as_slice()),
-        ("purpose", identity.purpose.as_slice()),
-        ("group", &identity.groups),
-        ("scope", &identity.scopes),
-    ] {
-        given.iter().try_for_each(|name| check_name(field, name))?;
-        let odd = given.iter().filter(|name| names::has_hidden(name));
-        warnings.extend(odd.map(|name| names::remark(field, name)));
-    }
-    let lifetime =
-        expires_in.map(|text| humantime::parse_duration(&text).ok().filter(|time| !time.is_zero()));
-    let lifetime = lifetime.map(|time| {
-        time.ok_or_else(|| {
-            Problem::bad("the key's lifetime must be a duration above zero, such as 12h or 90d")
-        })
-    });
-    let (key, text) =
-        core.identities.create_key(identity, lifetime.transpose()?.map(clock::after)).await?;
-    Ok(Json(CreatedKey { described: describe(&core, key), key: text, warnings }))
 }
 
 async fn list(
