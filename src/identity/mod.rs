@@ -1,6 +1,7 @@
 //! From a credential to a caller: the gateway's own keys, and tokens of the configured issuers.
 
 mod claims;
+mod holders;
 mod introspection;
 mod issuer;
 mod jwks;
@@ -19,6 +20,7 @@ use moka::sync::Cache;
 use tokio::time::Instant;
 
 use self::{
+    holders::{Due, Holders},
     introspection::{Asker, Reloaded},
     issuer::{Issuer, Proof},
     login::Login,
@@ -32,6 +34,7 @@ use crate::{
     secret::sha256,
 };
 pub(crate) use claims::audiences;
+pub(crate) use holders::TokenHolder;
 pub(crate) use issuer::{client_for, signed_claims, try_out};
 pub(crate) use jwks::KeySource;
 pub(crate) use keys::{Key, Keys};
@@ -55,6 +58,7 @@ const MAX_TOKEN_BYTES: usize = 32 << 10;
 pub(crate) struct Identities {
     pub(crate) keys: Keys,
     pub(crate) seen: Seen,
+    pub(crate) holders: Holders,
     pub(crate) refusals: Arc<Refusals>,
     authority: Arc<Authority>,
     issuers: Vec<Arc<Issuer>>,
@@ -88,6 +92,7 @@ struct Checked {
     caller: Arc<Caller>,
     /// How the token was verified. A key has no proof.
     proof: Option<Proof>,
+    due: Due,
 }
 
 impl Identities {
@@ -97,6 +102,7 @@ impl Identities {
             refused: Cache::builder().max_capacity(MAX_REFUSED).time_to_live(REFUSED_FOR).build(),
             keys: Keys::new(authority.clone()),
             seen: Seen::new(authority.clone(), settings.limits.session_time),
+            holders: Holders::new(authority.clone()),
             refusals: Refusals::new(authority.clone()),
             issuers: settings.issuers.iter().map(issuer).collect::<Result<_, _>>()?,
             reloaded: Reloaded::default(),
@@ -156,10 +162,12 @@ impl Identities {
         tenant: Option<&str>,
         source: impl FnOnce() -> Source,
     ) -> Result<Arc<Caller>, Rejected> {
-        self.authenticate_if(token, tenant, source, |proof| {
-            proof.is_none_or(|proof| proof.is_for(resource))
-        })
-        .await
+        let fits = |proof: Option<&Proof>| proof.is_none_or(|proof| proof.is_for(resource));
+        let checked = self.authenticate_if(token, tenant, source, fits).await?;
+        if checked.proof.is_some() {
+            self.holders.note(&checked.caller, &checked.due);
+        }
+        Ok(checked.caller.clone())
     }
 
     /// Authenticates an operator. `accepts` is shown the token's issuer and audiences, and a key
@@ -172,7 +180,7 @@ impl Identities {
         let fits = |proof: Option<&Proof>| {
             proof.is_some_and(|own| accepts(&own.issuer.settings, &own.audiences))
         };
-        self.authenticate_if(token, None, Source::default, fits).await
+        Ok(self.authenticate_if(token, None, Source::default, fits).await?.caller.clone())
     }
 
     async fn authenticate_if(
@@ -181,7 +189,7 @@ impl Identities {
         tenant: Option<&str>,
         source: impl FnOnce() -> Source,
         fits: impl FnOnce(Option<&Proof>) -> bool,
-    ) -> Result<Arc<Caller>, Rejected> {
+    ) -> Result<Arc<Checked>, Rejected> {
         if token.len() > MAX_TOKEN_BYTES {
             return Err(Rejected::Invalid("the token is longer than 32 KiB"));
         }
@@ -206,7 +214,7 @@ impl Identities {
             );
             return Err(Rejected::Invalid("the token is meant for another audience"));
         }
-        let Some(proof) = &checked.proof else { return Ok(checked.caller.clone()) };
+        let Some(proof) = &checked.proof else { return Ok(checked) };
         let signals = proof.issuer.settings.signals.as_ref();
         if let Some((signals, issued)) = signals.zip(identity.issued_at)
             && issued.saturating_add(clock::millis(signals.remember)) <= clock::now()
@@ -220,9 +228,9 @@ impl Identities {
         if checked.caller.introspected.is_some()
             && !self.authority.revocations.standing(identity).revoked
         {
-            Box::pin(self.confirm(hash, &checked)).await
+            Box::pin(self.confirm(hash, checked)).await
         } else {
-            Ok(checked.caller.clone())
+            Ok(checked)
         }
     }
 
@@ -255,7 +263,11 @@ impl Identities {
         self.caller(identity, issuer.zip(token))
     }
 
-    async fn confirm(&self, hash: [u8; 32], checked: &Checked) -> Result<Arc<Caller>, Rejected> {
+    async fn confirm(
+        &self,
+        hash: [u8; 32],
+        checked: Arc<Checked>,
+    ) -> Result<Arc<Checked>, Rejected> {
         let caller = &checked.caller;
         match self.authority.introspection_of(caller).await.ok_or(Rejected::Unavailable)?.state {
             TokenState::Inactive => {
@@ -266,10 +278,9 @@ impl Identities {
                 if let Some(caller) = self.authority.redescribed(caller, &now) =>
             {
                 let proof = checked.proof.clone();
-                self.remember(hash, Checked { caller: caller.clone(), proof });
-                Ok(caller)
+                Ok(self.remember(hash, Checked { caller, proof, due: Due::default() }))
             }
-            TokenState::Active(_) | TokenState::Unsupported => Ok(caller.clone()),
+            TokenState::Active(_) | TokenState::Unsupported => Ok(checked),
         }
     }
 
@@ -297,7 +308,7 @@ impl Identities {
             introspected.record(TokenState::Active(None), asked, stamp);
             self.accepted.insert(hash, caller.holder, caller.holder, 0);
         }
-        Ok(self.remember(hash, Checked { caller, proof }))
+        Ok(self.remember(hash, Checked { caller, proof, due: Due::default() }))
     }
 
     fn remember(&self, hash: [u8; 32], checked: Checked) -> Arc<Checked> {

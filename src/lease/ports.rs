@@ -198,6 +198,8 @@ pub(crate) enum Table {
     KeyIds,
     /// Keyed hashes of the names that credentials have carried.
     Seen,
+    /// What each token holder's newest token said.
+    Holders,
     /// The head of each replica's receipts.
     Heads,
     /// The owner of each handle that a tool has issued.
@@ -373,6 +375,7 @@ impl Table {
             Self::Keys => "keys",
             Self::KeyIds => "key_ids",
             Self::Seen => "seen",
+            Self::Holders => "holders",
             Self::Heads => "heads",
             Self::Handles => "handles",
             Self::Consents => "consents",

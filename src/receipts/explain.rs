@@ -188,6 +188,7 @@ fn event(what: Happening) -> &'static str {
         H::ConfigChanged => "Other settings came into force.",
         H::ConfigRefused => "The config file was changed, and did not load.",
         H::LossAccepted => "An operator accepted that the store has lost revocations.",
+        H::AccessReviewed => "An operator asked who may do what.",
         H::ReplicaForgotten => "An operator said that a replica will not return.",
         H::Exported => "An operator exported a bundle of receipts.",
         H::BackedUp => "A backup of the store was taken.",

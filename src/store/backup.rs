@@ -103,6 +103,7 @@ impl Backup {
             Reads,
             Parents,
             Losses,
+            Holders,
             Destinations,
         ];
         let later_wins = later_wins.map(Table::as_str);

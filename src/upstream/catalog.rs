@@ -77,6 +77,10 @@ impl Catalog {
         earlier.tools.all().into_iter().for_each(|(name, tool)| self.tools.insert(&name, tool));
     }
 
+    pub(super) fn all(&self) -> HashMap<Box<str>, Arc<Listed>> {
+        self.tools.all()
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Listed>> {
         self.tools.get(name)
     }

@@ -186,11 +186,16 @@ impl Destinations {
         self.shared.is_some()
     }
 
-    /// One HTTP server on each host that `tenant`, or with `None` anyone, has used.
-    pub(super) fn servers(&self, tenant: Option<&String>) -> Vec<Arc<http::Server>> {
+    /// The destinations that `tenant`, or with `None` anyone, has used.
+    pub(super) fn used(&self, tenant: Option<&String>) -> Vec<Arc<Destination>> {
         let known = self.known.iter().map(|(_, destination)| destination);
         let own = known.filter(|own| tenant.is_none() || own.tenant.as_ref() == tenant);
-        let mut used = Vec::from_iter(self.shared.iter().cloned().chain(own));
+        self.shared.iter().cloned().chain(own).collect()
+    }
+
+    /// One HTTP server on each host that `tenant`, or with `None` anyone, has used.
+    pub(super) fn servers(&self, tenant: Option<&String>) -> Vec<Arc<http::Server>> {
+        let mut used = self.used(tenant);
         // The same one stands for its host each time, since it remembers when an outage began.
         used.sort_by_key(|own| own.id.map(|id| id.0));
         let by_host = BTreeMap::from_iter(used.iter().filter_map(|own| match &own.link {

@@ -185,6 +185,11 @@ impl Upstream {
         self.parts.get_with((destination.id, part), Arc::default)
     }
 
+    /// The tools that its servers have lately listed to `tenant`, or with `None` to anyone.
+    pub(crate) fn listed_tools(&self, tenant: Option<&String>) -> Vec<(Box<str>, Arc<Listed>)> {
+        self.destinations.used(tenant).iter().flat_map(|own| own.catalog.all()).collect()
+    }
+
     pub(crate) fn inherit_catalogs(&self, earlier: &Self) {
         self.destinations.inherit_catalogs(&earlier.destinations);
     }

@@ -145,7 +145,7 @@ impl Findings {
                 self.refused_credentials.add(labels, attempts, row);
             }
             // Looking changes nothing, and a reload's changes have their own events.
-            "searched" | "revealed" | "reloaded" => {}
+            "searched" | "revealed" | "access_reviewed" | "reloaded" => {}
             _ if row.get("operator").is_some() || event == "loss_accepted" => {
                 self.other_acts.add(row);
             }

@@ -138,6 +138,8 @@ pub(crate) enum Happening {
     /// An operator searched the receipts for a name, or opened the names in them.
     Searched,
     Revealed,
+    /// An operator asked who may do what, or what a new policy would change.
+    AccessReviewed,
     /// An operator asked for more than their role allows.
     OperatorRefused,
     /// The gateway was told to start though its store lacks revocations.
