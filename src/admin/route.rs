@@ -102,7 +102,7 @@ macro_rules! constructors {
 }
 
 impl Route {
-    constructors!(get post delete);
+    constructors!(get post patch delete);
 
     /// Adds an error that the handler returns. `when` is a whole sentence.
     pub(super) fn fails(mut self, status: StatusCode, when: &'static str) -> Self {

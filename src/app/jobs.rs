@@ -5,13 +5,18 @@ use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{changes::Changes, supervisor::supervise};
-use crate::{enforce::Watchdog, gateway::Core, identity::Refusals};
+use crate::{
+    enforce::Watchdog,
+    gateway::Core,
+    identity::{Refusals, Uses},
+};
 
 /// These jobs run from the start until the gateway has drained.
 pub(super) struct Jobs {
     watchdog: Arc<Watchdog>,
     changes: Arc<Changes>,
     refusals: Arc<Refusals>,
+    uses: Arc<Uses>,
     running: Vec<AbortOnDropHandle<()>>,
 }
 
@@ -23,11 +28,13 @@ impl Jobs {
             (watchdog.clone(), enforcer.clone(), enforcer.clone());
         let refusals = core.identities.refusals.clone();
         let (recording, counting) = (changes.clone(), refusals.clone());
+        let (uses, noting) = (core.identities.uses.clone(), core.identities.uses.clone());
         let mut running = vec![
             supervise("the record of changes", failures(), move || recording.clone().follow()),
             supervise("the count of refusals", failures(), move || {
                 counting.clone().record_counts()
             }),
+            supervise("the record of keys' uses", failures(), move || noting.clone().record()),
             supervise("the watchdog", failures(), move || watching.clone().run()),
             supervise("the sweeper", failures(), move || sweeping.clone().sweep()),
             supervise("the log's follower", failures(), move || following.clone().follow_log()),
@@ -38,7 +45,7 @@ impl Jobs {
                 async move { tracer.run().await }
             }));
         }
-        Self { watchdog, changes, refusals, running }
+        Self { watchdog, changes, refusals, uses, running }
     }
 
     /// Keeps the other replicas told where this one is, under whichever config is in force.
@@ -57,7 +64,7 @@ impl Jobs {
         self.changes.record_waiting().await;
         drop(self.running);
         self.refusals.close();
-        self.watchdog.close().await;
+        tokio::join!(self.uses.close(), self.watchdog.close());
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct Losses {
     v: u32,
     /// The last line of each chain that has been looked at.
     checked: BTreeMap<String, u64>,
-    /// The revocations and signals that the store lacks.
+    /// The revocations, signals and changes of keys that the store lacks.
     lost: BTreeSet<Uuid>,
     /// More may be lost, whose receipts are gone too.
     has_gap: bool,
@@ -56,6 +56,8 @@ impl Losses {
             for &(what, about, at) in &tail.events {
                 match what {
                     Happening::Revoked
+                    | Happening::KeyRotated
+                    | Happening::KeyUpdated
                     | Happening::Signal { impact: Impact::Disable | Impact::Purge } => {
                         found.lost.insert(about);
                     }
@@ -112,7 +114,8 @@ impl Losses {
             "{what}. Put the latest store back, or bring back the Redis that has them. Otherwise \
              list them with `leasegate receipts search --event revoked --reveal` and `--event \
              signal`, revoke those callers again, and start once with `leasegate serve \
-             --accept-lost-revocations`"
+             --accept-lost-revocations`. A key's rotation or update counts as a revocation: list \
+             those with `--event key_rotated` and `--event key_updated`, and repeat them"
         ))
     }
 

@@ -73,7 +73,7 @@ pub(super) enum Command {
     /// Print the settings that connect an MCP client to the gateway
     #[command(after_help = examples::CONNECT)]
     Connect(Connect),
-    /// Create, list and revoke the API keys that clients use to call the gateway
+    /// Create, list, rotate, update and revoke the API keys that clients use to call the gateway
     #[command(subcommand)]
     Keys(super::keys::Keys),
     /// List, show and cancel MCP tasks

@@ -108,7 +108,7 @@ pub(super) async fn revoke(api: &Api, revocation: Revoke) -> Outcome {
 
 /// In the wrong folder, a command succeeds at a stopped gateway and cuts nobody off. So this also
 /// names the gateways that do run.
-fn effect(api: &Api) -> &'static str {
+pub(super) fn effect(api: &Api) -> &'static str {
     if !api.is_stopped() {
         return "is in force";
     }

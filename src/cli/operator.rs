@@ -184,6 +184,7 @@ impl Api {
                     whole.extend(page.get(key).map(|own| (key.into(), own.clone())));
                 }
             }
+            whole.extend(page.get("uses_since").map(|own| ("uses_since".into(), own.clone())));
             Ok(true)
         };
         self.pages(&format!("/v1/{name}"), filter, keep).await?;
@@ -201,7 +202,8 @@ impl Api {
         path: &str,
         body: &impl serde::Serialize,
     ) -> Result<Value, BoxError> {
-        let body = if method == Method::POST { serde_json::to_vec(body)? } else { Vec::new() };
+        let has_body = [Method::POST, Method::PATCH].contains(&method);
+        let body = if has_body { serde_json::to_vec(body)? } else { Vec::new() };
         let request = Request::builder()
             .method(method)
             .header(AUTHORIZATION, format!("Bearer {}", self.token));

@@ -10,6 +10,7 @@ mod consents;
 mod cut_off;
 mod follow;
 mod keeper;
+mod key_change;
 mod polls;
 mod replicas;
 mod revoke;
@@ -193,6 +194,11 @@ impl Enforcer {
         elsewhere: bool,
     ) -> Result<(), Unstopped> {
         self.fences.fenced(owner, elsewhere).await
+    }
+
+    /// Waits until every replica that runs has read all that this one has logged.
+    pub(crate) async fn heard_elsewhere(&self) -> Result<(), Unstopped> {
+        self.fences.heard_elsewhere().await
     }
 
     /// Waits for the work that a cancel of `task` has stopped.

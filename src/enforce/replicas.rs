@@ -1,9 +1,9 @@
-//! Acting on what the other replicas have logged.
+//! Acting on what the other replicas have logged, and on every change of a key.
 
 use std::sync::Arc;
 
 use super::{
-    Enforcer,
+    Enforcer, key_change,
     running::{stop_work, watches_under},
 };
 use crate::{
@@ -43,6 +43,7 @@ fn act_on(enforcer: &Arc<Enforcer>, entry: Entry) {
             enforcer.authority.watches.urge(watches_under(&enforcer.authority, &signal.keys()));
         }
         Entry::Signal(signal) => enforcer.signals.enforce(&signal),
+        Entry::KeyChange(change) => key_change::act_on(&enforcer.authority, &change),
         Entry::Ended { id, owner, .. } => stop(owner, &|call| match call.origin.session {
             Some(session) if session == id => Some(call.stop_with_session()),
             _ => (call.id == id || call.within.contains(&id))

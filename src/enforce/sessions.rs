@@ -104,7 +104,9 @@ impl Sessions {
         event: Event,
     ) -> Result<(), Unended> {
         let authority = &self.authority;
-        let mut caller = Caller::new(session.caller.clone(), authority.bind, &authority.secret);
+        let updated = authority.revocations.keys().updated(&session.caller);
+        let identity = updated.unwrap_or_else(|| session.caller.clone());
+        let mut caller = Caller::new(identity, authority.bind, &authority.secret);
         if upstream.destination(&session.caller).is_some_and(|own| own.credential().is_some()) {
             caller.token = self.callers.token_of(caller.owner, &upstream.name).await;
         }

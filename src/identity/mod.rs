@@ -23,6 +23,7 @@ use self::{
     holders::{Due, Holders},
     introspection::{Asker, Reloaded},
     issuer::{Issuer, Proof},
+    keys::Noted,
     login::Login,
 };
 use crate::{
@@ -30,14 +31,17 @@ use crate::{
     clock::{self, UnixMs},
     config::{self, AuthKind, FileError, Settings},
     fair::Holder,
-    lease::{Authority, Caller, FairCache, Identity, Introspected, Member, StoreError, TokenState},
+    lease::{
+        Authority, Caller, FairCache, Identity, Introspected, Member, StoreError, TextEnd,
+        TextHash, TokenState,
+    },
     secret::sha256,
 };
 pub(crate) use claims::audiences;
 pub(crate) use holders::TokenHolder;
 pub(crate) use issuer::{client_for, signed_claims, try_out};
 pub(crate) use jwks::KeySource;
-pub(crate) use keys::{Key, Keys};
+pub(crate) use keys::{End, Key, Keys, LastUse, PREFIX as KEY_PREFIX, Uses};
 pub(crate) use refusals::{Lapse, Refusals};
 pub(crate) use seen::Seen;
 
@@ -57,6 +61,7 @@ const MAX_TOKEN_BYTES: usize = 32 << 10;
 
 pub(crate) struct Identities {
     pub(crate) keys: Keys,
+    pub(crate) uses: Arc<Uses>,
     pub(crate) seen: Seen,
     pub(crate) holders: Holders,
     pub(crate) refusals: Arc<Refusals>,
@@ -93,6 +98,7 @@ struct Checked {
     /// How the token was verified. A key has no proof.
     proof: Option<Proof>,
     due: Due,
+    noted: Noted,
 }
 
 impl Identities {
@@ -101,6 +107,7 @@ impl Identities {
         Ok(Self {
             refused: Cache::builder().max_capacity(MAX_REFUSED).time_to_live(REFUSED_FOR).build(),
             keys: Keys::new(authority.clone()),
+            uses: Uses::new(authority.clone()),
             seen: Seen::new(authority.clone(), settings.limits.session_time),
             holders: Holders::new(authority.clone()),
             refusals: Refusals::new(authority.clone()),
@@ -129,6 +136,7 @@ impl Identities {
             reloaded: earlier.reloaded.clone(),
             accepted: earlier.accepted.clone(),
             refusals: earlier.refusals.clone(),
+            uses: earlier.uses.clone(),
             ..self
         }
     }
@@ -195,10 +203,13 @@ impl Identities {
         }
         let hash = sha256(token.as_bytes());
         let current = |checked: &Arc<Checked>| checked.proof.as_ref().is_none_or(Proof::is_current);
-        let checked = match self.checked.get(&hash).filter(current) {
+        let mut checked = match self.checked.get(&hash).filter(current) {
             Some(checked) => checked,
             None => Box::pin(self.check(token, hash, tenant, source())).await?,
         };
+        if let Some(caller) = self.authority.work.updated(&checked.caller) {
+            checked = self.remember(hash, caller, None);
+        }
         let identity = &checked.caller.identity;
         if identity.has_expired() {
             // A token for another audience never passed here.
@@ -214,7 +225,7 @@ impl Identities {
             );
             return Err(Rejected::Invalid("the token is meant for another audience"));
         }
-        let Some(proof) = &checked.proof else { return Ok(checked) };
+        let Some(proof) = &checked.proof else { return self.accept_key(checked) };
         let signals = proof.issuer.settings.signals.as_ref();
         if let Some((signals, issued)) = signals.zip(identity.issued_at)
             && issued.saturating_add(clock::millis(signals.remember)) <= clock::now()
@@ -234,6 +245,26 @@ impl Identities {
         }
     }
 
+    fn accept_key(&self, checked: Arc<Checked>) -> Result<Arc<Checked>, Rejected> {
+        let Checked { caller, noted, .. } = &*checked;
+        if self.has_ended_text(caller) {
+            self.refusals.note(caller, Lapse::Expired);
+            return Err(Rejected::Invalid("the key was rotated; use the new key"));
+        }
+        self.uses.note(caller, noted);
+        Ok(checked)
+    }
+
+    fn has_ended_text(&self, caller: &Caller) -> bool {
+        self.authority.revocations.keys().text_end(caller).is_some_and(TextEnd::has_passed)
+    }
+
+    async fn caller_of_key(&self, hash: TextHash) -> Result<Arc<Caller>, Rejected> {
+        let Authority { secret, bind, .. } = &*self.authority;
+        let caller = Caller::new(self.keys.identify(&hash).await?, *bind, secret);
+        Ok(Arc::new(Caller { key_text: Some(hash), ..caller }))
+    }
+
     /// Prepares a login of `user` at the issuer of their credential.
     pub(crate) fn login<'a>(&'a self, user: &'a Identity) -> Result<Login<'a>, BoxError> {
         let issuer = self.issuers.iter().find(|issuer| issuer.settings.is_named(&user.issuer));
@@ -246,9 +277,11 @@ impl Identities {
     /// Whether `key` is the very key with which `user` called.
     pub(crate) async fn is_key_of(&self, user: &Identity, key: &str) -> bool {
         key.starts_with(keys::PREFIX)
-            && self.keys.identify(&sha256(key.as_bytes())).await.is_ok_and(|found| {
+            && self.caller_of_key(sha256(key.as_bytes())).await.is_ok_and(|caller| {
+                let found = &caller.identity;
                 (&found.issuer, &found.session) == (&user.issuer, &user.session)
-                    && found.expires_at.is_none_or(|end| end > clock::now())
+                    && !found.has_expired()
+                    && !self.has_ended_text(&caller)
             })
     }
 
@@ -277,8 +310,7 @@ impl Identities {
             TokenState::Active(Some(now))
                 if let Some(caller) = self.authority.redescribed(caller, &now) =>
             {
-                let proof = checked.proof.clone();
-                Ok(self.remember(hash, Checked { caller, proof, due: Due::default() }))
+                Ok(self.remember(hash, caller, checked.proof.clone()))
             }
             TokenState::Active(_) | TokenState::Unsupported => Ok(checked),
         }
@@ -291,16 +323,18 @@ impl Identities {
         tenant: Option<&str>,
         source: Source,
     ) -> Result<Arc<Checked>, Rejected> {
+        if token.starts_with(keys::PREFIX) {
+            let caller = self.caller_of_key(hash).await?;
+            self.seen.note(&caller.identity, caller.holder);
+            return Ok(self.remember(hash, caller, None));
+        }
         let (asked, stamp) = (Instant::now(), self.authority.revocations.number());
-        let (identity, proof) = match token {
-            _ if token.starts_with(keys::PREFIX) => (self.keys.identify(&hash).await?, None),
-            _ if is_opaque(token) => self.identify_opaque(token, hash, tenant, source).await?,
-            _ => {
-                let verified = issuer::verify(&self.issuers, token, self.authority.retry_budget);
-                verified.await.map(|(identity, proof)| (identity, Some(proof)))?
-            }
+        let (identity, proof) = if is_opaque(token) {
+            self.identify_opaque(token, hash, tenant, source).await?
+        } else {
+            issuer::verify(&self.issuers, token, self.authority.retry_budget).await?
         };
-        let caller = self.caller(identity, proof.as_ref().map(|proof| (&proof.issuer, token)));
+        let caller = self.caller(identity, Some((&proof.issuer, token)));
         self.seen.note(&caller.identity, caller.holder);
         if let Some(introspected) = &caller.introspected
             && is_opaque(token)
@@ -308,10 +342,11 @@ impl Identities {
             introspected.record(TokenState::Active(None), asked, stamp);
             self.accepted.insert(hash, caller.holder, caller.holder, 0);
         }
-        Ok(self.remember(hash, Checked { caller, proof, due: Due::default() }))
+        Ok(self.remember(hash, caller, Some(proof)))
     }
 
-    fn remember(&self, hash: [u8; 32], checked: Checked) -> Arc<Checked> {
+    fn remember(&self, hash: [u8; 32], caller: Arc<Caller>, proof: Option<Proof>) -> Arc<Checked> {
+        let checked = Checked { caller, proof, due: Due::default(), noted: Noted::default() };
         let audiences = checked.proof.iter().flat_map(|proof| &proof.audiences);
         let audiences: usize = audiences.map(|own| size_of::<String>() + own.len()).sum();
         let (holder, bytes) =
@@ -326,7 +361,7 @@ impl Identities {
         hash: [u8; 32],
         tenant: Option<&str>,
         source: Source,
-    ) -> Result<(Identity, Option<Proof>), Rejected> {
+    ) -> Result<(Identity, Proof), Rejected> {
         let mut candidates = self.issuers.iter().enumerate().filter_map(|(at, issuer)| {
             let serves = tenant.is_none() || issuer.settings.speaks_for(tenant);
             serves.then_some((at, issuer, issuer.introspector.as_ref()?))
@@ -363,7 +398,7 @@ impl Identities {
             keys_fetched: None,
             audiences: claims::meant_for(&answer, &issuer.settings),
         };
-        Ok((identity.map_err(Rejected::Invalid)?, Some(proof)))
+        Ok((identity.map_err(Rejected::Invalid)?, proof))
     }
 
     fn caller(&self, identity: Identity, token: Option<(&Arc<Issuer>, &str)>) -> Arc<Caller> {

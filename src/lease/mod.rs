@@ -48,6 +48,8 @@ pub(crate) use ports::{
     ReceiptRoom, Receipts, Run, SharedStore, Store, StoreError, StoredTask, Table, Unwritten,
 };
 pub(crate) use revocation::{
+    changed_keys::{KeyHistory, KeyStep, TextEnd},
+    key_change::{KeyChange, KeyEdit, KeyTerms, KeyUpdate, ListEdit, NewEnd, TextHash},
     mirror::{Entry, Notice, Revocation},
     revocations::logged_ids,
     signal::{About, Impact, Member, Name, Signal},

@@ -196,6 +196,8 @@ pub(crate) enum Table {
     Keys,
     /// The name in [`Table::Keys`] of each key, by a keyed hash of its id.
     KeyIds,
+    /// When each key was last used, by a keyed hash of its id.
+    KeyUses,
     /// Keyed hashes of the names that credentials have carried.
     Seen,
     /// What each token holder's newest token said.
@@ -374,6 +376,7 @@ impl Table {
         match self {
             Self::Keys => "keys",
             Self::KeyIds => "key_ids",
+            Self::KeyUses => "key_uses",
             Self::Seen => "seen",
             Self::Holders => "holders",
             Self::Heads => "heads",

@@ -180,6 +180,8 @@ fn event(what: Happening) -> &'static str {
         H::SignalUnread => "An identity provider sent an event of an unknown type or form.",
         H::Invalidated => "Leases were ended, and running work was decided again.",
         H::KeyCreated => "A key was made.",
+        H::KeyRotated => "A key was given a new secret text.",
+        H::KeyUpdated => "A key's groups, scopes or end were changed.",
         H::ConsentGiven => "A user let the gateway use a server in their name.",
         H::ConsentDeleted => "A user's consent was deleted.",
         H::Reloaded => "The config was read again.",

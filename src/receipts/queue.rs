@@ -126,7 +126,10 @@ impl Queued {
 pub(super) fn ends_access(receipt: &Receipt) -> bool {
     use Happening::*;
     let Receipt::Event(event) = receipt else { return false };
-    matches!(event.what, Revoked | CutOff | Signal { .. } | Invalidated | Cancelled { .. })
+    matches!(
+        event.what,
+        Revoked | CutOff | Signal { .. } | Invalidated | Cancelled { .. } | KeyRotated | KeyUpdated
+    )
 }
 
 fn tenant_of(caller: &Caller) -> u8 {

@@ -25,7 +25,7 @@ const MAX_EVENTS: usize = 50_000;
 
 #[derive(Default)]
 pub(crate) struct Tail {
-    /// Each event comes with the id that it is about, and its time.
+    /// Each event comes with the id that it is about, and its time. A key's change has its own id.
     pub(crate) events: Vec<(Happening, Uuid, UnixMs)>,
     /// Retention has removed lines that the store does not know of.
     pub(crate) has_gap: bool,
@@ -70,9 +70,11 @@ impl Tail {
                 }
                 // A line that does not parse is for `receipts verify` to report.
                 let Ok(Line { time, body, .. }) = serde_json::from_slice(text) else { return };
-                if let Body::Event { what, about, .. } = body
+                if let Body::Event { id, what, about, .. } = body
                     && takes_or_gives_back(what)
                 {
+                    let is_change = matches!(what, Happening::KeyRotated | Happening::KeyUpdated);
+                    let about = if is_change { id } else { about };
                     self.events.push((what, about, clock::parse(&time).unwrap_or(UnixMs::MAX)));
                 }
             })?;
@@ -83,5 +85,5 @@ impl Tail {
 
 fn takes_or_gives_back(what: Happening) -> bool {
     use Happening::*;
-    matches!(what, Revoked | Signal { .. } | Cancelled { .. } | Lifted)
+    matches!(what, Revoked | Signal { .. } | Cancelled { .. } | Lifted | KeyRotated | KeyUpdated)
 }

@@ -229,7 +229,7 @@ impl Quarantine {
         if !self.authority.bind.session {
             owner.session = None;
             owner.aliases.retain(|name| name.0 != Member::Session);
-        } else if caller.issuer == Identity::KEY_ISSUER && caller.has_expired() {
+        } else if self.authority.revocations.keys().has_expired(caller) {
             return Some(Obstacle::KeyExpired);
         }
         self.authority.revocations.standing(&owner).revoked.then_some(Obstacle::OwnerRevoked)

@@ -105,10 +105,13 @@ impl Backup {
             Losses,
             Holders,
             Destinations,
+            KeyUses,
         ];
         let later_wins = later_wins.map(Table::as_str);
         let stays = |value: &TableRow| later_wins.contains(&&*value.table);
-        let shelves = self.shelves.into_iter().chain(now.shelves.into_iter().filter(stays));
+        // The backup's last uses would make keys that were used since look idle.
+        let earlier = self.shelves.into_iter().filter(|value| value.table != KeyUses.as_str());
+        let shelves = earlier.chain(now.shelves.into_iter().filter(stays));
         for TableRow { table, key, expires_at, value } in shelves {
             tables::put(t, &table, &key, &value, expires_at)?;
         }

@@ -61,13 +61,13 @@ struct NewKey {
 
 /// A new key, with its secret text.
 #[derive(Serialize, JsonSchema)]
-struct CreatedKey {
+pub(super) struct CreatedKey {
     #[serde(flatten)]
-    described: Key,
+    pub(super) described: Key,
     /// The bearer token for the client. It is never shown again.
-    key: String,
+    pub(super) key: String,
     /// One warning for each name that has white space at an end or an invisible character.
-    warnings: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
 /// Policy's groups and users belong to no tenant, so a key's names could reach any.

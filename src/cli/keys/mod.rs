@@ -1,51 +1,56 @@
 //! `leasegate keys`.
 
+mod change;
 mod create;
+mod list;
+mod which;
 
 use clap::Subcommand;
-use http::Method;
-use serde_json::Value;
 
-use super::{
-    Outcome, examples,
-    manage::{list, report, with_reason},
-    operator::Api,
-};
+use self::which::Which;
+use super::{Outcome, examples, operator::Api};
+
+const LIST: &str = "\
+Examples:
+  leasegate keys list --group writers
+  leasegate keys list --status active --unused-for 30d";
+
+const ROTATE: &str = "\
+Example:
+  leasegate keys rotate alice --overlap 1h";
+
+const UPDATE: &str = "\
+Examples:
+  leasegate keys update alice --all --remove-group writers --add-group readers
+  leasegate keys update alice --expires 90d";
 
 #[derive(Subcommand)]
 pub(super) enum Keys {
     /// Create a key and print it. The key is shown only this once
     #[command(after_help = examples::KEYS_CREATE)]
     Create(create::NewKey),
-    /// List every key, without its secret
-    List,
+    /// List keys with their last use, and without their secrets
+    #[command(after_help = LIST)]
+    List(list::KeyFilter),
+    /// Show one key, without its secret
+    Show(Which),
+    /// Give a key a new secret and print it. Its sessions and running work go on
+    #[command(after_help = ROTATE)]
+    Rotate(change::Rotate),
+    /// Change a key's groups, scopes or end, with effect at once
+    #[command(after_help = UPDATE)]
+    Update(change::Update),
     /// Revoke a key permanently, and stop its running work
-    Revoke {
-        /// The key's id from `leasegate keys list`, not the key itself
-        id: String,
-        /// Your reason, which is recorded in the receipt
-        #[arg(long)]
-        reason: Option<String>,
-    },
+    Revoke(change::Revoke),
 }
 
 pub(super) async fn run(api: &Api, command: Keys) -> Outcome {
     match command {
-        Keys::Create(key) => create::run(api, key).await?,
-        Keys::List => {
-            let columns = "id status principal tenant agent purpose groups expires_at";
-            let none = "No keys. `leasegate keys create --principal NAME` makes one.";
-            list(api, "keys", Value::Null, columns, none).await?;
-        }
-        Keys::Revoke { id, reason } => {
-            // It may be the key itself, which must not be repeated.
-            let id: uuid::Uuid =
-                id.parse().map_err(|_| "give the key's id, from `leasegate keys list`")?;
-            let revoked = api
-                .call(Method::DELETE, &with_reason(format!("/v1/keys/{id}"), reason), &())
-                .await?;
-            report(&revoked, "/stopped", &format!("Key {id} is revoked."));
-        }
+        Keys::Create(key) => create::run(api, key).await,
+        Keys::List(filter) => list::list(api, filter).await,
+        Keys::Show(which) => list::show(api, which).await,
+        Keys::Rotate(rotation) => change::rotate(api, rotation).await,
+        Keys::Update(update) => change::update(api, update).await,
+        Keys::Revoke(revocation) => change::revoke(api, revocation).await,
     }
-    Ok(())
 }

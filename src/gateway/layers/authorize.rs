@@ -55,6 +55,10 @@ pub(super) async fn authorize(prepared: Prepared, next: Next<Box<Authorized>, ()
     if call.execution.request.terms.awaits_schema {
         return Err(Fault::retry(Forwarded::No));
     }
+    // A server may be told the caller's groups, and its key may have changed while the call waited.
+    if let Some(caller) = call.context.authority().work.updated(&call.context.caller) {
+        call.context.caller = caller;
+    }
     next.run(Box::new(Authorized { loan, outgoing, permitted, kept })).await
 }
 

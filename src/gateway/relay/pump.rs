@@ -53,6 +53,7 @@ impl Pump<'_> {
             let flow = tokio::select! {
                 biased;
                 stop = self.call.execution.stopped() => Box::pin(self.stop(stop)).await,
+                () = self.call.execution.end_moved(), if self.call.execution.standing => Flow::More,
                 incoming = self.server.exchange.next(), if !is_over => match incoming {
                     Ok(incoming) => self.receive(incoming).await?,
                     Err(failure) => Box::pin(self.fail(failure)).await?,

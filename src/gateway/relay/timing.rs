@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use crate::{
     clock::{self, UnixMs},
     gateway::call::state::Call,
+    lease::TextEnd,
     mcp::Touches,
 };
 
@@ -16,7 +17,9 @@ const QUICK_TIMEOUT: Duration = Duration::from_secs(60);
 /// A standing stream lasts as long as its credential and its session.
 pub(super) fn end_of_stream(call: &Call) -> Option<Instant> {
     let session = call.context.session.map(|(_, until)| until);
-    call.context.caller.identity.expires_at.into_iter().chain(session).min().and_then(instant)
+    let (caller, keys) = (&call.context.caller, call.context.authority().revocations.keys());
+    let text = keys.text_end(caller).map(TextEnd::deadline);
+    [keys.expiry(&caller.identity), text, session].into_iter().flatten().min().and_then(instant)
 }
 
 /// A wait for a task's result lasts as long as the task.

@@ -32,8 +32,8 @@ use crate::{
     lease::{
         Access, Answer, Bind, Caller, Checkpoint, Decision, Event, Execution, Facts, Flaw,
         Happening, Identity, IntrospectionResult, Jobs, Late, Lists, OutsideEngine, Permits,
-        Policy, Question, Receipt, ReceiptRoom, Receipts, Room, Step, Store, StoreError, Unwritten,
-        Verdict, Watches,
+        Policy, Question, Receipt, ReceiptRoom, Receipts, Room, Step, Store, StoreError, TextEnd,
+        Unwritten, Verdict, Watches,
         approval::{approvals::Approvals, reads::Reads},
         model::executions::Executions,
         revocation::revocations::Revocations,
@@ -236,7 +236,9 @@ impl Authority {
         self.observed.load().iter().any(|name| name == upstream)
     }
 
+    /// The caller of a record, with its key's present groups, scopes and end.
     pub(crate) fn caller(&self, identity: Identity) -> Arc<Caller> {
+        let identity = self.revocations.keys().updated(&identity).unwrap_or(identity);
         Arc::new(Caller::new(identity, self.bind, &self.secret))
     }
 
@@ -286,6 +288,8 @@ impl Authority {
 
     /// Returns `None` if a change overtook the decision while its receipt was written.
     async fn decide_once(&self, ask: Ask<'_>) -> Result<Option<Permitted>, Refusal> {
+        let updated = self.work.reworded(ask.question);
+        let ask = updated.as_ref().map_or(ask, |question| ask.about(question));
         let mut facts = self.local_facts(&ask);
         let (mut lease, mut reworded, mut fencing_number) = (None, None, None);
         let unrecorded = Refusal { verdict: Verdict::Retry, receipt: None };
@@ -426,7 +430,7 @@ impl Authority {
             leased: false,
             confirmed: false,
             flaw: ask.flaw.or(ask.question.lacks_scope().then_some(Flaw::MissingScope)),
-            revoked,
+            revoked: revoked || (ask.call && self.began_with_ended_text(ask)),
             cancelled,
             expired,
             result: ask.result,
@@ -436,12 +440,27 @@ impl Authority {
         }
     }
 
+    /// A replica that was cut off from the store may have let in a key's text that had ended. The
+    /// end of a text spoils nothing that began before it.
+    fn began_with_ended_text(&self, Ask { execution, by_worker, .. }: &Ask<'_>) -> bool {
+        self.text_end(execution).is_some_and(|end| {
+            !by_worker && !execution.is_nested() && end.at < clock::time_of(execution.id)
+        })
+    }
+
+    fn text_end(&self, execution: &Execution) -> Option<TextEnd> {
+        self.revocations.keys().text_end(execution.caller())
+    }
+
     fn ends(&self, execution: &Execution, question: &Question, task: Option<TaskFacts>) -> Ends {
         let standing = self.revocations.standing(&question.caller.identity);
         // A plain call that a revocation ended stays ended after the lift. A task has its record.
         let outlived = task.is_none() && standing.last > execution.since;
         Ends {
-            revoked: standing.revoked || question.caller.is_void(),
+            revoked: standing.revoked
+                || self.revocations.is_void(&question.caller)
+                || (execution.standing
+                    && self.text_end(execution).is_some_and(TextEnd::has_passed)),
             cancelled: execution.cancelled().is_some()
                 || (outlived && !standing.revoked)
                 || task

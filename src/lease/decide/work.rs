@@ -25,7 +25,9 @@ impl RunningWork {
     pub(crate) fn question_of(&self, watched: &Watched) -> (Arc<Question>, Option<clock::UnixMs>) {
         match watched.kind {
             WatchKind::Work => self.current_question(&watched.origin),
-            WatchKind::Stream | WatchKind::Wait => (watched.origin.clone(), None),
+            WatchKind::Stream | WatchKind::Wait => {
+                (self.reworded(&watched.origin).unwrap_or_else(|| watched.origin.clone()), None)
+            }
         }
     }
 
@@ -37,13 +39,32 @@ impl RunningWork {
     ) -> (Arc<Question>, Option<clock::UnixMs>) {
         let last_seen = self.executions.last_seen(origin.caller.owner);
         let stored = last_seen.as_ref().and_then(|owner| owner.at(&origin.access.upstream));
-        let question = match stored.filter(|stored| !Arc::ptr_eq(stored, &origin.caller)) {
-            Some(stored) if !self.stands_in(origin, stored) => {
-                Question::new(stored.clone(), origin.access.clone(), &self.secret)
+        let stored = stored.filter(|stored| !Arc::ptr_eq(stored, &origin.caller));
+        let stored = stored.map(|own| self.updated(own).unwrap_or_else(|| own.clone()));
+        let reworded = self.reworded(origin);
+        let origin = reworded.as_ref().unwrap_or(origin);
+        let question = match stored {
+            Some(stored) if !self.stands_in(origin, &stored) => {
+                Question::new(stored, origin.access.clone(), &self.secret)
             }
             _ => origin.clone(),
         };
         (question, last_seen.map(|owner| owner.seen_at))
+    }
+
+    /// The caller of the same key, if an update has changed its groups, scopes or end.
+    #[inline]
+    pub(crate) fn updated(&self, caller: &Caller) -> Option<Arc<Caller>> {
+        let identity = self.revocations.keys().updated(&caller.identity)?;
+        let updated = Caller::new(identity, self.bind, &self.secret);
+        Some(Arc::new(Caller { key_text: caller.key_text, ..updated }))
+    }
+
+    /// The same question for that caller.
+    #[inline]
+    pub(super) fn reworded(&self, question: &Question) -> Option<Arc<Question>> {
+        let caller = self.updated(&question.caller)?;
+        Some(Question::new(caller, question.access.clone(), &self.secret))
     }
 
     /// The question with which work began, from its record.

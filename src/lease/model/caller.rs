@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     clock::UnixMs,
     fair::Holder,
-    lease::{Introspected, Member, Name},
+    lease::{Introspected, Member, Name, TextHash},
     secret::{Digest, Secret},
 };
 
@@ -45,6 +45,8 @@ pub(crate) struct Caller {
     /// Its access token, if that is to be exchanged or introspected.
     pub(crate) token: Option<Arc<str>>,
     pub(crate) introspected: Option<Arc<Introspected>>,
+    /// Which of its key's texts it showed. A caller from a record has none.
+    pub(crate) key_text: Option<TextHash>,
 }
 
 /// The optional parts of an owner. Issuer, principal, tenant, agent and purpose always count.
@@ -124,6 +126,10 @@ impl Identity {
         Field::ALL.into_iter().filter_map(|field| Some((field, self.name(field)?)))
     }
 
+    pub(crate) fn is_key(&self) -> bool {
+        self.issuer == Self::KEY_ISSUER
+    }
+
     pub(crate) fn has_expired(&self) -> bool {
         self.expires_at.is_some_and(|at| at <= crate::clock::now())
     }
@@ -189,7 +195,15 @@ impl Caller {
         let tenant = identity.tenant.as_deref();
         let holder = Holder::new(&identity.issuer, tenant, &identity.principal, secret);
         let fingerprint = fingerprint.finish();
-        Self { owner, fingerprint, holder, identity, token: None, introspected: None }
+        Self {
+            owner,
+            fingerprint,
+            holder,
+            identity,
+            token: None,
+            introspected: None,
+            key_text: None,
+        }
     }
 
     /// Its leases are its token's alone, since the issuer may withdraw that one and no other.
@@ -222,13 +236,6 @@ impl Caller {
     pub(crate) fn is_anonymous(&self) -> bool {
         self.identity.issuer.is_empty()
     }
-
-    /// Whether its issuer has withdrawn the token, or it is a key that has expired. A key has no
-    /// refresh, so unlike a token's, its expiry is its end.
-    pub(in crate::lease) fn is_void(&self) -> bool {
-        let identity = &self.identity;
-        self.is_withdrawn() || (identity.issuer == Identity::KEY_ISSUER && identity.has_expired())
-    }
 }
 
 impl Field {
@@ -253,6 +260,11 @@ impl Field {
 }
 
 impl Subject {
+    pub(crate) fn of_key(id: uuid::Uuid) -> Self {
+        let issuer = Some(Identity::KEY_ISSUER.to_owned());
+        Self { issuer, session: Some(id.to_string()), ..Self::default() }
+    }
+
     /// The names that are given, narrowest first.
     pub(crate) fn names(&self) -> impl Iterator<Item = (Field, &str)> {
         let names = [&self.session, &self.principal, &self.agent, &self.tenant, &self.issuer];

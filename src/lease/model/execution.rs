@@ -38,6 +38,7 @@ pub(crate) struct Execution {
     pub(crate) repeated: OnceLock<Uuid>,
     stop: OnceLock<Stop>,
     stopped: Notify,
+    end_moved: Notify,
 }
 
 /// What the client calls an execution.
@@ -83,6 +84,7 @@ impl Execution {
             repeated: OnceLock::new(),
             stop: OnceLock::new(),
             stopped: Notify::new(),
+            end_moved: Notify::new(),
         }
     }
 
@@ -175,6 +177,15 @@ impl Execution {
             Some(Stop::Cancelled(cause)) => Some(*cause),
             _ => None,
         }
+    }
+
+    /// Tells a standing stream that its credential may now end at another time.
+    pub(crate) fn move_end(&self) {
+        self.end_moved.notify_one();
+    }
+
+    pub(crate) async fn end_moved(&self) {
+        self.end_moved.notified().await;
     }
 
     pub(crate) async fn stopped(&self) -> Stop {

@@ -123,6 +123,10 @@ pub(crate) enum Happening {
     SignalUnread,
     Invalidated,
     KeyCreated,
+    /// A key was given a new secret text.
+    KeyRotated,
+    /// A key's groups, scopes or end were changed.
+    KeyUpdated,
     ConsentGiven,
     ConsentDeleted,
     Reloaded,

@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{ended::Ended, signals::Signals};
+use super::{changed_keys::ChangedKeys, ended::Ended, signals::Signals};
 use crate::{
     clock::UnixMs,
     fair::Holder,
-    lease::{Access, Cause, Field, Identity, Signal, Subject},
+    lease::{Access, Cause, Field, Identity, KeyChange, Signal, Subject},
     secret::Digest,
 };
 
@@ -29,6 +29,9 @@ pub(super) const UNSAVED: u64 = u64::MAX;
 pub(crate) enum Entry {
     Block(Revocation),
     Signal(Signal),
+    /// It is stored within a signal.
+    #[serde(skip)]
+    KeyChange(Arc<KeyChange>),
     Lift {
         id: Uuid,
     },
@@ -110,6 +113,7 @@ pub(super) struct Mirror {
     /// A restored log can bring a lift before its block.
     lifted: DashSet<Uuid>,
     pub(super) signals: Signals,
+    pub(super) keys: ChangedKeys,
 }
 
 struct Block {
@@ -164,7 +168,13 @@ impl Mirror {
 
     /// Applying an entry again changes nothing but an unsaved number. Returns whether it is new.
     pub(super) fn apply(&self, number: u64, entry: &Entry) -> bool {
+        self.apply_among(number, number, entry)
+    }
+
+    /// The same for one of several entries, after which the log has the number `highest`.
+    pub(super) fn apply_among(&self, number: u64, highest: u64, entry: &Entry) -> bool {
         match entry {
+            Entry::KeyChange(change) => self.keys.apply(number, highest, change),
             Entry::Block(revocation @ Revocation { id, subject, .. }) => {
                 self.any_block.store(true, SeqCst);
                 let (id, lifted, mut new) = (*id, self.lifted.contains(id), false);
@@ -215,6 +225,7 @@ impl Mirror {
     pub(super) fn standing(&self, identity: &Identity, access: Option<&Access>) -> Standing {
         let mut standing = Standing::default();
         self.signals.judge(identity, access, &mut standing);
+        self.keys.judge(identity, &mut standing);
         if !self.any_block.load(SeqCst) {
             return standing;
         }

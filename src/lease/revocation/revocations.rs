@@ -21,6 +21,8 @@ use tokio::{
 use uuid::Uuid;
 
 use super::{
+    changed_keys::ChangedKeys,
+    key_change::Carried,
     mirror::{Entry, Mirror, Standing, UNSAVED},
     together::Together,
 };
@@ -29,8 +31,8 @@ use crate::{
     fair::Holder,
     health::Health,
     lease::{
-        Access, Caller, Cause, Identity, LOG_PAGE_LENGTH, Notice, OPERATOR, Question, Revocation,
-        Signal, Store, StoreError, Subject,
+        Access, Caller, Cause, Identity, KeyChange, LOG_PAGE_LENGTH, Notice, OPERATOR, Question,
+        Revocation, Signal, Store, StoreError, Subject,
     },
     secret::{Digest, Secret},
 };
@@ -171,6 +173,16 @@ impl Revocations {
     /// logout.
     pub(crate) fn blocked_since(&self, identity: &Identity, number: u64) -> bool {
         self.standing(identity).blocked > number
+    }
+
+    pub(crate) fn keys(&self) -> &ChangedKeys {
+        &self.mirror.keys
+    }
+
+    /// Unlike a revocation, the change is in force only once the store has given it its place.
+    pub(crate) async fn log_key_change(&self, change: &KeyChange) -> Result<(), StoreError> {
+        self.store.append(self.secret.cipher.encrypt(CONTEXT, &change.stored())?, None).await?;
+        self.catch_up().await
     }
 
     pub(crate) fn signals_in_force(&self) -> Vec<Signal> {
@@ -384,10 +396,10 @@ impl Revocations {
         let (entries, highest) = self.store.log_after(self.number()).await?;
         let count = entries.len();
         for (number, encrypted) in entries {
-            let entry = self.secret.cipher.decrypt(CONTEXT, &encrypted);
-            let entry = entry.ok_or_else(|| StoreError::unreadable("revocation"))?;
-            if self.mirror.apply(number, &entry) && has_read && !matches!(entry, Entry::Lift { .. })
-            {
+            let entry =
+                self.open(&encrypted).ok_or_else(|| StoreError::unreadable("revocation"))?;
+            let is_new = self.mirror.apply_among(number, highest, &entry);
+            if is_new && has_read && !matches!(entry, Entry::Lift { .. }) {
                 self.news.lock().push(entry);
                 self.has_news.notify_one();
             }
@@ -395,6 +407,18 @@ impl Revocations {
         self.mirror.advance(highest);
         self.has_news.notify_one();
         Ok(count)
+    }
+
+    fn open(&self, encrypted: &str) -> Option<Entry> {
+        let cipher = &self.secret.cipher;
+        let entry = cipher.decrypt(CONTEXT, encrypted)?;
+        if let Entry::Signal(signal) = &entry
+            && Carried::may_be_in(signal)
+            && let Some(change) = cipher.decrypt(CONTEXT, encrypted).and_then(Carried::known)
+        {
+            return Some(Entry::KeyChange(change.into()));
+        }
+        Some(entry)
     }
 
     /// Adds an entry of a kind that any caller can cause, and that therefore expires.
@@ -417,11 +441,17 @@ impl Revocations {
     }
 
     pub(in crate::lease) fn is_revoked(&self, caller: &Caller) -> bool {
-        caller.is_void() || self.standing(&caller.identity).revoked
+        self.is_void(caller) || self.standing(&caller.identity).revoked
+    }
+
+    /// Whether its issuer has withdrawn the token, or it is a key that has expired. A key has no
+    /// refresh, so unlike a token's, its expiry is its end.
+    pub(in crate::lease) fn is_void(&self, caller: &Caller) -> bool {
+        caller.is_withdrawn() || self.keys().has_expired(&caller.identity)
     }
 }
 
-/// The ids of the revocations and signals in the log of `store`, lifted or not.
+/// The ids of the revocations, signals and changes of keys in the log of `store`, lifted or not.
 pub(crate) async fn logged_ids(
     store: &dyn Store,
     secret: &Secret,

@@ -30,7 +30,8 @@ pub(super) struct Decided {
     pub(super) facts: Facts,
     /// What an allow earns.
     pub(super) lease: Option<Lease>,
-    /// The question that was decided, if the issuer now describes the caller otherwise.
+    /// The question that was decided, if the issuer or an update of its key now describes the caller
+    /// otherwise.
     pub(super) reworded: Option<Arc<Question>>,
     /// A reload or an invalidation came while it was being decided.
     pub(super) overtaken: bool,
@@ -77,7 +78,7 @@ pub(super) fn undecided(authority: &Authority, ask: &Ask<'_>) -> Decided {
 /// `None` if anyone gave no answer, or one from before the minimum revision.
 pub(super) async fn attempt(authority: &Authority, ask: &Ask<'_>) -> Option<Decided> {
     let (caller, duration) = (&ask.question.caller, authority.leases.duration);
-    let (mut reworded, mut introspected) = (None, None);
+    let (mut reworded, mut introspected) = (authority.work.reworded(ask.question), None);
     // An issuer cannot tell a token that has expired from one that was revoked.
     if caller.introspected.is_some() && !caller.identity.has_expired() {
         let max_age = if ask.may_lease() { duration } else { Duration::ZERO };
@@ -118,6 +119,7 @@ pub(super) async fn attempt(authority: &Authority, ask: &Ask<'_>) -> Option<Deci
     let rechecked = || authority.revocations.standing(&caller.identity).rechecked;
     let overtaken = lease.revision != authority.policy.revision()
         || lease.stamp < standing.rechecked
+        || authority.revocations.keys().is_outdated(&ask.question.caller.identity)
         || introspected.is_some_and(|(_, stamp)| stamp < rechecked());
     authority.flights.decided.fetch_add(1, Relaxed);
     let mut facts = Facts { policy, engine, confirmed: true, ..authority.local_facts(ask) };

@@ -86,11 +86,11 @@ impl Listing<'_> {
         Ok(Some(listed))
     }
 
-    /// The caller as its issuer now describes it. `None` if the issuer gives no answer.
+    /// The caller as its issuer or its key now describes it. `None` if the issuer gives no answer.
     async fn described_caller(&self) -> Option<Arc<Caller>> {
         let (authority, caller) = (self.authority, &self.ask.question.caller);
         if caller.introspected.is_none() || caller.identity.has_expired() {
-            return Some(caller.clone());
+            return Some(authority.work.updated(caller).unwrap_or_else(|| caller.clone()));
         }
         let max_age = if self.ask.may_lease() { authority.leases.duration } else { Duration::ZERO };
         let introspect = || afresh::introspect(authority, caller, max_age);

@@ -1,5 +1,9 @@
 //! The gateway's own keys. The store holds a hash of each, and its caller encrypted.
 
+mod change;
+mod end;
+mod uses;
+
 use std::{collections::HashSet, sync::Arc};
 
 use futures_util::future::join_all;
@@ -7,15 +11,23 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+pub(super) use self::uses::Noted;
+pub(crate) use self::{
+    end::End,
+    uses::{LastUse, Uses},
+};
 use super::Rejected;
 use crate::{
     clock::{self, UnixMs},
-    lease::{Authority, Event, Happening, Identity, StoreError, Subject, Table},
+    lease::{
+        Authority, Event, Happening, Identity, KeyHistory, OPERATOR, StoreError, Subject, Table,
+        TextHash,
+    },
     secret::{random_token, sha256},
 };
 
 /// Tells a key from a JWT, and lets secret scanners find one.
-pub(super) const PREFIX: &str = "lg_";
+pub(crate) const PREFIX: &str = "lg_";
 
 /// The store commits writes that wait together in one go.
 const AT_ONCE: usize = 256;
@@ -24,10 +36,19 @@ pub(crate) struct Keys {
     authority: Arc<Authority>,
 }
 
+/// Its record has it as it was made, and [`Keys`] gives it out as it is now.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Key {
     pub(crate) id: Uuid,
     pub(crate) identity: Identity,
+    /// Release 0.1.0 names no operator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) created_by: Option<Arc<str>>,
+    #[serde(skip)]
+    pub(crate) changes: KeyHistory,
+    /// The name of its record, which is the hash of its first text.
+    #[serde(skip)]
+    name: String,
 }
 
 impl Keys {
@@ -42,15 +63,8 @@ impl Keys {
         identity: Identity,
         expires_at: Option<UnixMs>,
     ) -> Result<(Key, String), StoreError> {
-        let (id, text) = (clock::new_id(), format!("{PREFIX}{}", random_token()));
-        let identity = Identity {
-            issuer: Identity::KEY_ISSUER.to_owned(),
-            session: Some(id.to_string()),
-            issued_at: Some(clock::now()),
-            expires_at,
-            ..identity
-        };
-        let (key, name) = (Key { id, identity }, hex::encode(sha256(text.as_bytes())));
+        let (key, text, name) = Key::new(identity, expires_at);
+        let id = key.id;
         let encrypted = self.authority.secret.cipher.encrypt(name.as_bytes(), &key)?;
         let stored = self.authority.store.put(Table::Keys, &name, encrypted, None);
         tokio::join!(stored, self.index(id, name.clone())).0?;
@@ -63,6 +77,7 @@ impl Keys {
 
     /// Every key that was ever made, oldest first.
     pub(crate) async fn list(&self) -> Result<Vec<Key>, StoreError> {
+        self.authority.revocations.catch_up().await?;
         let stored = self.authority.store.all(Table::Keys).await?;
         let keys = stored.iter().map(|(name, encrypted)| self.open(name, encrypted));
         let mut keys = keys.collect::<Result<Vec<_>, _>>()?;
@@ -71,6 +86,8 @@ impl Keys {
     }
 
     pub(crate) async fn find(&self, id: Uuid) -> Result<Option<Key>, StoreError> {
+        // An operator sees what another replica has just acknowledged.
+        self.authority.revocations.catch_up().await?;
         let store = &self.authority.store;
         if let Some(name) = store.get(Table::KeyIds, &self.index_key(id)).await?
             && let Some(encrypted) = store.get(Table::Keys, &name).await?
@@ -102,6 +119,14 @@ impl Keys {
         found
     }
 
+    /// Returns `key` with all the changes that this replica knows of.
+    pub(crate) fn current(&self, key: Key) -> Key {
+        let changed = self.authority.revocations.keys();
+        let changes = changed.history(&key.identity);
+        let identity = changed.updated(&key.identity).unwrap_or(key.identity);
+        Key { identity, changes, ..key }
+    }
+
     /// Returns whether that was stored. A key that the index lacks is still found.
     async fn index(&self, id: Uuid, name: String) -> bool {
         self.authority.store.put(Table::KeyIds, &self.index_key(id), name, None).await.is_ok()
@@ -111,8 +136,13 @@ impl Keys {
         format!("1/{}", self.authority.secret.digest("key id", &[id.as_bytes()]))
     }
 
-    pub(super) async fn identify(&self, hash: &[u8; 32]) -> Result<Identity, Rejected> {
-        let name = hex::encode(hash);
+    /// Finds the key of any text that it ever had. The text may have ended.
+    pub(super) async fn identify(&self, hash: &TextHash) -> Result<Identity, Rejected> {
+        let revocations = &self.authority.revocations;
+        if !revocations.is_current() {
+            revocations.catch_up().await.map_err(|_| Rejected::Unavailable)?;
+        }
+        let name = revocations.keys().record_of(hash).unwrap_or_else(|| hex::encode(hash));
         let encrypted = self
             .authority
             .store
@@ -125,11 +155,32 @@ impl Keys {
 
     fn open(&self, name: &str, encrypted: &str) -> Result<Key, StoreError> {
         let key = self.authority.secret.cipher.decrypt(name.as_bytes(), encrypted);
-        key.ok_or_else(|| StoreError::unreadable("key"))
+        let key: Key = key.ok_or_else(|| StoreError::unreadable("key"))?;
+        Ok(self.current(Key { name: name.to_owned(), ..key }))
     }
 }
 
 impl Key {
+    /// Returns a key that is not stored yet, its text, and the name of its record.
+    fn new(identity: Identity, expires_at: Option<UnixMs>) -> (Self, String, String) {
+        let (id, (text, hash)) = (clock::new_id(), new_text());
+        let identity = Identity {
+            issuer: Identity::KEY_ISSUER.to_owned(),
+            session: Some(id.to_string()),
+            issued_at: Some(clock::now()),
+            expires_at,
+            ..identity
+        };
+        let (name, created_by) = (hex::encode(hash), OPERATOR.try_get().ok());
+        let changes = KeyHistory::default();
+        (Self { id, identity, created_by, changes, name: name.clone() }, text, name)
+    }
+
+    /// The operators who have seen one of its texts, since they made or rotated it.
+    pub(crate) fn seen_by(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.created_by.iter().chain(&self.changes.rotated_by)
+    }
+
     /// What the key lets its holder do, beyond its names.
     pub(crate) fn details(&self) -> Value {
         let Identity { groups, scopes, purpose, expires_at, .. } = &self.identity;
@@ -139,7 +190,12 @@ impl Key {
 
     /// What to revoke to end this key alone.
     pub(crate) fn subject(&self) -> Subject {
-        let issuer = Some(Identity::KEY_ISSUER.to_owned());
-        Subject { issuer, session: Some(self.id.to_string()), ..Subject::default() }
+        Subject::of_key(self.id)
     }
+}
+
+fn new_text() -> (String, TextHash) {
+    let text = format!("{PREFIX}{}", random_token());
+    let hash = sha256(text.as_bytes());
+    (text, hash)
 }
