@@ -8,16 +8,19 @@ import { resolve } from "node:path";
 import { parseArgs } from "node:util";
 
 import { Browser } from "./console/browser.ts";
+import { access } from "./console/scenes/access.ts";
 import { approvals } from "./console/scenes/approvals.ts";
 import { audit } from "./console/scenes/audit.ts";
 import { fleet } from "./console/scenes/fleet.ts";
+import { keys } from "./console/scenes/keys.ts";
+import { onboarding } from "./console/scenes/onboarding.ts";
 import { quarantine } from "./console/scenes/quarantine.ts";
 import { tour } from "./console/scenes/tour.ts";
 import { work } from "./console/scenes/work.ts";
 import { Stage } from "./console/stage.ts";
 import type { Act } from "./console/steps.ts";
 
-const ACTS: Record<string, Act> = { tour, approvals, quarantine, audit, work, fleet };
+const ACTS: Record<string, Act> = { tour, approvals, quarantine, audit, work, fleet, keys, onboarding, access };
 
 const { positionals: [binary, engine], values } = parseArgs({
   allowPositionals: true,

@@ -1,15 +1,18 @@
 // Starts the console, and shows the page that the address names.
 
-import { forgetCredential, get, hasCredential, session } from "./api.js";
+import { access } from "./access.js";
+import { forgetCredential, get, hasCredential, may, session } from "./api.js";
 import { approvals } from "./approvals.js";
 import { decisions } from "./decisions.js";
-import { dismissAll, paintDialogs } from "./dialog.js";
+import { dismissAll, hasPinned, paintDialogs } from "./dialog.js";
 import { focus, morph } from "./dom.js";
 import { fleet } from "./fleet.js";
 import { capital, number } from "./format.js";
 import { onKey } from "./keyboard.js";
+import { keys } from "./keys.js";
 import { Poll } from "./live.js";
 import { quarantine } from "./quarantine.js";
+import { refusals } from "./refusals.js";
 import { revocations } from "./revocations.js";
 import { current, href } from "./route.js";
 import { running } from "./running.js";
@@ -35,12 +38,18 @@ const PAGES = new Map(Object.entries({
   revocations,
   upstreams,
   running,
-  usage,
+  /** @type {(route: Route, host: Host) => View} */
+  usage: (route, host) => (route.query.show === "refusals" && may("audit") ? refusals(route, host) : usage(route, host)),
+  keys,
+  access,
   fleet,
 }));
 
+/** @param {string} page */
+const isOffered = (page) => (page === "fleet" ? !session.me?.tenant : page !== "access" || may("audit"));
+
 const root = document.getElementById("app") ?? document.body;
-let [waiting, failing] = [0, 0];
+let [waiting, failing, drained, isDraining] = [0, 0, 0, false];
 /** @type {Poll | undefined} */
 let status;
 /** @type {{ page: string, id?: string, address: string, view: View, poll: Poll } | undefined} */
@@ -53,15 +62,18 @@ async function loadStatus() {
   /** @type {Promise<{ total: number }>} */
   const pending = get("approvals", { status: "pending", limit: "1" });
   const [servers, requests] = await Promise.all([loadUpstreams(), pending]);
-  failing = servers.upstreams.filter((server) => server.status === "failing").length;
+  // A server is expected to be down while it is upgraded.
+  failing = servers.upstreams.filter((server) => server.status === "failing" && !server.drain).length;
+  drained = servers.upstreams.filter((server) => server.drain).length;
+  isDraining = servers.upstreams.some((server) => server.drain?.state === "draining");
   waiting = requests.total;
 }
 
 function paint() {
   if (!status) return;
   /** @type {Record<string, string | undefined>} */
-  const attention = { approvals: waiting ? number(waiting) : undefined, upstreams: failing ? `${failing} failing` : undefined };
-  const pages = [...PAGES.keys()].filter((page) => page !== "fleet" || !session.me?.tenant).map((page) => ({ page, attention: attention[page] }));
+  const attention = { approvals: waiting ? number(waiting) : undefined, upstreams: failing ? `${failing} failing` : drained ? `${drained} ${isDraining ? "draining" : "drained"}` : undefined };
+  const pages = [...PAGES.keys()].filter(isOffered).map((page) => ({ page, attention: attention[page] }));
   const polls = shown ? [shown.poll, status] : [status];
   document.title = `${waiting ? `(${waiting}) ` : ""}${capital(shown?.page ?? "console")} · leasegate`;
   morph(root, shell({ pages, current: shown?.page ?? "", polls }, shown ? shown.view.render() : loading()));
@@ -83,7 +95,7 @@ function navigate() {
   // An item opens over its list, which keeps its page, its scrolling and its focus.
   if (shown?.view.open && shown.address === address && (route.id || shown.id)) {
     shown.id = route.id;
-    if (route.id) shown.view.open(route.id);
+    if (route.id && !hasPinned()) shown.view.open(route.id);
     return;
   }
   shown?.poll.stop();
@@ -97,7 +109,7 @@ function navigate() {
     focus("main");
     scrollTo(0, 0);
   }
-  if (route.id) view.open?.(route.id);
+  if (route.id && !hasPinned()) view.open?.(route.id);
   void shown.poll.now();
 }
 
@@ -120,5 +132,8 @@ session.onRefused = () => {
 applyTheme();
 addEventListener("hashchange", navigate);
 addEventListener("keydown", onKey);
+addEventListener("beforeunload", (event) => {
+  if (hasPinned()) event.preventDefault();
+});
 if (hasCredential()) start();
 else showSignIn(root, start);

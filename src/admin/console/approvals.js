@@ -6,7 +6,7 @@ import { h, withFields } from "./dom.js";
 import { filters, nothingMatches, searchField } from "./filters.js";
 import { capital, count, short, size } from "./format.js";
 import { List } from "./list.js";
-import { failure, notice } from "./notices.js";
+import { failure, notice, sentence } from "./notices.js";
 import { payload } from "./payload.js";
 import { checkedReason, decided, reasonField } from "./reason.js";
 import { href } from "./route.js";
@@ -21,6 +21,8 @@ import { badge, briefCallerFacts, code, empty, facts, heading, muted, name, pair
 /** @type {Map<string, Record<string, string>>} Each request's form outlasts its card, with every field. */
 const drafts = new Map();
 
+const BARS = { own_call: "Your own call", own_key: "You issued its key", other_upstream: "Not your upstream" };
+
 /** @param {Approval} request */
 const isOpen = ({ status }) => status === "pending" || status === "approved";
 
@@ -32,6 +34,7 @@ function decisionOf({ decision, decided_by, decided_at, reason }) {
 /** @param {Approval} request */
 function argumentsOf(request) {
   const { view } = request;
+  if (request.barred === "other_upstream" && isOpen(request)) return null;
   if (!view) return notice("info", isOpen(request) ? "Only an approver can see the arguments." : "The arguments are not kept once a request is over.");
   return [
     h("h3", {}, "Arguments ", muted(size(view.bytes))),
@@ -47,7 +50,8 @@ function argumentsOf(request) {
  * @param {Card<Approval>} card
  * @param {Host} host
  */
-function ruling({ id, status, own }, { action, changed }, host) {
+function ruling({ id, status, barred, obstacle }, { action, changed }, host) {
+  if (barred === "other_upstream") return notice("info", h("strong", {}, "You cannot decide it, or see its arguments. "), obstacle && sentence(obstacle));
   const draft = drafts.get(id) ?? {};
   const onsubmit = withFields(({ ruling, reason: typed, uses, expires_in }) => action.run(async () => {
     const reason = checkedReason(typed, { required: true });
@@ -60,14 +64,14 @@ function ruling({ id, status, own }, { action, changed }, host) {
   const isOver = status !== "pending";
   return h("form", { class: "ruling stack", onsubmit, oninput: keep, onchange: keep },
     isOver && notice("warn", `This request is no longer pending: it is ${status}.`),
-    own && notice("info", "This is your own call, so someone else must approve it."),
+    !isOver && obstacle && notice("info", h("strong", {}, "You cannot approve it. "), sentence(obstacle)),
     reasonField({ required: true, draft: draft.reason }),
     failure(action.error),
     h("div", { class: "fields" },
       select("Uses", "uses", { 1: "1", 2: "2", 3: "3" }, draft.uses),
       select("Valid for", "expires_in", { "5m": "5 minutes", "15m": "15 minutes", "30m": "30 minutes", "60m": "60 minutes" }, draft.expires_in ?? "15m"),
       h("div", { class: "actions" },
-        h("button", { class: "primary", name: "ruling", value: "approve", disabled: isOver || own, ...action.props }, "Approve"),
+        h("button", { class: "primary", name: "ruling", value: "approve", disabled: isOver || Boolean(barred), ...action.props }, "Approve"),
         h("button", { class: "risky", name: "ruling", value: "deny", disabled: isOver, ...action.props }, "Deny"))),
   );
 }
@@ -107,7 +111,7 @@ export function approvals(route, host) {
   /** @param {Approval} request */
   const cells = (request) => [
     [h("a", { href: href(`approvals/${request.id}`, route.query), "data-row": true }, h("strong", {}, name(request.name)), " ", code(short(request.id))),
-      aside("on ", upstream(request.upstream))],
+      aside("on ", upstream(request.upstream)), may("approve") && request.status === "pending" && request.barred && aside(BARS[request.barred])],
     who(request),
     request.summary.length > 0 && [pairs(request.summary.map((own) => [own.name, own.value])), request.summary_omits > 0 && muted(` and ${request.summary_omits} more`)],
     stamp(request.created_at),

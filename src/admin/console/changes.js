@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { capital, count, words } from "./format.js";
 import { notice } from "./notices.js";
 import { row, table } from "./table.js";
-import { badge, code, facts, muted, prose, when } from "./widgets.js";
+import { badge, code, facts, muted, prose, tags, when } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Details, Receipt, Rule } from "./types.js" */
@@ -14,6 +14,8 @@ const TIME = /^\d{4}-\d\d-\d\dT[\d:.]+Z$/;
 
 /** @type {Record<string, string>} */
 const WAYS = { edit: "an edit of the files", reload: "a reload", start: "the gateway's start" };
+/** @type {Record<string, string>} */
+const KEY_PARTS = { groups: "Groups", scopes: "Scopes", expires_at: "Ends", previous_expires_at: "Old secret ends" };
 
 /**
  * These say nothing until their details are shown.
@@ -27,7 +29,7 @@ export const isChange = ({ event }) => /^(policy|config)_(changed|refused)$/.tes
  */
 export function ruleFigure({ file, line, effect, text }, change) {
   return h("figure", { class: change },
-    h("figcaption", {}, change && h("strong", {}, capital(change), " "), badge(effect), " ", code(`${file}:${line}`)),
+    h("figcaption", {}, change && h("strong", {}, capital(change), " "), badge(effect), " ", code(line === null ? file : `${file}:${line}`)),
     text && h("pre", {}, prose(text)));
 }
 
@@ -60,8 +62,34 @@ function shown(value) {
   return value === undefined ? null : JSON.stringify(value);
 }
 
+/**
+ * The parts of a key that an event changed.
+ * @param {Details} details
+ */
+function differences({ before = {}, after = {} }) {
+  const parts = [...new Set([...Object.keys(before), ...Object.keys(after)])];
+  return parts.map((part) => ({ part, from: before[part] ?? null, to: after[part] ?? null })).filter(({ from, to }) => JSON.stringify(from) !== JSON.stringify(to));
+}
+
+/** @type {(part: string, value: unknown) => Child} */
+const keyPart = (part, value) => (value === null ? muted(part === "expires_at" ? "never" : "none") : shown(value));
+
+/**
+ * What an event did to a key, in one line for each part.
+ * @param {Receipt} receipt
+ */
+export function keySummary({ revealed }) {
+  return differences(revealed?.details ?? {}).filter(({ part }) => Object.hasOwn(KEY_PARTS, part)).map(({ part, from, to }) => {
+    if (!Array.isArray(from) && !Array.isArray(to)) return h("div", {}, muted(`${KEY_PARTS[part]}: `), keyPart(part, to));
+    const [old, now] = [[from ?? []].flat().map(String), [to ?? []].flat().map(String)];
+    const [gained, lost] = [now.filter((own) => !old.includes(own)), old.filter((own) => !now.includes(own))];
+    return h("div", {}, muted(`${KEY_PARTS[part]}: `), gained.length > 0 && ["added ", tags(gained)], lost.length > 0 && ["removed ", tags(lost)]);
+  });
+}
+
 /** @param {Details} details */
-export function eventDetails({ files, added, removed, added_count, removed_count, settings, settings_count, problem, via, first, cut, ...others }) {
+export function eventDetails({ files, added, removed, added_count, removed_count, settings, settings_count, problem, via, first, cut, before, after, ...others }) {
+  const changed = differences({ before, after });
   return [
     cut && notice("warn", h("strong", {}, "Some details are left out. "), "They did not all fit in the receipt."),
     first && notice("info", "This is the first config on record, so every setting counts as added."),
@@ -72,6 +100,8 @@ export function eventDetails({ files, added, removed, added_count, removed_count
       ["Settings", settings_count !== undefined && `${settings_count} changed`],
       ...Object.entries(others).map(([detail, value]) => /** @type {[string, Child]} */ ([capital(words(detail)), shown(value)])),
     ]),
+    changed.length > 0 && table(["Of the key", "Before", "After"], changed.map(({ part, from, to }) =>
+      row(part, [KEY_PARTS[part] ?? capital(words(part)), keyPart(part, from), keyPart(part, to)]))),
     problem && h("pre", {}, prose(problem)),
     removed?.map((rule) => ruleFigure(rule, "removed")),
     added?.map((rule) => ruleFigure(rule, "added")),

@@ -9,6 +9,7 @@ import { coverage, notice } from "./notices.js";
 import { openReceipt, receiptIdIn } from "./receipt.js";
 import { href } from "./route.js";
 import { callTable, receiptTable } from "./rows.js";
+import { isLook } from "./summary.js";
 import { at, button, empty, heading, input, loading, muted, select } from "./widgets.js";
 
 /** @import { Props } from "./dom.js" */
@@ -23,7 +24,8 @@ const PASSED_ON = [...AUDITED, "tenant", "upstream", "tool", "event", "outcome",
 const choices = (...values) => ({ "": "Any", ...Object.fromEntries(values.map((value) => [value, capital(words(value))])) });
 const OUTCOMES = choices("succeeded", "failed", "refused", "pending", "withheld", "cancelled", "running", "input_required", "unknown");
 const VERDICTS = choices("allow", "deny", "retry", "cancel", "quarantine", "pending", "would_refuse");
-const KINDS = { "": "Calls and events", tools: "Tool calls", events: "Events", receipts: "Every receipt" };
+const KINDS = { "": "Calls and events", tools: "Tool calls", events: "Events", looks: "Operators' looks", receipts: "Every receipt" };
+
 
 /**
  * The time that Day, From and Until all allow. What is no time is passed on, for the gateway to refuse.
@@ -50,9 +52,16 @@ function search(query) {
     // Whoever asks about one call wants all that is folded under it.
     rows: outcome || (show !== "receipts" && !task) ? "calls" : undefined,
     method: show === "tools" ? "tools/call" : undefined,
-    type: show === "events" ? "event" : undefined,
+    type: show === "events" || show === "looks" ? "event" : undefined,
   };
 }
+
+/**
+ * Reading this page can itself write looks, which would crowd out the rest. Whoever asks about an
+ * operator, an event or an id wants the looks too.
+ * @param {Route["query"]} query
+ */
+const hidesLooks = ({ show, operator, event, task }) => (!show || show === "events") && !operator && !event && !task;
 
 /** @param {Route} route */
 function form(route) {
@@ -90,7 +99,7 @@ function form(route) {
 export function decisions(route, host) {
   const { receipt, ...query } = route.query;
   const asked = search(query);
-  const feed = new Feed(asked, host.paint);
+  const feed = new Feed(asked, host.paint, (own) => (isLook(own) ? !hidesLooks(query) : query.show !== "looks"));
   const reveal = "reveal" in query;
   const calls = callTable(feed, reveal, host.paint);
   const isAudited = AUDITED.some((name) => name in query);
@@ -139,6 +148,8 @@ export function decisions(route, host) {
       coverage(feed.coverage),
       body(),
       feed.footer(() => (live = false)),
+      hidesLooks(query) && h("p", { class: "footnote" }, "Operators' searches, reviews of access and looks at names are ",
+        h("a", { href: href("decisions", { ...query, show: "looks" }) }, "listed apart"), "."),
     ],
   };
 }

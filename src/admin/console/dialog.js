@@ -61,13 +61,15 @@ export class Dialog {
   onClosed = () => {};
   /** Called when it has gone, for whatever reason. */
   onGone = () => {};
+  /** While this holds, nothing closes it: not Esc, not another page, and not the end of the sign-in. */
+  isPinned = () => false;
   #title;
   #render;
 
   /**
    * @param {string} title
    * @param {() => Child} render
-   * @param {"sheet" | "wide" | ""} [shape]
+   * @param {"sheet" | "wide" | "widest" | ""} [shape]
    */
   constructor(title, render, shape = "") {
     this.#title = title;
@@ -78,7 +80,12 @@ export class Dialog {
   }
 
   open() {
+    this.element.oncancel = (event) => {
+      if (this.isPinned()) event.preventDefault();
+    };
     this.element.onclose = () => {
+      // A browser lets a page refuse Esc only once.
+      if (this.isPinned()) return this.element.showModal();
       this.dismiss();
       this.onClosed();
       // What opened it may have gone with the action.
@@ -99,7 +106,7 @@ export class Dialog {
   }
 
   paint() {
-    const close = button("Close", () => this.element.close(), { class: "quiet" });
+    const close = !this.isPinned() && button("Close", () => this.element.close(), { class: "quiet" });
     morph(this.element, [h("header", {}, h("h2", {}, this.#title), close), h("div", { class: "stack" }, this.#render())]);
   }
 }
@@ -107,8 +114,11 @@ export class Dialog {
 /** Takes away what belonged to the page that is being left. */
 export function dismissAll() {
   document.getElementById("toast")?.replaceChildren();
-  for (const dialog of [...opened].reverse()) dialog.dismiss();
+  for (const dialog of [...opened].reverse()) if (!dialog.isPinned()) dialog.dismiss();
 }
+
+/** Whether leaving the page would lose something. */
+export const hasPinned = () => [...opened].some((dialog) => dialog.isPinned());
 
 export function paintDialogs() {
   for (const dialog of opened) dialog.paint();

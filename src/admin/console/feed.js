@@ -28,16 +28,21 @@ export class Feed {
   #searching = false;
   /** The size of all receipts when the newest were last read. */
   #bytes = 0;
+  /** @type {Set<string>} The newest receipts as last read, with those that are left out. */
+  #newest = new Set();
   #query;
+  #isWanted;
   #paint;
   #action;
 
   /**
    * @param {Record<string, string | undefined>} query
    * @param {() => void} paint Shows a long search's progress.
+   * @param {(receipt: Receipt) => boolean} [isWanted] What the API has no filter for.
    */
-  constructor(query, paint) {
+  constructor(query, paint, isWanted = () => true) {
     this.#query = query;
+    this.#isWanted = isWanted;
     this.#paint = paint;
     this.#action = new Action(paint);
   }
@@ -48,7 +53,8 @@ export class Feed {
     const page = await get("receipts", { ...this.#query, order: "newest", limit: String(PAGE_LENGTH), after });
     const readAt = Date.now();
     if (!after) this.readAt = readAt;
-    return { ...page, receipts: page.receipts.map((receipt) => ({ ...receipt, readAt })) };
+    const receipts = page.receipts.filter(this.#isWanted).map((receipt) => ({ ...receipt, readAt }));
+    return { ...page, receipts, ids: page.receipts.map(({ id }) => id), oldest: page.receipts.at(-1)?.time };
   }
 
   /** @param {ReceiptPage} page */
@@ -79,7 +85,7 @@ export class Feed {
     try {
       for (;;) {
         const page = await this.#page(this.next);
-        if (!this.rows) this.#bytes = page.progress.total;
+        if (!this.rows) [this.#bytes, this.#newest] = [page.progress.total, new Set(page.ids)];
         if (this.#append(this.rows ?? [], page) >= wanted || !page.next || Date.now() > deadline) break;
         this.#paint();
       }
@@ -100,20 +106,21 @@ export class Feed {
     const fresh = page.receipts.filter(({ id }) => !known.has(id)).length;
     // A page with no known row still joins on if it has read all that was written since the last.
     const { done, total } = page.progress;
-    const joins = fresh < page.receipts.length || (fresh < PAGE_LENGTH && done >= total - this.#bytes);
+    const joins = page.ids.some((id) => known.has(id) || this.#newest.has(id)) || (page.ids.length < PAGE_LENGTH && done >= total - this.#bytes);
     const fits = fresh === 0 || this.rows.length < MOST_ROWS;
     const hasReturned = this.coverage.replicas?.missing.some((name) => page.replicas.searched.includes(name));
     if (page.next && joins && fits && !hasReturned) {
-      const [listed, last] = [new Set(page.receipts.map(({ id }) => id)), page.receipts.at(-1)];
-      this.rows = [...page.receipts, ...this.rows.filter(({ id, time }) => !listed.has(id) && (!last || time <= last.time))];
+      const [listed, { oldest }] = [new Set(page.ids), page];
+      this.rows = [...page.receipts, ...this.rows.filter(({ id, time }) => !listed.has(id) && (!oldest || time <= oldest))];
       this.#cover(page);
     } else if (page.next && keep) {
       return false;
     } else {
       this.coverage = {};
       this.#append([], page);
+      if (page.next && page.receipts.length < page.ids.length / 2) await this.older();
     }
-    this.#bytes = total;
+    [this.#bytes, this.#newest] = [total, new Set(page.ids)];
     return true;
   }
 

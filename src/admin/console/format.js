@@ -63,9 +63,10 @@ export function number(amount) {
 /**
  * @param {number} amount
  * @param {string} noun
+ * @param {string} [plural]
  */
-export function count(amount, noun) {
-  return `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+export function count(amount, noun, plural = `${noun}s`) {
+  return `${number(amount)} ${amount === 1 ? noun : plural}`;
 }
 
 /** @param {string} identifier */

@@ -10,7 +10,7 @@ export function openHelp() {
   /** @param {...string} names */
   const keys = (...names) => names.map((name) => [h("kbd", {}, name), " "]);
   new Dialog("Keyboard", () => facts([
-    ["Go to a page", [keys("1"), "to ", keys(String(document.querySelectorAll("nav a").length))]],
+    ["Go to a page", [keys("1"), "to ", keys("9"), document.querySelectorAll("nav a").length > 9 && ["and ", keys("0")]]],
     ["Filter", keys("/")],
     ["Next, previous row", keys("j", "k")],
     ["Open the row", keys("Enter")],
@@ -41,7 +41,7 @@ const SHORTCUTS = {
   j: () => moveRow(1),
   k: () => moveRow(-1),
   r: () => may("manage") && openRevoke(),
-  ...Object.fromEntries([1, 2, 3, 4, 5, 6, 7, 8, 9].map((number) => [number, () => goToPage(number)])),
+  ...Object.fromEntries([1, 2, 3, 4, 5, 6, 7, 8, 9, 10].map((number) => [number % 10, () => goToPage(number)])),
 };
 
 /** @param {KeyboardEvent} event */

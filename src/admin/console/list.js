@@ -11,7 +11,7 @@ import { button, loading, muted } from "./widgets.js";
 /** @import { Host } from "./live.js" */
 /** @import { Coverage } from "./types.js" */
 
-/** @typedef {Coverage & { next: string | null, total?: number, sessions_since?: string }} Envelope */
+/** @typedef {Coverage & { next: string | null, total?: number, sessions_since?: string, uses_since?: string | null }} Envelope */
 
 export const PAGE_LENGTH = 50;
 const LONGEST_PAGE = 1000;
@@ -30,6 +30,34 @@ export function pager({ first, length, total }, { previous, next }, note) {
   return h("div", { class: "pager" },
     h("span", {}, muted(range, total === undefined ? next && ", and more" : ` of ${number(total)}`), note),
     (previous || next) && h("span", { class: "actions" }, step("Previous", previous), step("Next", next)));
+}
+
+/** Pages through rows that are all loaded. */
+export class Pages {
+  #first = 0;
+  #paint;
+
+  /** @param {() => void} paint */
+  constructor(paint) {
+    this.#paint = paint;
+  }
+
+  /**
+   * @template T
+   * @param {T[]} rows
+   * @param {(page: T[], first: number) => Child} draw
+   * @param {number} [total] If there are more than those that are loaded.
+   */
+  render(rows, draw, total = rows.length) {
+    const first = this.#first;
+    const page = rows.slice(first, first + PAGE_LENGTH);
+    /** @param {number} to */
+    const turn = (to) => to >= 0 && to < rows.length && (() => {
+      this.#first = to;
+      this.#paint();
+    });
+    return [pager({ first, length: page.length, total }, { previous: turn(first - PAGE_LENGTH), next: turn(first + PAGE_LENGTH) }), draw(page, first)];
+  }
 }
 
 /** @template {{ id: string } | { task: string }} T */

@@ -4,7 +4,7 @@ import { ApiError, messageOf, session } from "./api.js";
 import { h } from "./dom.js";
 import { capital } from "./format.js";
 import { href } from "./route.js";
-import { at, button, code, prose } from "./widgets.js";
+import { at, button, code, prose, when } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Poll } from "./live.js" */
@@ -24,6 +24,21 @@ export function notice(kind, ...children) {
  */
 export function sentence(text) {
   return capital(text).replace(/[.]?$/, ".").split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? code(part) : prose(part)));
+}
+
+/** @param {{ warnings: string[] }} answer */
+export function warnings(answer) {
+  return answer.warnings.map((warning) => notice("warn", sentence(warning)));
+}
+
+/**
+ * A search of the receipts cannot see what their retention has removed.
+ * @param {string | null} completeSince
+ * @param {string} [since] The start of the period that was asked for.
+ */
+export function removedBefore(completeSince, since) {
+  return completeSince && (!since || Date.parse(since) < Date.parse(completeSince)) &&
+    notice("warn", h("strong", {}, "Incomplete. "), "Some receipts have been removed from before ", when(completeSince), ".");
 }
 
 /** @param {unknown} error */

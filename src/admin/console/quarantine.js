@@ -13,7 +13,7 @@ import { checkedReason, decided, reasonField } from "./reason.js";
 import { openReceipt } from "./receipt.js";
 import { href } from "./route.js";
 import { aside } from "./table.js";
-import { badge, briefCallerFacts, button, code, empty, facts, heading, muted, name, select, stamp, upstream, when, who } from "./widgets.js";
+import { badge, briefCallerFacts, button, code, empty, facts, heading, muted, name, plainWho, select, stamp, upstream, when, who } from "./widgets.js";
 
 /** @import { Card } from "./card.js" */
 /** @import { Host, View } from "./live.js" */
@@ -45,7 +45,7 @@ function contentOf({ content, redacted }) {
  */
 function discard(held, card, host) {
   const body = [
-    h("p", {}, "Result ", code(short(held.id)), " of ", h("strong", {}, name(held.tool ?? "a call")), " for ", who(held), ", withheld at ", when(held.created_at)),
+    h("p", {}, "Result ", code(short(held.id)), " of ", h("strong", {}, name(held.tool ?? "a call")), " for ", plainWho(held), ", withheld at ", when(held.created_at)),
     h("p", {}, "The gateway's copy is deleted for good. An HTTP server keeps its own, which the gateway still guards."),
     reasonField({ autofocus: true }),
   ];
@@ -81,23 +81,23 @@ function open(id, route, host) {
     // Only what has been read can be released.
     const mayRelease = result !== undefined && held.status === "withheld" && !held.obstacle;
     return h("form", { class: "ruling stack", onsubmit },
-      held.own && notice("info", "This is your own result, so someone else must read and declassify it."),
+      held.barred === "own_call" && notice("info", "This is your own result, so someone else must read and declassify it."),
       mayRelease && [
         h("p", { class: "muted" }, "Once it is declassified, its owner's next fetch gets it, whatever policy or the classifier says. Secrets are still taken out."),
         reasonField({ required: true }),
       ],
       failure(action.error),
       h("div", { class: "actions" },
-        !result && !held.own && [button("Read", read, { class: "primary", "data-key": "read", ...action.props }), muted("Your look leaves a receipt.")],
+        !result && !held.barred && [button("Read", read, { class: "primary", "data-key": "read", ...action.props }), muted("Your look leaves a receipt.")],
         mayRelease && h("button", { class: "primary", ...action.props }, "Declassify"),
-        button("Discard…", () => discard(held, card, host), { class: "risky" })));
+        held.barred !== "other_upstream" && button("Discard…", () => discard(held, card, host), { class: "risky" })));
   }
 
   // The item's own route would count as a look at its content.
   const load = async () => /** @type {{ quarantine: Held[] }} */ (await get("quarantine", { search: id })).quarantine.find((own) => own.id === id) ?? null;
   openCard(route, { title: "Withheld result", missing: "It was discarded, or its time is over.", load }, (held, card) => [
     h("header", { class: "spread" }, h("h3", { class: "title" }, name(held.tool ?? "call"), " ", muted("on ", upstream(held.upstream))), badge(held.status)),
-    h("div", { class: "stack", "data-key": "decision", role: "status" }, declassification(held), held.obstacle && notice("warn", sentence(held.obstacle))),
+    h("div", { class: "stack", "data-key": "decision", role: "status" }, declassification(held), held.obstacle && held.barred !== "own_call" && notice("warn", sentence(held.obstacle))),
     facts([
       ...briefCallerFacts(held),
       ["Size", size(held.bytes)],

@@ -9,8 +9,8 @@ import { failure, notice, sentence } from "./notices.js";
 import { decided } from "./reason.js";
 import { openRevoke } from "./revoke.js";
 import { href } from "./route.js";
-import { factPairs, isUnfinished, outcome, server, subject } from "./summary.js";
-import { at, button, callerFacts, code, facts, loading, muted, name, pairs, prose, when } from "./widgets.js";
+import { factPairs, isAboutKey, isUnfinished, outcome, question, server, subject } from "./summary.js";
+import { at, button, callerFacts, code, facts, loading, muted, name, pairs, person, prose, when } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Receipt, Revealed } from "./types.js" */
@@ -38,17 +38,20 @@ const listed = (names) => (names?.length ? names.map((own, index) => [index > 0 
 
 /**
  * @param {Revealed} revealed
- * @param {string} time
+ * @param {Receipt} receipt
  */
-function names(revealed, time) {
-  const { approved_by, approved_at, denied_by, operator, reason, details } = revealed;
+function names(revealed, receipt) {
+  const { approved_by, approved_at, denied_by, operator, details } = revealed;
+  const asked = question(receipt);
+  const reason = asked ? undefined : revealed.reason;
   const known = factPairs(revealed.facts ?? {});
   return [
     approved_by ? decided("Approved", { by: approved_by, at: approved_at, reason })
       : denied_by ? decided("Denied", { by: denied_by, reason })
-      : operator && decided("Done", { by: operator, at: time, reason }),
+      : operator && decided("Done", { by: operator, at: receipt.time, reason }),
     facts([
-      ...callerFacts(revealed),
+      ...callerFacts(revealed, person(revealed)),
+      ["Asked for", asked?.length ? asked : null],
       ["Resources", revealed.resources?.length ? revealed.resources.map((resource) => h("div", {}, code(resource))) : null],
       ["Facts", known.length > 0 && pairs(known)],
       ["Destination", name(revealed.destination)],
@@ -69,7 +72,7 @@ function details(receipt) {
     h("ul", { class: "explanation" }, receipt.explanation?.map((own) => h("li", {}, sentence(own)))),
     receipt.rules?.map((rule) => ruleFigure(rule)),
     revealed === null && notice("info", "Its names are erased: the key of this part of the receipts is gone."),
-    revealed && names(revealed, receipt.time),
+    revealed && names(revealed, receipt),
     isChange(receipt) && !may("audit") && notice("info", "Only an auditor can see its details."),
     h("hr"),
     facts([
@@ -81,7 +84,7 @@ function details(receipt) {
       ["Task", task && h("a", { href: href(`tasks/${task}`) }, code(task))],
       ["Call", receipt.execution !== task && trail(receipt.execution)],
       ["Approval", trail(receipt.grant ?? receipt.denial)],
-      ["About", trail(receipt.about)],
+      ["About", receipt.about && [trail(receipt.about), isAboutKey(receipt) && [" ", h("a", { href: href(`keys/${receipt.about}`) }, "The key")]]],
       ["Policy", code(receipt.policy)],
       ["Receipt id", h("a", { href: href(`decisions/${receipt.id}`) }, code(receipt.id))],
       ["In the chain", `line ${receipt.seq} of replica ${receipt.replica}`],

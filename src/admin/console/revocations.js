@@ -10,15 +10,19 @@ import { checkedReason, decided, reasonField } from "./reason.js";
 import { openRevoke } from "./revoke.js";
 import { href } from "./route.js";
 import { aside } from "./table.js";
-import { badge, button, code, describeSubject, empty, heading, muted } from "./widgets.js";
+import { badge, button, code, describeSubject, empty, heading, muted, person } from "./widgets.js";
 
+/** @import { Child } from "./dom.js" */
 /** @import { Host, View } from "./live.js" */
 /** @import { Route } from "./route.js" */
 /** @import { Revocation } from "./types.js" */
 
-/** @param {Revocation} revocation */
-function scope({ subject, resource, min_revision }) {
-  return [describeSubject(subject), resource && [" ", code(resource)], typeof min_revision === "number" && [" needs revision ", code(String(min_revision))]];
+/**
+ * @param {Revocation} revocation
+ * @param {Child} [principal]
+ */
+function scope({ subject, resource, min_revision }, principal) {
+  return [describeSubject(subject, principal), resource && [" ", code(resource)], typeof min_revision === "number" && [" needs revision ", code(String(min_revision))]];
 }
 
 /** @param {Revocation} revocation */
@@ -56,7 +60,7 @@ export function revocations(route, host) {
 
   /** @param {Revocation} revocation */
   const cells = (revocation) => [
-    [scope(revocation), aside(code(short(revocation.id)), " ", h("a", { href: href("decisions", { task: revocation.id }) }, "Its receipts"))],
+    [scope(revocation, person(revocation.subject)), aside(code(short(revocation.id)), " ", h("a", { href: href("decisions", { task: revocation.id }) }, "Its receipts"))],
     badge(revocation.kind),
     origin(revocation),
     ...(may("manage") ? [revocation.may_lift ? button("Lift…", () => lift(revocation, host), { class: "small" }) : muted("Only an admin of all tenants can lift it")] : []),

@@ -3,45 +3,15 @@
 import { ApiError, get, send, session } from "./api.js";
 import { Dialog, dismissAll } from "./dialog.js";
 import { h, withFields } from "./dom.js";
-import { capital, count, short } from "./format.js";
-import { coverage, failure, notice, sentence } from "./notices.js";
+import { effects } from "./effects.js";
+import { capital } from "./format.js";
+import { failure, notice } from "./notices.js";
 import { checkedReason, reasonField } from "./reason.js";
 import { href } from "./route.js";
-import { button, code, describeSubject, input, name, NAMES, who } from "./widgets.js";
+import { button, describeSubject, input, looksOdd, NAMES } from "./widgets.js";
 
-/** @import { Caller, Coverage, Name, Revocation, Stopped, Task } from "./types.js" */
-
-/** @typedef {Coverage & { stopped: Stopped, warnings: string[] }} Effects */
-
-const MOST_LISTED = 8;
-
-/**
- * @param {Effects} answer
- * @param {Task[]} known
- * @param {boolean} done
- */
-function effects(answer, known, done) {
-  const { tasks_cancelled, calls_cancelled, streams_closed, sealed_tasks, cancels_owed } = answer.stopped;
-  /** @param {string} id */
-  const task = (id) => {
-    const own = known.find((other) => other.task === id);
-    const label = [name(own?.tool), " ", code(short(id))];
-    return h("li", {}, done ? h("a", { href: href(`tasks/${id}`) }, label) : label, own && [" of ", who(own)]);
-  };
-  /** @param {string[]} ids */
-  const tasks = (ids) => h("ul", {}, ids.slice(0, MOST_LISTED).map(task), ids.length > MOST_LISTED && h("li", {}, `and ${ids.length - MOST_LISTED} more`));
-  const will = done ? "" : "will be ";
-  return [
-    answer.warnings.map((warning) => notice("warn", sentence(warning))),
-    coverage(answer),
-    h("ul", { class: "effects" },
-      h("li", {}, h("strong", {}, count(tasks_cancelled.length, "task")), ` ${will}cancelled`, tasks(tasks_cancelled)),
-      h("li", {}, h("strong", {}, count(calls_cancelled, "call")), ` ${will}cancelled`),
-      h("li", {}, h("strong", {}, count(streams_closed, "stream")), ` ${will}closed`),
-      sealed_tasks.length > 0 && h("li", {}, h("strong", {}, count(sealed_tasks.length, "sealed task")), " may finish, with results withheld", tasks(sealed_tasks)),
-      cancels_owed ? h("li", {}, h("strong", {}, count(cancels_owed, "cancel")), " not yet delivered to a server; the gateway keeps trying") : null),
-  ];
-}
+/** @import { Effects } from "./effects.js" */
+/** @import { Caller, Name, Revocation, Stopped, Task } from "./types.js" */
 
 /** @param {unknown} error */
 const isOutage = (error) => error instanceof ApiError && (error.status === 0 || error.status >= 500);
@@ -84,7 +54,7 @@ export function openRevoke(caller, revoked) {
     } catch (error) {
       // An outage is when revoking matters most, so it does not depend on its preview.
       if (asked === edits && isOutage(error)) state = { stage: "previewed", subject, exact };
-      else if (asked === edits && !exact && Object.values(subject).some((own) => /^\s|\s$|[^ -~]/.test(own ?? ""))) doubted = subject;
+      else if (asked === edits && !exact && Object.values(subject).some(looksOdd)) doubted = subject;
       throw error;
     }
   });

@@ -43,7 +43,7 @@ function sidebar(pages, current) {
     h("nav", { "aria-label": "Pages" }, links),
     may("manage") && button("Revoke…", () => openRevoke(), { class: "risky" }),
     h("footer", {},
-      me && h("p", { class: "operator" }, h("strong", {}, name(me.name)), " ", muted(me.roles.join(", "), me.tenant && [" of ", name(me.tenant)])),
+      me && h("p", { class: "operator" }, h("strong", {}, name(me.name)), " ", muted(me.roles.join(", "), me.tenant && [" of ", name(me.tenant)], me.upstreams && ` for ${me.upstreams.join(", ")}`)),
       themePicker(),
       h("div", { class: "actions" }, button("Shortcuts", openHelp, { class: "link" }), button("Sign out", signOut, { class: "link" })),
       me && h("small", { class: "muted" }, `Times in ${ZONE}`, h("br"), `${me.version}, replica ${me.replica}`, h("br"), `Receipts: ${daysLeft(me.receipts_days_left)}`),
@@ -60,7 +60,8 @@ function modes() {
     over_receipt_share.length > 0 && notice("bad", h("strong", {}, "Some callers are refused for their share of the receipts. "), "They belong to ",
       over_receipt_share.map((tenant, at) => [at > 0 && ", ", name(tenant) ?? "no tenant"]), "."),
     observed.length > 0 && notice("observe", h("strong", {}, `Observe mode on ${observed.join(", ")}. `), "What policy would refuse there is recorded and let through. ",
-      h("a", { href: href("decisions", { verdict: "would_refuse" }) }, "See what it would refuse")),
+      h("a", { href: href("decisions", { verdict: "would_refuse" }) }, "See what it would refuse"),
+      may("audit") && [", or ", h("a", { href: href("usage", { show: "refusals" }) }, "group it by person and tool")], "."),
   ];
 }
 

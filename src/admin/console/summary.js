@@ -1,6 +1,6 @@
 // What a receipt says in a few words: how it ended, what it was about, and who was behind it.
 
-import { changeSummary, isChange } from "./changes.js";
+import { changeSummary, isChange, keySummary } from "./changes.js";
 import { h } from "./dom.js";
 import { count, elapsed, number, short, words } from "./format.js";
 import { aside } from "./table.js";
@@ -25,6 +25,28 @@ const METHODS = {
 export const isUnfinished = ({ outcome }) => outcome === "running" || outcome === "input_required";
 
 /** @param {Receipt} receipt */
+export const isAboutKey = ({ event }) => /^key_(created|rotated|updated)$/.test(event ?? "");
+
+/**
+ * An operator read names, or asked who can do what.
+ * @param {Receipt} receipt
+ */
+export const isLook = ({ event }) => event === "searched" || event === "revealed" || event === "access_reviewed";
+
+/**
+ * What a look asked for, which its receipt has as JSON in place of a reason.
+ * @param {Receipt} receipt
+ */
+export function question(receipt) {
+  if (!isLook(receipt)) return null;
+  try {
+    return pairs(factPairs(JSON.parse(receipt.revealed?.reason ?? "")));
+  } catch {
+    return null;
+  }
+}
+
+/** @param {Receipt} receipt */
 export function outcome({ outcome, verdict, event, would_be, duration_ms, repeats }) {
   return [
     badge(outcome ?? verdict ?? event ?? ""),
@@ -44,7 +66,7 @@ export function subject(receipt) {
     tool && h("strong", {}, name(tool), " "),
     method && !listed && (!tool || method !== "tools/call") && muted(step === "recheck" && method === "tasks/get" ? "recheck" : (METHODS[method] ?? method), " "),
     cause && muted(`cause: ${words(cause)} `),
-    about && !cause && !isChange(receipt) && muted("about ", code(short(about)), " "),
+    about && !cause && !isChange(receipt) && muted(isAboutKey(receipt) ? "key " : "about ", code(short(about)), " "),
     facts?.flaw && muted(`flaw: ${words(facts.flaw)} `),
   ];
 }
@@ -58,6 +80,8 @@ export function what(receipt) {
   const known = factPairs(facts);
   return [
     changeSummary(receipt) ?? subject(receipt),
+    keySummary(receipt),
+    question(receipt),
     resources.slice(0, MOST_RESOURCES).map((resource) => [code(resource), " "]),
     resources.length > MOST_RESOURCES && muted("and more"),
     known.length > 0 && h("div", {}, pairs(known.slice(0, MOST_FACTS)), known.length > MOST_FACTS && muted(" and more")),
@@ -65,7 +89,8 @@ export function what(receipt) {
 }
 
 /** @param {Receipt} receipt */
-export function caller({ revealed, subjects }) {
+export function caller(receipt) {
+  const { revealed, subjects } = receipt;
   if (!revealed) {
     const hash = h("code", { class: "muted", title: "A keyed hash: equal names have equal hashes" }, `#${subjects?.principal?.slice(0, 6)}`);
     return subjects?.principal || revealed === null ? [subjects?.principal && hash, revealed === null && muted(" names erased")] : null;
@@ -76,7 +101,7 @@ export function caller({ revealed, subjects }) {
     approved_by && h("div", {}, "approved by ", h("strong", {}, name(approved_by))),
     denied_by && h("div", {}, "denied by ", h("strong", {}, name(denied_by))),
     operator && h("div", {}, "by ", h("strong", {}, name(operator))),
-    reason && aside(prose(reason)),
+    reason && !question(receipt) && aside(prose(reason)),
   ];
 }
 

@@ -11,7 +11,7 @@ import { openRevoke } from "./revoke.js";
 import { href } from "./route.js";
 import { receiptTable } from "./rows.js";
 import { timeline } from "./timeline.js";
-import { at, badge, button, callerFacts, code, empty, facts, heading, loading, muted, upstream, when, who } from "./widgets.js";
+import { at, badge, button, callerFacts, code, empty, facts, heading, loading, muted, plainWho, upstream, when, who } from "./widgets.js";
 
 /** @import { Host, View } from "./live.js" */
 /** @import { Task } from "./types.js" */
@@ -72,7 +72,7 @@ function leaseRecord(task) {
  */
 function cancel(task, host) {
   const body = [
-    h("p", {}, code(task.tool), " ", code(short(task.task)), " of ", who(task), ", started at ", when(task.created_at)),
+    h("p", {}, code(task.tool), " ", code(short(task.task)), " of ", plainWho(task), ", started at ", when(task.created_at)),
     h("p", {}, "The server is told to stop, and the result is withheld for good. The caller can start another task; to prevent that, revoke."),
   ];
   confirm({ title: "Cancel this task?", body, verb: "Cancel the task", danger: true }, async () => {

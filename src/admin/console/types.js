@@ -18,6 +18,10 @@
  * @property {boolean} receipts_writable
  * @property {number} receipts_days_left
  * @property {(string | null)[]} over_receipt_share
+ * @property {string[] | null} upstreams Those of an approver who is limited to some.
+ * @property {KeyLimits | null} key_limits What a tenant's admin may put in a key.
+ *
+ * @typedef {Record<"groups" | "scopes", string[]> & Record<"principals" | "agents" | "purposes", string[] | null>} KeyLimits
  */
 
 /**
@@ -55,6 +59,17 @@
  * @property {string[]} failing_at
  * @property {number} calls
  * @property {number} streams
+ * @property {Drain | null} drain
+ */
+
+/**
+ * @typedef {object} Drain
+ * @property {"draining" | "drained"} state
+ * @property {string} since
+ * @property {string | null} operator
+ * @property {string | null} reason
+ * @property {Record<"calls" | "rounds" | "tasks" | "processes", number>} left
+ * @property {number} unkept_results
  */
 
 /**
@@ -90,7 +105,7 @@
  * @property {string[]} [explanation]
  * @property {Rule[]} [rules]
  *
- * @typedef {{ file: string, line: number, effect: string, text: string }} Rule
+ * @typedef {{ file: string, line: number | null, effect: string, text: string }} Rule
  * @typedef {{ receipts: Receipt[], next: string | null, progress: { done: number, total: number }, replicas: Replicas }} ReceiptPage
  */
 
@@ -124,6 +139,8 @@
  * @property {string} [via]
  * @property {boolean} [first]
  * @property {boolean} [cut]
+ * @property {Record<string, unknown>} [before] This and the next are a key's.
+ * @property {Record<string, unknown>} [after]
  */
 
 /**
@@ -179,8 +196,10 @@
  * @property {string | null} decided_at
  * @property {{ name: string, value: string }[]} summary
  * @property {number} summary_omits
- * @property {boolean} own
+ * @property {Bar | null} barred
+ * @property {string | null} obstacle
  *
+ * @typedef {"own_call" | "own_key" | "other_upstream"} Bar Why this operator may not approve or declassify.
  * @typedef {Caller & Asked} Approval
  */
 
@@ -199,7 +218,7 @@
  * @property {"withheld" | "declassified" | "expired"} status
  * @property {{ by: string | null, at: string | null, reason: string, holds: boolean } | null} declassification
  * @property {string | null} obstacle
- * @property {boolean} own
+ * @property {Bar | null} barred
  *
  * @typedef {Caller & Withheld} Held
  */
@@ -247,6 +266,81 @@
  * @typedef {Partial<Record<"principal" | "tenant" | "agent" | "upstream" | "tool" | "day", string | null>>} Group
  * @typedef {Group & Record<"calls" | "reads" | "allowed" | "refused" | "pending", number> & { first: string, last: string, erased?: boolean }} Usage
  * @typedef {{ usage: Usage[], total: number, oldest: string | null, complete_since: string | null, replicas: Replicas }} UsageAnswer
+ */
+
+/**
+ * @typedef {object} Key
+ * @property {string} id
+ * @property {"active" | "expired" | "revoked"} status
+ * @property {boolean} ended It has expired, or is revoked for good.
+ * @property {string} principal
+ * @property {string | null} tenant
+ * @property {string | null} agent
+ * @property {string | null} purpose
+ * @property {string[]} groups
+ * @property {string[]} scopes
+ * @property {string | null} created_at
+ * @property {string | null} created_by
+ * @property {string | null} expires_at
+ * @property {string | null} updated_at
+ * @property {string | null} rotated_at
+ * @property {string[]} rotated_by
+ * @property {string | null} last_used_at
+ * @property {string | null} previous_expires_at When the secret from before the last rotation ends.
+ * @property {string | null} previous_last_used_at
+ *
+ * @typedef {Key & { key: string, warnings: string[] }} IssuedKey
+ * @typedef {{ field: string, name: string, suggestion: string | null, message: string, rows: number[] }} Question
+ */
+
+/**
+ * @typedef {object} Import
+ * @property {(Pick<Key, "principal" | "tenant" | "agent" | "purpose" | "groups" | "scopes" | "expires_at"> & { row: number })[]} keys
+ * @property {number[]} skipped
+ * @property {{ row: number | null, column: string | null, kind: string, message: string }[]} errors
+ * @property {Question[]} questions
+ * @property {string[]} warnings
+ * @property {string | null} csv The new keys with their secrets, or null in a dry run.
+ */
+
+/**
+ * @typedef {object} Permission
+ * @property {"key" | "token" | "unseen"} credential
+ * @property {string | null} key
+ * @property {string[]} groups
+ * @property {string | null} seen_at
+ * @property {string} upstream
+ * @property {"tool" | "prompt" | "resource"} kind
+ * @property {string | null} tool
+ * @property {boolean} [is_pattern]
+ * @property {string[]} [tools] This and the next are only on a row that stands for several tools.
+ * @property {number} [tool_count]
+ * @property {string} action
+ * @property {"allow" | "approval" | "depends"} verdict
+ * @property {string[]} depends_on
+ * @property {string[]} rules
+ * @property {"enforce" | "observe" | "public"} mode
+ * @property {"deny" | "approval" | "depends"} [would_be]
+ *
+ * @typedef {Caller & Permission} Access
+ * @typedef {{ access: Access[], next: string | null, rules: Record<string, Rule>, notes: string[], gaps: string[], resources: string[] }} AccessPage
+ */
+
+/**
+ * @typedef {object} Refused
+ * @property {string} upstream
+ * @property {"connect" | "tool" | "prompt" | "resource"} kind
+ * @property {string | null} tool
+ * @property {number} calls
+ * @property {number} denied
+ * @property {number} held
+ * @property {number} withheld
+ * @property {string} first
+ * @property {string} last
+ * @property {string[]} why
+ * @property {string} receipt
+ *
+ * @typedef {Caller & Refused} Refusal
  */
 
 export {};

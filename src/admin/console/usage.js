@@ -4,12 +4,12 @@ import { get, may } from "./api.js";
 import { h } from "./dom.js";
 import { exactField, filters } from "./filters.js";
 import { capital, number } from "./format.js";
-import { PAGE_LENGTH, pager } from "./list.js";
-import { coverage, notice } from "./notices.js";
+import { Pages } from "./list.js";
+import { coverage, notice, removedBefore } from "./notices.js";
 import { PARTS, plot } from "./plot.js";
 import { href } from "./route.js";
 import { row, table } from "./table.js";
-import { at, code, empty, heading, input, loading, muted, name, tabs, when } from "./widgets.js";
+import { accessOf, at, code, empty, heading, input, loading, looksOdd, muted, name, tabs, when } from "./widgets.js";
 
 /** @import { Props } from "./dom.js" */
 /** @import { Host, View } from "./live.js" */
@@ -24,7 +24,16 @@ const MOST_ROWS = 10_000;
 /** @typedef {keyof typeof GROUPS} Group */
 
 /** @type {(day: string | undefined, time: string) => string | undefined} */
-const instant = (day, time) => day && (new Date(`${day}T${time}Z`).toJSON() ?? day);
+export const instant = (day, time) => day && (new Date(`${day}T${time}Z`).toJSON() ?? day);
+
+/**
+ * The other view keeps the filters that both have.
+ * @param {Route} route
+ */
+export function views({ page, query }) {
+  const shared = Object.entries(query).filter(([part]) => ["show", "from", "to", "principal", "tenant", "upstream", "tool", "exact"].includes(part));
+  return may("audit") && tabs({ page, id: undefined, query: Object.fromEntries(shared) }, "show", { "": "Calls", refusals: "Would-be refusals" });
+}
 
 /** @param {Route} route */
 function form(route) {
@@ -57,7 +66,8 @@ function readers(resource, { usage, total }) {
   const allowed = usage.filter((own) => own.allowed > 0).length;
   return h("p", { class: "answer" }, h("strong", {}, persons(allowed)), " had a call on ", code(resource), " allowed. ",
     usage.length > allowed && `${persons(usage.length - allowed)} tried and had none allowed. `,
-    muted("A call that named no single resource is recorded against its class, ", code(resource.split(":")[0]), "."));
+    muted("A call that named no single resource is recorded against its class, ", code(resource.split(":")[0]), ". ",
+      h("a", { href: href("access", { resource }) }, "Who can use it now?")));
 }
 
 /**
@@ -73,7 +83,7 @@ export function usage(route, host) {
   const [since, until] = [instant(query.from, "00:00"), instant(query.to, "24:00")];
   /** @type {{ days: UsageAnswer, rows: UsageAnswer, at: number } | undefined} */
   let loaded;
-  let first = 0;
+  const pages = new Pages(host.paint);
 
   // Counting reads every receipt of the period, so it is not repeated unasked.
   async function load() {
@@ -95,27 +105,21 @@ export function usage(route, host) {
     const local = (time) => new Date(Date.parse(time) - new Date(time).getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
     const calls = {
       ...narrowed, ...(context && { [parent]: context }), ...(by !== "day" && { [by]: value }), ...(from && { since: local(from) }), ...(to && { until: local(to) }),
-      ...(query.resource && { reveal: "true" }), ...(/^\s|\s$|[^ -~]/.test(value) && { exact: "true" }),
+      ...(query.resource && { reveal: "true" }), ...(looksOdd(value) && { exact: "true" }),
     };
-    return [h("a", { href: href("decisions", calls), "data-row": true, title: "These calls" }, h("strong", {}, name(value))), context && muted(" ", name(context))];
+    return [h("a", { href: href("decisions", calls), "data-row": true, title: "These calls" }, h("strong", {}, name(value))), context && muted(" ", name(context)),
+      by === "principal" && [" ", h("a", { class: "small", href: accessOf(own), title: "What can they do?" }, "Access")]];
   }
 
   /** @param {UsageAnswer} answer */
   function breakdown({ usage: rows, total }) {
-    const page = rows.slice(first, first + PAGE_LENGTH);
     const most = Math.max(1, ...rows.map(({ calls }) => calls));
-    /** @param {number} to */
-    const turn = (to) => to >= 0 && to < rows.length && (() => {
-      first = to;
-      host.paint();
-    });
     /** @param {Usage} own */
     const meter = ({ calls }) => h("svg", { class: "meter", "aria-hidden": "true" }, h("rect", { width: `${Math.max(1, (100 * calls) / most)}%`, height: "100%", rx: 2 }));
     return [
       total > rows.length && notice("warn", h("strong", {}, "Incomplete. "), `Only the ${number(rows.length)} with the most calls are listed. Narrow the filters to see the others.`),
-      pager({ first, length: page.length, total }, { previous: turn(first - PAGE_LENGTH), next: turn(first + PAGE_LENGTH) }),
-      table([GROUPS[by], "Calls", "Reads", "Allowed", "Pending", "Refused", "First", "Last"], page.map((own, index) =>
-        row(String(first + index), [label(own), [meter(own), number(own.calls)], ...[own.reads, ...PARTS.map(({ part }) => own[part])].map((amount) => (amount ? number(amount) : muted("0"))), at(own.first), at(own.last)])), "figures"),
+      pages.render(rows, (page, first) => table([GROUPS[by], "Calls", "Reads", "Allowed", "Pending", "Refused", "First", "Last"], page.map((own, index) =>
+        row(String(first + index), [label(own), [meter(own), number(own.calls)], ...[own.reads, ...PARTS.map(({ part }) => own[part])].map((amount) => (amount ? number(amount) : muted("0"))), at(own.first), at(own.last)])), "figures"), total),
     ];
   }
 
@@ -127,8 +131,7 @@ export function usage(route, host) {
     const byDay = days.usage.length > 0 && h("section", { class: "card stack", "aria-label": "Calls by day" }, totals(days.usage), plot(days.usage));
     return [
       coverage({ replicas: { missing, searched: rows.replicas.searched.filter((own) => !missing.includes(own)) } }),
-      complete_since && (!since || Date.parse(since) < Date.parse(complete_since)) &&
-        notice("warn", h("strong", {}, "Incomplete. "), "Some receipts have been removed from before ", when(complete_since), "."),
+      removedBefore(complete_since, since),
       isWho && readers(query.resource ?? "", rows),
       days.usage.length === 0 ? empty("No calls", query.resource?.includes(":") === false ? "Write a resource with its class, as in document:payroll." : "Names must match exactly.") : [
         !isWho && byDay,
@@ -143,7 +146,7 @@ export function usage(route, host) {
   return {
     load,
     render: () => [
-      heading("Usage", "Calls at every replica, counted from the receipts.", loaded && muted("As of ", at(loaded.at), ". Search again to refresh.")),
+      heading("Usage", "Calls at every replica, counted from the receipts.", loaded && muted("As of ", at(loaded.at), ". Search again to refresh."), views(route)),
       form(route),
       (AUDITED.includes(by) || AUDITED.some((filter) => filter in query)) && may("audit") && notice("info", "This search is itself on record, under your name."),
       loaded ? body(loaded) : loading(),

@@ -1,6 +1,6 @@
 // The small parts that every page is made of.
 
-import { session } from "./api.js";
+import { may, session } from "./api.js";
 import { escaped, h, spelled } from "./dom.js";
 import { capital, moment, relative, words } from "./format.js";
 import { href } from "./route.js";
@@ -13,12 +13,12 @@ import { href } from "./route.js";
 export const NAMES = ["principal", "agent", "tenant", "session", "issuer"];
 
 const TONES = {
-  good: ["allow", "ok", "succeeded", "approved", "completed", "permit", "lifted", "declassified"],
+  good: ["allow", "ok", "succeeded", "approved", "completed", "permit", "lifted", "declassified", "active", "drain_ended"],
   bad: ["deny", "denied", "approval_denied", "failing", "failed", "revoked", "cancel", "cancelled", "forbid", "went_on", "refused", "lost", "unreachable",
     "stopped", "credential_refused", "policy_refused", "config_refused", "ended_by_operator"],
-  warn: ["pending", "retry", "approval", "approval_requested", "input_required", "outcome_unknown", "unknown"],
-  held: ["quarantine", "quarantined", "withheld"],
-  info: ["working", "running", "policy_changed", "config_changed"],
+  warn: ["pending", "retry", "approval", "approval_requested", "input_required", "outcome_unknown", "unknown", "draining", "drain_started"],
+  held: ["quarantine", "quarantined", "withheld", "drained"],
+  info: ["working", "running", "policy_changed", "config_changed", "depends", "key_created", "key_rotated", "key_updated"],
 };
 
 /** @param {string} state A verdict, a status or an event. */
@@ -56,22 +56,60 @@ export function name(text) {
   return h("bdi", {}, start > 0 && escaped(text.slice(0, start)), text.slice(start, end), end < text.length && escaped(text.slice(end)));
 }
 
-/** @param {Caller} subject */
-export function describeSubject(subject) {
-  return NAMES.filter((field) => subject[field]).map((field, index) => [index > 0 && " and ", `${field} `, h("strong", {}, name(subject[field]))]);
-}
-
-/** @param {Caller} caller */
-export function who({ principal, tenant, agent }) {
-  return [h("strong", {}, name(principal)), muted(tenant && [" (", name(tenant), ")"], agent && [" via ", name(agent)])];
+/**
+ * @param {Caller} subject
+ * @param {Child} [principal] What stands for its principal.
+ */
+export function describeSubject(subject, principal = name(subject.principal)) {
+  return NAMES.filter((field) => subject[field]).map((field, index) =>
+    [index > 0 && " and ", `${field} `, h("strong", {}, field === "principal" ? principal : name(subject[field]))]);
 }
 
 /**
+ * Whether the gateway may take a name for a slip of the keyboard, unless it is told `exact`.
+ * @param {string | null | undefined} text
+ */
+export const looksOdd = (text) => /^\s|\s$|[^ -~]/.test(text ?? "");
+
+/**
+ * The address of what a person can do.
  * @param {Caller} caller
+ */
+export function accessOf({ principal, tenant }) {
+  return href("access", { principal: principal ?? "", ...(tenant && { tenant }), ...([principal, tenant].some(looksOdd) && { exact: "true" }) });
+}
+
+/**
+ * A principal's name, which leads an auditor to what they can do.
+ * @param {Caller} caller
+ */
+export function person(caller) {
+  const text = name(caller.principal);
+  return text && may("audit") ? h("a", { class: "person", href: accessOf(caller), title: "What can they do?" }, text) : text;
+}
+
+/** @param {Caller} caller */
+const context = ({ tenant, agent }) => muted(tenant && [" (", name(tenant), ")"], agent && [" via ", name(agent)]);
+
+/** @param {Caller} caller */
+export const who = (caller) => [h("strong", {}, person(caller)), context(caller)];
+
+/**
+ * The same without a link, for a question that following one would abandon.
+ * @param {Caller} caller
+ */
+export const plainWho = (caller) => [h("strong", {}, name(caller.principal)), context(caller)];
+
+/** @param {string[]} names Groups, scopes or tools. */
+export const tags = (names) => names.map((own) => [h("span", { class: "tag" }, name(own)), " "]);
+
+/**
+ * @param {Caller} caller
+ * @param {Child} [shown] What stands for its principal.
  * @returns {[string, Child][]}
  */
-export function callerFacts({ principal, tenant, agent, purpose, issuer, session }) {
-  return Object.entries({ principal, tenant, agent, purpose, issuer, session }).map(([field, value]) => [capital(field), name(value)]);
+export function callerFacts({ principal, tenant, agent, purpose, issuer, session }, shown = name(principal)) {
+  return Object.entries({ principal, tenant, agent, purpose, issuer, session }).map(([field, value]) => [capital(field), field === "principal" ? shown : name(value)]);
 }
 
 /**

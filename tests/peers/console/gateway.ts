@@ -13,8 +13,20 @@ const OPERATORS = {
   frank: `role = "auditor"`,
   grace: `role = "viewer"`,
   heidi: `role = "admin", tenant = "acme"`,
+  ivan: `role = "approver"`,
 };
 export type Operator = keyof typeof OPERATORS;
+/** Further keys of some operators' tables. */
+export type Limits = Partial<Record<Operator, string>>;
+export interface Key {
+  id: string;
+  key: string;
+  principal: string;
+  status: string;
+  groups: string[];
+  scopes: string[];
+  expires_at: string | null;
+}
 
 export const PERMIT_ALL = "permit (principal, action, resource);\n";
 
@@ -53,8 +65,9 @@ export class Gateway {
     [, this.#base = "", this.admin = ""] = await program.ready;
   }
 
-  configure(config: string): void {
-    const operators = Object.entries(OPERATORS).map(([name, role]) => `{ name = "${name}", ${role}, key = "${keyOf(name as Operator)}" }`);
+  configure(config: string, limits: Limits = {}): void {
+    const table = (name: Operator) => [`name = "${name}"`, OPERATORS[name], `key = "${keyOf(name)}"`, limits[name]].filter(Boolean).join(", ");
+    const operators = Object.keys(OPERATORS).map((name) => `{ ${table(name as Operator)} }`);
     const common = `listen = "127.0.0.1:0"\nadmin.listen = "127.0.0.1:0"\npolicy.dir = "policies"\noperators = [${operators.join(", ")}]\n`;
     this.#write("leasegate.toml", common + config);
   }
@@ -78,8 +91,16 @@ export class Gateway {
   }
 
   /** An agent with a new key. */
-  async agent(principal: string, agent: string, more: { purpose?: string; tenant?: string } = {}): Promise<Agent> {
-    const { key } = await this.api<{ key: string }>("POST", "keys", { principal, tenant: "acme", agent, expires_in: "8h", ...more });
-    return new Agent(this.#base, key);
+  async agent(principal: string, agent: string, more: { purpose?: string; tenant?: string; groups?: string[]; expires_in?: string } = {}): Promise<Agent> {
+    const { key } = await this.api<Key>("POST", "keys", { principal, tenant: "acme", agent, expires_in: "8h", ...more });
+    return this.bearing(key);
+  }
+
+  bearing(credential: string): Agent {
+    return new Agent(this.#base, credential);
+  }
+
+  async keysOf(principal: string): Promise<Key[]> {
+    return (await this.api<{ keys: Key[] }>("GET", `keys?principal=${encodeURIComponent(principal)}`)).keys;
   }
 }

@@ -8,6 +8,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 
 import { Gateway } from "./gateway.ts";
+import type { Limits } from "./gateway.ts";
 import { findProgram, Program } from "./programs.ts";
 
 export const serverCommand = (name: string, transport: string) => [process.execPath, join(import.meta.dirname, `../servers/${name}.ts`), transport];
@@ -48,6 +49,18 @@ export class Stage {
     return { url: `http://127.0.0.1:${bound}/mcp`, port: bound, program };
   }
 
+  /** An identity provider, its table of the config, and a way to get its tokens. */
+  async issuer(): Promise<{ config: string; token: (claims: object) => Promise<string> }> {
+    const [, port = ""] = await this.#run([process.execPath, join(import.meta.dirname, "../issuer.ts")], /listening (\d+)\n/).ready;
+    const [url, resource] = [`http://127.0.0.1:${port}`, "https://mcp.example.com"];
+    const token = async (claims: object) => {
+      const body = new URLSearchParams({ grant_type: "client_credentials", scope: "mcp", resource, claims: JSON.stringify(claims) });
+      const answer = await fetch(`${url}/token`, { method: "POST", headers: { authorization: `Basic ${btoa("agent:secret")}` }, body });
+      return ((await answer.json()) as { access_token: string }).access_token;
+    };
+    return { config: `[[issuers]]\nurl = "${url}"\naudience = "${resource}"\n`, token };
+  }
+
   /** Redis, and the lines of a replica's config. */
   async redis(): Promise<{ config: string; program: Program }> {
     // Redis cannot choose a port itself, and another test may take this one first.
@@ -67,11 +80,11 @@ export class Stage {
   }
 
   /** `config` follows the lines that every gateway has, so it may begin with top-level keys. */
-  async gateway(config: string, policy: string): Promise<Gateway> {
+  async gateway(config: string, policy: string, limits?: Limits): Promise<Gateway> {
     const folder = join(this.#folder, `gateway-${this.#programs.length}`);
     mkdirSync(join(folder, "policies"), { recursive: true });
     const gateway = new Gateway(folder);
-    gateway.configure(config);
+    gateway.configure(config, limits);
     gateway.setPolicy(policy);
     await gateway.attach(this.#run([this.#binary, "serve", "--config", "leasegate.toml"], Gateway.READY, folder));
     return gateway;

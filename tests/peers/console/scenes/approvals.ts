@@ -10,7 +10,8 @@ const REQUESTS = 56;
 const REASON = "ticket 4411\nchecked  with finance";
 
 export const approvals: Act = async (stage, browser) => {
-  const gateway = await stage.gateway(docs((await stage.server()).url), PERMIT_ALL);
+  const { url } = await stage.server();
+  const gateway = await stage.gateway(`${docs(url)}[upstreams.shop]\nurl = "${url}"\ntools.pay.approval = true\n`, PERMIT_ALL, { ivan: `upstreams = ["shop"]` });
   const agents = await Promise.all(["alice", "bob", "carol", "dave"].map((name) => gateway.agent(name, "refund-bot")));
   const pay = (number: number) => (agents[number % agents.length] ?? assert.fail()).call("pay", { amount: 1000 + number + 0.5, order: `order-${number}` });
   for (let number = 1; number <= REQUESTS; number++) await pay(number);
@@ -128,6 +129,35 @@ export const approvals: Act = async (stage, browser) => {
       await see(dialog(page), "your own call");
       assert.ok(await button(page, "Approve").isDisabled());
       assert.ok(await button(page, "Deny").isEnabled());
+    },
+
+    async "whoever made a key is told why they cannot approve its request"() {
+      const maker = await browser.signIn(gateway, "dana");
+      await visit(maker, "approvals?search=order-31");
+      await rows(maker, "You issued its key").getByRole("link").first().click();
+      await see(dialog(maker), /You cannot approve it\..*key/);
+      assert.ok(await button(maker, "Approve").isDisabled());
+      await fits(browser, maker, "approval-own-key");
+      await maker.context().close();
+      await visit(page, `approvals/${(await listed("order-31")).id}`);
+      assert.ok(await button(page, "Approve").isEnabled());
+    },
+
+    async "an approver of one upstream decides its requests, and is told so on the others"() {
+      const buy = () => (agents[0] ?? assert.fail()).call("pay", { amount: 12 }, "shop");
+      await buy();
+      const limited = await browser.signIn(gateway, "ivan");
+      await visit(limited, "approvals?search=bob");
+      await rows(limited, "Not your upstream").first().click();
+      await see(dialog(limited), "You cannot decide it");
+      assert.doesNotMatch(await dialog(limited).innerText(), /order-|Approve|Deny/);
+      await fits(browser, limited, "approval-other-upstream");
+      await visit(limited, "approvals?search=shop");
+      await rows(limited, "on shop").click();
+      await limited.getByLabel("Reason").fill("in the budget");
+      await button(limited, "Approve").click();
+      await see(dialog(limited), timed("Approved by ivan at"));
+      assert.match(await buy(), /paid 12/);
     },
   };
 };

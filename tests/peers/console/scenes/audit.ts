@@ -153,12 +153,34 @@ export const audit: Act = async (stage, browser) => {
       await press(page, "/");
       await page.keyboard.type("document:payroll\n");
       await see(page, "2 people had a call on document:payroll allowed");
-      assert.deepEqual((await rows(page).getByRole("link").allInnerTexts()).sort(), ["alice", "carol"]);
+      assert.deepEqual((await rows(page).getByRole("link").allInnerTexts()).sort(), ["Access", "Access", "alice", "carol"]);
       await fits(browser, page, "readers");
       await tabTo(link(page, "carol"));
       await press(page, "Enter");
       await rows(page, "save", "document:payroll", "carol").waitFor();
       assert.equal(await rows(page, "alice").count(), 0);
+    },
+
+    async "operators' looks are listed apart, and push no decision off the page"() {
+      await visit(page, "decisions?reveal=true");
+      await rows(page, "save", "carol").waitFor();
+      const look = (name: string) => gateway.api("GET", `receipts?principal=${name}&limit=1`);
+      // More than a page of them, while the feed is live and before it opens.
+      await Promise.all(Array.from({ length: 120 }, (_, number) => look(`nobody-${number}`)));
+      await bob.call("save", { doc: "after-the-looks", text: "" });
+      for (const reload of [false, true]) {
+        if (reload) await page.reload();
+        await rows(page, "after-the-looks").waitFor();
+        await rows(page, "save", "carol").waitFor();
+        assert.equal(await rows(page, /searched|revealed/).count(), 0);
+      }
+      await look("the-last");
+      await link(page, "listed apart").click();
+      await rows(page, "searched", "principal the-last", "by dana").waitFor();
+      assert.equal(await rows(page, /save|key created/).count(), 0);
+      await fits(browser, page, "looks");
+      await visit(page, "decisions?operator=frank");
+      await rows(page, "revealed").first().waitFor();
     },
 
     async "a tenant's operator sees the usage of their tenant alone, and a viewer no names"() {

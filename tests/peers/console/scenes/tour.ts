@@ -57,7 +57,7 @@ export const tour: Act = async (stage, browser) => {
     },
 
     async "empty pages say what would fill them"() {
-      const pages = { Tasks: "No tasks", Running: "Nothing is running", Usage: "No calls", Approvals: "Nothing is waiting", Quarantine: "Nothing is in quarantine", Revocations: "No revocation is in force" };
+      const pages = { Tasks: "No tasks", Running: "Nothing is running", Usage: "No calls", Approvals: "Nothing is waiting", Quarantine: "Nothing is in quarantine", Revocations: "No revocation is in force", Keys: "No keys", Access: "Name a person" };
       for (const [name, text] of Object.entries(pages)) {
         await go(admin, name);
         await see(admin, text);
@@ -148,7 +148,7 @@ export const tour: Act = async (stage, browser) => {
       await mallory.call("pay", { amount: 1, to: `${MARKUP}\u200B\u{E0041}`, key: SECRET, memo: `${"lorem ipsum ".repeat(5000)}the last words` });
       await mallory.report({ doc: MARKUP, gate: stage.gate() });
       await go(admin, "Approvals");
-      await rows(admin, `${MARKUP}mallory`).click();
+      await rows(admin, `${MARKUP}mallory`).getByRole("link").first().click();
       const request = dialog(admin);
       for (const text of [`${MARKUP}mallory`, "<b>bot</b>", "pay\\u{202E}fdp.exe", "\\u{200B}\\u{E0041}", "ipsum the last words", "Secrets are redacted"]) await see(request, text);
       assert.match((await request.locator("mark").allInnerTexts()).sort().join(" "), /^\[redacted:aws-key\]$/);
@@ -160,7 +160,7 @@ export const tour: Act = async (stage, browser) => {
       await isInert();
       await close(admin);
       await go(admin, "Tasks");
-      await rows(admin, `${MARKUP}mallory`).getByRole("link").click();
+      await rows(admin, `${MARKUP}mallory`).getByRole("link").first().click();
       await see(admin, `document:${MARKUP}`);
       await isInert();
       await button(admin, "Cancel task…").click();
@@ -178,7 +178,7 @@ export const tour: Act = async (stage, browser) => {
       const page = await browser.signIn(gateway, "grace");
       const offersNothing = async () => {
         const labels = await page.getByRole("button").allInnerTexts();
-        assert.deepEqual(labels.filter((label) => /Revoke|Approve|Deny|Cancel|Read|Declassify|Discard|Lift|End|names/.test(label)), []);
+        assert.deepEqual(labels.filter((label) => /Revoke|Approve|Deny|Cancel|Read|Declassify|Discard|Lift|End|names|New|Import|Rotate|Change|Drain/.test(label)), []);
       };
       assert.equal(await page.getByLabel(/Principal|Resource|Show names/).count(), 0);
       await rows(page, "refused").first().click();
@@ -187,13 +187,16 @@ export const tour: Act = async (stage, browser) => {
       await close(page);
       await page.keyboard.press("r");
       assert.equal(await dialog(page).count(), 0);
-      for (const [name, text] of [["Approvals", "Only an approver can see"], ["Quarantine", "Result id"]] as const) {
+      for (const [name, text] of [["Approvals", "Only an approver can see"], ["Quarantine", "Result id"], ["Keys", "Key id"]] as const) {
         await go(page, name);
         await rows(page).first().click();
         await see(dialog(page), text);
         await offersNothing();
         await close(page);
       }
+      await go(page, "Upstreams");
+      await rows(page, "docs").waitFor();
+      await offersNothing();
       await go(page, "Tasks");
       await rows(page, "alice").waitFor();
       await offersNothing();

@@ -7,7 +7,7 @@ import { createServer } from "node:http";
 
 import { docs, PERMIT_ALL } from "../gateway.ts";
 import { serverCommand } from "../stage.ts";
-import { button, dialog, fits, go, link, press, rows, see, tabTo, timed, until, visit } from "../steps.ts";
+import { button, dialog, fits, go, link, MARKUP, press, rows, see, tabTo, timed, until, visit } from "../steps.ts";
 import type { Act } from "../steps.ts";
 
 const TASKS = 55;
@@ -61,6 +61,38 @@ export const work: Act = async (stage, browser) => {
       await until("the process is gone", async () => !(await exists()));
     },
 
+    async "a drain turns new work away, says what is left until that has finished, and can be ended"() {
+      const call = alice.call("hold", { gate: stage.gate("drain") });
+      await until("it has reached the server", () => stage.received().includes("drain.gate"));
+      await go(page, "Upstreams");
+      await button(rows(page, "docs"), "Drain…").click();
+      await page.keyboard.type(`version 2 ${MARKUP}`);
+      await press(page, "Tab", "Enter");
+      const progress = page.getByRole("region", { name: "Drain of docs" });
+      for (const text of ["docs is draining", "Left: 1 call.", timed("Begun by dana at"), `version 2 ${MARKUP}`]) await see(progress, text);
+      await see(page.getByRole("navigation"), "1 draining");
+      assert.doesNotMatch(await bob.call("save", { doc: "during-the-drain", text: "" }), /saved/);
+      assert.doesNotMatch(stage.received(), /during-the-drain/);
+      await fits(browser, page, "draining");
+
+      const own = await browser.signIn(gateway, "heidi");
+      await go(own, "Upstreams");
+      await see(own, "docs is draining");
+      assert.doesNotMatch(await own.getByRole("main").innerText(), /Resume…|Drain…|dana|version 2/);
+      await own.context().close();
+
+      writeFileSync(stage.gate("drain"), "");
+      assert.match(await call, /held result/);
+      await see(progress, "Nothing is running on it.");
+      await button(rows(page, "docs", "drained"), "Resume…").click();
+      await button(page, "Resume").click();
+      await progress.waitFor({ state: "detached" });
+      assert.match(await bob.call("save", { doc: "after-the-drain", text: "" }), /saved/);
+      await visit(page, "decisions?show=events&reveal=true");
+      await rows(page, "drain started", "by dana", "version 2", "docs").waitFor();
+      await rows(page, "drain ended", "by dana", "docs").waitFor();
+    },
+
     async "tasks are listed from the newest, as their server has them, though nobody polls"() {
       const oldest = await bob.report({ doc: "oldest", gate: stage.gate() });
       for (let number = 4; number < TASKS; number++) await bob.report({ doc: `part-${number}` });
@@ -100,7 +132,7 @@ export const work: Act = async (stage, browser) => {
     async "a task that its server has forgotten is lost"() {
       server = await stage.server(server.port);
       await visit(page, "tasks?search=alice");
-      await rows(page, "lost", "report").first().getByRole("link").click();
+      await rows(page, "lost", "report").first().getByRole("link").first().click();
       await see(page, "Its server no longer knows this task.");
     },
   };
