@@ -53,8 +53,8 @@ pub(super) async fn restore(settings: &Settings, arguments: Restore) -> Outcome 
     let knows_later = store.went_on_from(&backup)?;
     if !knows_later && !arguments.accept_lost_revocations {
         return Err(fault(&format_args!(
-            "the store that this backup was taken from is not in `state_dir`, so revocations and \
-             cancels made after {taken} are unknown; to restore anyway, add \
+            "the store that this backup was taken from is not in `state_dir`, so revocations, \
+             changes of keys and cancels made after {taken} are unknown; to restore anyway, add \
              --accept-lost-revocations and then repeat them"
         ))
         .into());
@@ -71,7 +71,9 @@ pub(super) async fn restore(settings: &Settings, arguments: Restore) -> Outcome 
         "Restored the backup of {taken}, and kept {kept} later entries of the revocation log."
     ));
     if !knows_later {
-        say("Repeat any other revocations that were made since then.");
+        say(
+            "Repeat any other revocations, and any rotations and updates of keys, that were made since then.",
+        );
     }
     Ok(())
 }

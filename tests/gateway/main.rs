@@ -42,6 +42,7 @@ mod importing;
 mod inheritance;
 mod introspection;
 mod isolation;
+mod keys;
 mod last_look;
 mod late_work;
 mod login;

@@ -140,13 +140,13 @@ async fn rotate(
     };
     let (text, own) = core.identities.keys.rotate(&key, overlap, reason).await.map_err(unsure)?;
     let mut warnings = settle(&core).await.map_err(unsure)?;
-    let before = key.changes.count;
-    let key = as_it_is_now(&core, key).await;
-    if own.count > before + 1 || key.rotated_at.map(|time| time.0) != own.rotated_at {
-        let warning = "the key was changed by another request at the same time; if that was a later \
-                       rotation, this text ends with its overlap";
+    let key = core.identities.keys.current(key);
+    if key.changes.rotation_count > own.rotation_count {
+        let warning = "another request has just rotated the key again, so this text ends with \
+                       that rotation's overlap";
         warnings.push(warning.into());
     }
+    let key = as_it_is_now(&core, key).await;
     Ok(Json(CreatedKey { described: key, key: text, warnings }))
 }
 

@@ -35,6 +35,7 @@ pub(crate) struct ChangedKeys {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct KeyHistory {
     pub(crate) count: usize,
+    pub(crate) rotation_count: usize,
     pub(crate) updated_at: Option<UnixMs>,
     pub(crate) rotated_at: Option<UnixMs>,
     /// Each operator who has rotated it, once.
@@ -207,6 +208,7 @@ impl State {
         }
         self.rotations.push((text, end));
         let history = &mut self.history;
+        history.rotation_count += 1;
         (history.rotated_at, history.previous_end) = (Some(change.at), Some(end));
         if let Some(operator) = &change.operator
             && !history.rotated_by.contains(operator)
