@@ -31,6 +31,7 @@ mod results;
 mod secret;
 mod signals;
 mod sinks;
+mod spreadsheet;
 mod state;
 mod store;
 mod target;

@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::{
     APPROVE, Answer, Body, Caller, Id, MAX_NAME, May, Operator, Params, Problem, Reason, Route,
     Time, VIEW, Words,
+    bars::{self, Bar, Bars},
     filter::{Filter, Names},
     paging::Listed,
     summary::{self, Argument},
@@ -62,7 +63,7 @@ pub(super) fn routes() -> Vec<Route> {
                     when the call is repeated.",
             },
         )
-        .fails(StatusCode::FORBIDDEN, "You made the call yourself.")
+        .fails(StatusCode::FORBIDDEN, "You may not approve this request. Its `obstacle` says why.")
         .fails(StatusCode::CONFLICT, too_late),
         Route::post(
             "/v1/approvals/{id}/deny",
@@ -74,6 +75,7 @@ pub(super) fn routes() -> Vec<Route> {
                     requester is not told your reason.",
             },
         )
+        .fails(StatusCode::FORBIDDEN, "You are not an approver for the request's upstream.")
         .fails(StatusCode::CONFLICT, too_late),
     ]
 }
@@ -112,8 +114,8 @@ struct Approval {
     effect: Effect,
     #[serde(flatten)]
     caller: Caller,
-    /// The call's arguments. Null unless you are an approver or an admin, and null once the request
-    /// is over.
+    /// The call's arguments. Null unless you are an admin or an approver for its upstream, and null
+    /// once the request is over.
     view: Option<View>,
     /// A keyed hash of the call and its owner. An approval applies only to calls with this hash.
     request_hash: Digest,
@@ -138,6 +140,10 @@ struct Approval {
     summary_omits: usize,
     /// Whether you made the call, and so cannot approve it.
     own: bool,
+    /// What keeps you from approving it, besides your role.
+    barred: Option<Bar>,
+    /// The same, as a sentence.
+    obstacle: Option<&'static str>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -179,9 +185,10 @@ async fn list(
     all.retain(|request| filter.own.status.is_none_or(|status| request.status == status));
     all.retain(|request| operator.sees(request.caller.tenant.as_ref()));
     let rulings = Attributions::load(&core.authority.lists, None).await?;
+    let bars = Bars::load(&core, &operator, all.iter().map(|own| &own.caller).collect()).await?;
     let wanted = Vec::from_iter(all.into_iter().filter_map(|request| {
         let (id, caller) = (request.id, &request.caller.clone());
-        let own = describe(&core, &operator, request, &rulings);
+        let own = describe(&core, &operator, request, &rulings, &bars);
         let names = Names { id, caller, upstream: &own.upstream, tool: Some(&own.name) };
         let values = Vec::from_iter(own.summary.iter().map(|argument| &*argument.value));
         filter.admits(names, &values).then_some(own)
@@ -237,9 +244,11 @@ async fn rule(
     let _turn = RULING.lock().await;
     core.authority.revocations.catch_up().await?;
     let request = find(&core, &operator, id).await?;
+    bars::need_upstream(&operator, &request.upstream)?;
     super::need_receipts(&core)?;
     if let Ruling::Approve { uses, time } = ruling {
-        operator.need_other_than(&request.caller)?;
+        let bars = Bars::load(&core, &operator, vec![&request.caller]).await?;
+        bars::need_none(bars.on(&request.caller, &request.upstream))?;
         // First, so that no crash leaves a grant of which nobody knows who gave it.
         if request.status == RequestStatus::Pending {
             let terms = json!({ "uses": uses, "expires_at": Time(clock::after(time)) });
@@ -274,7 +283,8 @@ fn unknown() -> Problem {
 
 async fn answer(core: &Core, operator: &Operator, request: Request) -> Answer<Approval> {
     let rulings = Attributions::load(&core.authority.lists, Some(request.id)).await?;
-    Ok(Json(describe(core, operator, request, &rulings)))
+    let bars = Bars::load(core, operator, vec![&request.caller]).await?;
+    Ok(Json(describe(core, operator, request, &rulings, &bars)))
 }
 
 fn describe(
@@ -282,11 +292,14 @@ fn describe(
     operator: &Operator,
     mut request: Request,
     rulings: &Attributions,
+    bars: &Bars<'_>,
 ) -> Approval {
     let ruling = rulings.of(request.id, request.ruling());
     let decision =
         request.was_approved().map(|was| if was { Decision::Approved } else { Decision::Denied });
-    let view = request.view.take().filter(|_| operator.may(APPROVE));
+    let may_read = operator.may(APPROVE) && operator.covers(&request.upstream);
+    let view = request.view.take().filter(|_| may_read);
+    let barred = bars.on(&request.caller, &request.upstream);
     let rule = core.settings.upstreams.get(&*request.upstream).and_then(|upstream| match &request
         .target
     {
@@ -322,6 +335,8 @@ fn describe(
         summary,
         summary_omits,
         own: operator.is(&request.caller),
+        barred,
+        obstacle: barred.map(Bar::words),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod assets;
+mod bars;
 mod bundles;
 mod filter;
 mod fleet;

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     clock,
-    config::{self, Login, Role},
+    config::{self, KeyLimits, Login, Role},
     gateway::{Core, bearer},
     identity::{Lapse, Rejected},
     lease::{Event, Field, Happening, Identity, OPERATOR},
@@ -42,12 +42,18 @@ pub(super) struct Right {
     pub(super) role: Role,
 }
 
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(super) struct Operator {
     pub(super) name: Arc<str>,
     pub(super) roles: Vec<Role>,
     pub(super) tenant: Option<String>,
     calls_as: Vec<String>,
+    /// The only upstreams for which it is an approver.
+    pub(super) upstreams: Option<Vec<String>>,
+    /// These hold for an admin of one tenant.
+    pub(super) key_limits: KeyLimits,
+    /// Its name cannot tell, since a token's principal may be anything.
+    pub(super) has_admin_token: bool,
 }
 
 /// An operator who has this right. Every handler takes one.
@@ -100,16 +106,17 @@ impl Operator {
 
     /// By name alone, since one person may come through several issuers.
     pub(super) fn is(&self, requester: &Identity) -> bool {
-        let mut names = self.calls_as.iter().map(String::as_str).chain([&*self.name]);
-        names.any(|name| name.to_lowercase() == requester.principal.to_lowercase())
+        self.goes_by(&requester.principal)
     }
 
-    pub(super) fn need_other_than(&self, requester: &Identity) -> Result<(), Problem> {
-        if self.is(requester) {
-            Err(Problem::forbidden("you made this call yourself, so another operator must decide"))
-        } else {
-            Ok(())
-        }
+    pub(super) fn goes_by(&self, name: &str) -> bool {
+        let mut names = self.calls_as.iter().map(String::as_str).chain([&*self.name]);
+        names.any(|own| own.to_lowercase() == name.to_lowercase())
+    }
+
+    /// Whether its right to approve, if it has that, extends to `upstream`.
+    pub(super) fn covers(&self, upstream: &str) -> bool {
+        self.upstreams.as_ref().is_none_or(|own| own.iter().any(|name| name == upstream))
     }
 
     /// For an action that is about nothing with an id.
@@ -127,6 +134,9 @@ impl Operator {
             roles: table.roles.clone(),
             tenant,
             calls_as: table.calls_as.clone(),
+            upstreams: table.upstreams.clone(),
+            key_limits: table.key_limits.clone(),
+            has_admin_token: false,
         }
     }
 }
@@ -173,7 +183,8 @@ async fn identify(core: &Core, given: &str, admin_token: [u8; 32]) -> Result<Ope
     let (hash, settings) = (sha256(given.as_bytes()), &core.settings);
     if hash == admin_token {
         let name = config::Operator::ADMIN_TOKEN.into();
-        return Ok(Operator { name, roles: vec![Role::Admin], tenant: None, calls_as: Vec::new() });
+        let roles = vec![Role::Admin];
+        return Ok(Operator { name, roles, has_admin_token: true, ..Operator::default() });
     }
     let mut by_token = Vec::new();
     for table in &settings.operators {
@@ -204,7 +215,9 @@ async fn identify(core: &Core, given: &str, admin_token: [u8; 32]) -> Result<Ope
             && match (&table.tenant, &own.tenant) {
                 (Some(wanted), Some(named)) => wanted == named,
                 (Some(_), None) => !table.all_tenants,
-                (None, _) => true,
+                // Limits on keys would not hold for an admin of all tenants.
+                (None, None) => table.key_limits.first_key().is_none(),
+                (None, Some(_)) => true,
             }
     });
     if found.is_some() && core.authority.is_revoked(&caller) {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     APPROVE, Answer, Body, Id, May, Operator, Params, Problem, Reason, Route, Time, VIEW, Words,
+    bars::{self, Bar, Bars},
     filter::{Filter, Names},
     paging::Listed,
     values::OptionalReason,
@@ -22,6 +23,7 @@ use crate::{
 
 /// How many results' tasks are looked up at once.
 const AT_ONCE: usize = 32;
+const BARRED: &str = "You may not read or release this result. Its `obstacle` says why.";
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -46,7 +48,7 @@ pub(super) fn routes() -> Vec<Route> {
             },
         )
         .fails(StatusCode::BAD_REQUEST, "The stored result cannot be parsed.")
-        .fails(StatusCode::FORBIDDEN, "You made the call yourself."),
+        .fails(StatusCode::FORBIDDEN, BARRED),
         Route::delete(
             "/v1/quarantine/{id}",
             discard,
@@ -56,7 +58,8 @@ pub(super) fn routes() -> Vec<Route> {
                 description: "Deletes the gateway's copy of the result. It does not come back when \
                     its owner asks for it again.",
             },
-        ),
+        )
+        .fails(StatusCode::FORBIDDEN, "You are not an approver for the result's upstream."),
         Route::post(
             "/v1/quarantine/{id}/declassify",
             declassify,
@@ -66,7 +69,7 @@ pub(super) fn routes() -> Vec<Route> {
                 description: "Lets the result's owner fetch the result, whatever policy says.",
             },
         )
-        .fails(StatusCode::FORBIDDEN, "You made the call yourself.")
+        .fails(StatusCode::FORBIDDEN, BARRED)
         .fails(StatusCode::CONFLICT, "The owner could not fetch the result. The error says why."),
     ]
 }
@@ -122,10 +125,13 @@ struct WithheldResult {
     declassified: Option<String>,
     /// The latest declassification, whether or not it still holds.
     declassification: Option<Declassification>,
-    /// Why declassifying the result would release nothing now, or null if it would work.
+    /// Why you may not declassify the result, or why that would release nothing now. Null if it
+    /// would work.
     obstacle: Option<&'static str>,
     /// Whether you made the call, and so can neither read nor release its result.
     own: bool,
+    /// What keeps you from reading or releasing it, besides your role.
+    barred: Option<Bar>,
 }
 
 /// An operator's release of a withheld result.
@@ -174,8 +180,9 @@ async fn list(
         filter.admits(names, &[&execution.to_string()])
     });
     let releases = Attributions::load(&core.authority.lists, None).await?;
+    let bars = Bars::load(&core, &operator, all.iter().map(|own| &own.caller).collect()).await?;
     let described =
-        Vec::from_iter(all.iter().map(|held| describe(&core, &operator, held, &releases)));
+        Vec::from_iter(all.iter().map(|held| describe(&core, &operator, held, &releases, &bars)));
     let described: Vec<_> = stream::iter(described).buffered(AT_ONCE).try_collect().await?;
     let mut wanted = Vec::from_iter(described.into_iter().flatten());
     wanted.retain(|result| filter.own.status.is_none_or(|status| result.status == status));
@@ -190,7 +197,7 @@ async fn show(
     id: Id,
 ) -> Answer<WithheldContent> {
     let (held, result) = find(&core, &operator, id).await?;
-    operator.need_other_than(&held.caller)?;
+    bars::need_none(result.barred)?;
     let kept = core.enforcer.results.get(held.execution).await?.ok_or_else(unknown)?;
     let answer = Kept::answer(kept.outcome(), held.execution, core.settings.limits.nesting)
         .map_err(Problem::bad)?;
@@ -213,6 +220,7 @@ async fn discard(
 ) -> Answer<WithheldResult> {
     let reason = reason.checked()?;
     let (held, result) = find(&core, &operator, id).await?;
+    bars::need_upstream(&operator, &held.upstream)?;
     core.authority.record(Event { reason, ..held.event(Happening::QuarantineDiscarded) }).await?;
     core.enforcer.quarantine.discard(&held).await?;
     Ok(Json(result))
@@ -226,7 +234,7 @@ async fn declassify(
 ) -> Answer<WithheldResult> {
     let reason = reason.checked()?;
     let (held, result) = find(&core, &operator, id).await?;
-    operator.need_other_than(&held.caller)?;
+    bars::need_none(result.barred)?;
     let is_stored = core.enforcer.results.encrypted(held.execution).await?.is_some();
     let lost = (!is_stored).then_some("the gateway has no copy of this result to release");
     if let Some(obstacle) = result.obstacle.or(lost) {
@@ -249,7 +257,8 @@ async fn find(
     let held =
         held.filter(|held| operator.sees(held.caller.tenant.as_ref())).ok_or_else(unknown)?;
     let releases = Attributions::load(&core.authority.lists, Some(id)).await?;
-    let result = describe(core, operator, &held, &releases).await?.ok_or_else(unknown)?;
+    let bars = Bars::load(core, operator, vec![&held.caller]).await?;
+    let result = describe(core, operator, &held, &releases, &bars).await?.ok_or_else(unknown)?;
     Ok((held, result))
 }
 
@@ -263,6 +272,7 @@ async fn describe(
     operator: &Operator,
     held: &Held,
     releases: &Attributions,
+    bars: &Bars<'_>,
 ) -> Result<Option<WithheldResult>, Problem> {
     let standing = core.enforcer.quarantine.standing(held).await?;
     let Some(Standing { expires_at, is_declassified, obstacle }) = standing else {
@@ -272,6 +282,7 @@ async fn describe(
     let (holds, release) =
         (is_declassified && is_served, releases.of(held.id, held.declassification()));
     let reason = held.declassified.clone().map(|(reason, _)| reason);
+    let barred = bars.on(&held.caller, &held.upstream);
     Ok(Some(WithheldResult {
         id: Id(held.id),
         status: match obstacle {
@@ -299,10 +310,11 @@ async fn describe(
             reason,
             holds,
         }),
-        obstacle: obstacle.map(in_words).or((!is_served).then_some(
+        obstacle: barred.map(Bar::words).or(obstacle.map(in_words)).or((!is_served).then_some(
             "this result's upstream is no longer in the config, so its owner cannot fetch it",
         )),
         own: operator.is(&held.caller),
+        barred,
     }))
 }
 

@@ -17,13 +17,13 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 
 use super::{
-    AllTenants, Answer, May, Problem, Route, VIEW, Words,
+    AllTenants, Answer, MANAGE, May, Problem, Route, VIEW, Words,
     operators::RIGHTS,
     route::{MakeSchema, Output},
     upstreams::{running, visible},
 };
 use crate::{
-    config::Role,
+    config::{self, Role},
     fair::memory::budget,
     gateway::Core,
     lease::RequestStatus,
@@ -80,6 +80,10 @@ struct Me {
     rights: Vec<&'static str>,
     /// The tenant to which you are limited, or null if you see all tenants.
     tenant: Option<String>,
+    /// The only upstreams for which you are an approver, or null if there is no such limit.
+    upstreams: Option<Vec<String>>,
+    /// What you may put into keys. Null unless you are an admin of one tenant.
+    key_limits: Option<KeyLimits>,
     /// The gateway's version.
     version: &'static str,
     /// The name of the replica that answered.
@@ -94,6 +98,19 @@ struct Me {
     /// The tenants in which this replica has refused a caller in the last hour for using up its
     /// share of the receipts. Null stands for the callers without a tenant.
     over_receipt_share: BTreeSet<Option<String>>,
+}
+
+/// What an admin of one tenant may put into keys.
+#[derive(Serialize, JsonSchema)]
+struct KeyLimits {
+    groups: Vec<String>,
+    scopes: Vec<String>,
+    /// Globs of the only principals, or null for any that policy does not favour.
+    principals: Option<Vec<String>>,
+    /// The same for agents.
+    agents: Option<Vec<String>>,
+    /// The same for purposes.
+    purposes: Option<Vec<String>>,
 }
 
 /// The streams of security events.
@@ -121,7 +138,13 @@ async fn me(operator: May<VIEW>, State(core): State<Arc<Core>>) -> Answer<Me> {
     let observed =
         visible(&core, operator.tenant.as_ref()).filter(|own| own.settings.is_observed());
     let tenants = core.authority.over_share.iter().map(|(tenant, ())| (*tenant).clone());
+    let config::KeyLimits { groups, scopes, principals, agents, purposes } =
+        operator.key_limits.clone();
+    let (groups, scopes) = (groups.unwrap_or_default(), scopes.unwrap_or_default());
+    let limits = KeyLimits { groups, scopes, principals, agents, purposes };
     Ok(Json(Me {
+        upstreams: operator.upstreams.clone(),
+        key_limits: (operator.tenant.is_some() && operator.may(MANAGE)).then_some(limits),
         over_receipt_share: tenants.filter(|tenant| operator.sees(tenant.as_ref())).collect(),
         name: operator.name.clone(),
         roles: operator.roles.clone(),

@@ -26,7 +26,6 @@ mod running;
 mod scan;
 mod search;
 mod serve;
-mod spreadsheet;
 mod survey;
 mod terminal;
 mod usage;

@@ -9,7 +9,7 @@ use super::{
     Outcome,
     manage::{Filter, list, list_as, with_columns, with_reason},
     operator::Api,
-    terminal::{cell, fields, items, say, show},
+    terminal::{cell, fields, items, say, show, tell},
 };
 
 #[derive(Subcommand)]
@@ -89,12 +89,13 @@ pub(super) async fn approvals(api: &Api, command: Approvals) -> Outcome {
                  expires_at {decision}arguments"
             );
             let none = "No request waits for approval.";
-            list_as(api, "approvals", filter, &columns, none, with_arguments).await?;
+            let all = list_as(api, "approvals", filter, &columns, none, with_arguments).await?;
+            tell_bars(items(&all, "/approvals").iter().filter(|own| own["status"] == "pending"));
         }
         Approvals::Show { id } => {
             let request = api.get(&format!("/v1/approvals/{id}")).await?;
             show(&request, || {
-                fields(&request, &["view", "summary", "summary_omits", "own"]);
+                fields(&request, &["view", "summary", "summary_omits", "own", "barred"]);
                 if let Some(view) = request.get("view") {
                     fields(view, &["cut"]);
                 }
@@ -119,6 +120,13 @@ pub(super) async fn approvals(api: &Api, command: Approvals) -> Outcome {
     Ok(())
 }
 
+/// Says which items the operator cannot decide on.
+fn tell_bars<'a>(listed: impl Iterator<Item = &'a Value>) {
+    for item in listed.filter(|own| own.get("barred").is_some_and(Value::is_string)) {
+        tell(format_args!("note: {}: {}", cell(item, "/id"), cell(item, "/obstacle")));
+    }
+}
+
 fn with_arguments(request: &Value) -> Value {
     let pair = |own| format!("{}={}", cell(own, "/name"), cell(own, "/value"));
     let mut pairs = Vec::from_iter(items(request, "/summary").iter().map(pair));
@@ -131,12 +139,14 @@ pub(super) async fn quarantine(api: &Api, command: Quarantine) -> Outcome {
     match command {
         Quarantine::List(filter) => {
             let columns = "id status upstream tool principal tenant bytes created_at expires_at";
-            list(api, "quarantine", json!(filter), columns, "Nothing is in quarantine.").await?;
+            let all = list(api, "quarantine", json!(filter), columns, "Nothing is in quarantine.")
+                .await?;
+            tell_bars(items(&all, "/quarantine").iter());
         }
         Quarantine::Show { id } => {
             let held = api.get(&format!("/v1/quarantine/{id}")).await?;
             show(&held, || {
-                fields(&held, &["declassified", "declassification", "own"]);
+                fields(&held, &["declassified", "declassification", "own", "barred"]);
                 if let Some(release) = held.get("declassification").filter(|own| !own.is_null()) {
                     say("Its latest declassification:");
                     fields(release, &[]);

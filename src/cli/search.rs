@@ -15,11 +15,11 @@ use super::{
     operator::Api,
     period::Period,
     replicas::warn_of_missing,
-    spreadsheet,
     terminal::{
         AS_JSON, advance_to, cell, fields, items, printable, progress_bar, say, show, table, tell,
     },
 };
+use crate::spreadsheet;
 
 const PAGE_LENGTH: usize = 1000;
 const COLUMNS: &str = "time id type verdict would_be event cause upstream method tool facts/checkpoint \

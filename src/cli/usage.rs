@@ -15,9 +15,9 @@ use super::{
     period::Period,
     replicas::warn_of_missing,
     search::resource,
-    spreadsheet,
     terminal::{advance_to, cell, items, progress_bar, show, spinner, table, tell},
 };
+use crate::spreadsheet;
 
 const COUNTS: [&str; 7] = ["calls", "reads", "allowed", "refused", "pending", "first", "last"];
 

@@ -14,6 +14,7 @@ const PLAIN_KEYS: &str = "agent allow allow_paths allowed_hosts allowed_origins 
     audience_claim base bind body_time ca calls_as case cert class client_auth client_id cwd deadline \
     dir drain_time drop duration effect egress egress_always egress_private entities expires_after \
     format grace group groups header_time hold id idle_time isolation issuer keep kind listen max_size \
+    key_agents key_groups key_principals key_purposes key_scopes upstreams \
     max_unattended memory message_size mode name nested pass_headers principal provider purpose \
     question_retention rate readable redact remember remember_reads request_size retention \
     retry_budget role roots scopes secrets session session_time state_dir sync task_ttl tenant tenants \

@@ -41,9 +41,9 @@ pub(super) fn parse_without(keys: &[&str], text: &str, file: &Path) -> Result<Se
         fill_all(value, folder, &mut files)
             .map_err(|(offset, problem)| at(Some(offset), &problem))?;
     }
-    let [store_at, operators_at, content_at, no_proxy_at] =
-        ["store", "operators", "content", "no_proxy"]
-            .map(|key| table.get_ref().get(key).map(|own| own.span().start));
+    let operators = table.get_ref().get("operators").cloned();
+    let [store_at, content_at, no_proxy_at] = ["store", "content", "no_proxy"]
+        .map(|key| table.get_ref().get(key).map(|own| own.span().start));
     let upstreams = table.get_ref().get("upstreams").and_then(|all| all.get_ref().as_table());
     let upstreams_at: BTreeMap<_, _> = (upstreams.into_iter().flatten())
         .map(|(name, own)| (name.get_ref().to_string(), own.span().start))
@@ -57,8 +57,10 @@ pub(super) fn parse_without(keys: &[&str], text: &str, file: &Path) -> Result<Se
         let remedy = "replicas share one `secret`; set it at the top of the file";
         return Err(at(store_at, remedy));
     }
-    if let Some(problem) = super::operators::problem(&settings) {
-        return Err(at(operators_at, &problem));
+    if let Some((number, key, problem)) = super::operators::problem(&settings) {
+        let own = operators.as_ref().and_then(|all| all.get_ref().get(number));
+        let place = own.map(|own| key.and_then(|key| own.get_ref().get(key)).unwrap_or(own));
+        return Err(at(place.map(|own| own.span().start), &problem));
     }
     if let Some(problem) = content::problem(&settings) {
         return Err(at(content_at, problem));

@@ -52,7 +52,7 @@ pub(crate) use exposure::overreach;
 pub(crate) use issuer::{Introspection, Issuer};
 pub(crate) use limits::Limits;
 pub(crate) use load::{FileError, parse_toml, read_config, read_text};
-pub(crate) use operators::{Login, Operator, Role};
+pub(crate) use operators::{KeyLimits, Login, Operator, Role};
 pub(crate) use own_files::{OwnFiles, own_files, spellings};
 pub(crate) use policy::{Authzen, Policy, PolicyFiles, Spot};
 pub(crate) use processes::{Isolation, Processes};
@@ -70,7 +70,7 @@ pub(crate) use sinks::{Sink, SinkFormat, SinkStart, SinkUrl};
 pub(crate) use store::{RedisUrl, Store};
 pub(crate) use telemetry::Telemetry;
 pub(crate) use template::{Slot, Template};
-pub(crate) use tenancy::mixes_tenants;
+pub(crate) use tenancy::{mixes_tenants, shares_names};
 pub(crate) use tool::{
     FactRule, FactType, Identifier, Issues, Piece, Pointer, ResourceRule, Source, ToolRule, Tools,
 };

@@ -1,9 +1,9 @@
 //! `[[operators]]`: who may use the admin port besides the admin token, and for what.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{form, value};
+use super::{Settings, form, value};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "Table")]
@@ -16,6 +16,20 @@ pub(crate) struct Operator {
     pub(crate) all_tenants: bool,
     /// Other names under which this person calls tools.
     pub(crate) calls_as: Vec<String>,
+    /// The only upstreams for which it is an approver.
+    pub(crate) upstreams: Option<Vec<String>>,
+    pub(crate) key_limits: KeyLimits,
+}
+
+/// What an admin of one tenant may put into keys. `None` is a key that the table does not have.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct KeyLimits {
+    pub(crate) groups: Option<Vec<String>>,
+    pub(crate) scopes: Option<Vec<String>>,
+    /// These three are globs.
+    pub(crate) principals: Option<Vec<String>>,
+    pub(crate) agents: Option<Vec<String>>,
+    pub(crate) purposes: Option<Vec<String>>,
 }
 
 pub(crate) enum Login {
@@ -63,11 +77,78 @@ struct Table {
     #[serde(default, deserialize_with = "value::strings")]
     #[schemars(with = "form::Strings")]
     calls_as: Vec<String>,
+    /// The only upstreams whose requests and withheld results this approver may see and decide on.
+    #[serde(default, deserialize_with = "some_strings")]
+    #[schemars(with = "Option<form::Strings>")]
+    upstreams: Option<Vec<String>>,
+    /// The groups that this admin of one tenant may give to keys. The default is none.
+    key_groups: Option<Vec<String>>,
+    /// The scopes that this admin of one tenant may give to keys. The default is none.
+    key_scopes: Option<Vec<String>>,
+    /// Globs of the only principals for whom this admin of one tenant may make keys. The default is
+    /// any name that policy does not favour.
+    key_principals: Option<Vec<String>>,
+    /// The same for agents.
+    key_agents: Option<Vec<String>>,
+    /// The same for purposes.
+    key_purposes: Option<Vec<String>>,
+}
+
+impl KeyLimits {
+    /// The first of its keys that the table has.
+    pub(crate) fn first_key(&self) -> Option<&'static str> {
+        self.given().next().map(|(key, _)| key)
+    }
+
+    fn given(&self) -> impl Iterator<Item = (&'static str, &Vec<String>)> {
+        let all = [
+            ("key_groups", &self.groups),
+            ("key_scopes", &self.scopes),
+            ("key_principals", &self.principals),
+            ("key_agents", &self.agents),
+            ("key_purposes", &self.purposes),
+        ];
+        all.into_iter().filter_map(|(key, names)| Some((key, names.as_ref()?)))
+    }
 }
 
 impl Operator {
     /// What receipts call whoever has the admin token.
     pub(crate) const ADMIN_TOKEN: &str = "admin-token";
+
+    /// A key of its table whose limit would not hold, and the remedy.
+    fn idle_limit(&self, settings: &Settings) -> Option<(&'static str, String)> {
+        let is_admin = self.roles.contains(&Role::Admin);
+        if let Some(upstreams) = &self.upstreams {
+            if is_admin || !self.roles.contains(&Role::Approver) {
+                let remedy = "`upstreams` limits an approver who is not an admin; set `role` to \
+                              \"approver\", or remove `upstreams`";
+                return Some(("upstreams", remedy.into()));
+            }
+            if let Some(name) = upstreams.iter().find(|own| !settings.upstreams.contains_key(*own))
+            {
+                let known =
+                    Vec::from_iter(settings.upstreams.keys().map(String::as_str)).join(", ");
+                let remedy = format!("no upstream is named {name:?}; write one of these: {known}");
+                return Some(("upstreams", remedy));
+            }
+        }
+        let has_tenant = !self.all_tenants
+            && (self.tenant.is_some() || matches!(self.login, Login::Token { .. }));
+        self.key_limits.given().find_map(|(key, names)| {
+            let remedy = if !is_admin {
+                format!("only an admin makes keys; set `role` to \"admin\", or remove `{key}`")
+            } else if !has_tenant {
+                format!(
+                    "`{key}` limits an admin of one tenant; give this operator a `tenant` and no \
+                     `all_tenants`, or remove `{key}`"
+                )
+            } else {
+                names.iter().find_map(|name| value::no_template(name).err())?.into()
+            };
+            Some((key, remedy))
+        })
+    }
 }
 
 impl TryFrom<Table> for Operator {
@@ -99,14 +180,41 @@ impl TryFrom<Table> for Operator {
         let roles = roles.collect::<Result<_, _>>();
         let remedy =
             r#"write `role` as "viewer", "approver", "auditor" or "admin", or a list of them"#;
-        Ok(Self { login, roles: roles.or(Err(remedy))?, tenant, all_tenants, calls_as })
+        let key_limits = KeyLimits {
+            groups: table.key_groups,
+            scopes: table.key_scopes,
+            principals: table.key_principals,
+            agents: table.key_agents,
+            purposes: table.key_purposes,
+        };
+        let (roles, upstreams) = (roles.or(Err(remedy))?, table.upstreams);
+        Ok(Self { login, roles, tenant, all_tenants, calls_as, upstreams, key_limits })
     }
 }
 
-/// What is wrong with the operators of `settings`, taken together with the rest.
-pub(super) fn problem(settings: &super::Settings) -> Option<String> {
+fn some_strings<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
+    value::strings(from).map(Some)
+}
+
+/// What is wrong with the operators of `settings`, taken together with the rest. The number of the
+/// table comes first, and then its key, if one is at fault.
+pub(super) fn problem(settings: &Settings) -> Option<(usize, Option<&'static str>, String)> {
     let mut keys = Vec::from_iter(&settings.admin.token);
-    settings.operators.iter().find_map(|operator| match &operator.login {
+    settings.operators.iter().enumerate().find_map(|(number, operator)| {
+        let of_login =
+            login_problem(settings, &operator.login, &mut keys).map(|own| (number, None, own));
+        of_login
+            .or_else(|| operator.idle_limit(settings).map(|(key, own)| (number, Some(key), own)))
+    })
+}
+
+/// `keys` are those that are taken.
+fn login_problem<'a>(
+    settings: &Settings,
+    login: &'a Login,
+    keys: &mut Vec<&'a String>,
+) -> Option<String> {
+    match login {
         Login::Key { name, key } if keys.contains(&key) => {
             Some(format!("the operator {name:?} shares a key; give each their own"))
         }
@@ -123,5 +231,5 @@ pub(super) fn problem(settings: &super::Settings) -> Option<String> {
                 Some(_) => None,
             }
         }
-    })
+    }
 }

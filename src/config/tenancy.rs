@@ -63,6 +63,21 @@ pub(crate) fn mixes_tenants(upstream: &Upstream) -> bool {
     })
 }
 
+/// Whether a key of `tenant` would be known to the server by a name that is not that tenant's alone.
+pub(crate) fn shares_names(upstream: &Upstream, tenant: &str) -> bool {
+    let destinations = &upstream.destinations;
+    let own = destinations.get(&None).or_else(|| destinations.get(&Some(tenant.into())));
+    // An assertion's `sub` has no tenant.
+    let is_asserted = own.is_some_and(|own| {
+        let is_shared = destinations.keys().any(|other| other.as_deref() != Some(tenant));
+        is_shared
+            && !own.has(Slot::Tenant)
+            && own.auth().is_some_and(|auth| auth.kind == AuthKind::Assertion)
+    });
+    upstream.issuer.as_ref().is_none_or(|own| own == Identity::KEY_ISSUER)
+        && (is_asserted || mixes_tenants(upstream))
+}
+
 /// What each value with `{principal}` leads `caller` to.
 fn places(
     upstream: &Upstream,

@@ -41,7 +41,7 @@ pub(crate) use claims::audiences;
 pub(crate) use holders::TokenHolder;
 pub(crate) use issuer::{client_for, signed_claims, try_out};
 pub(crate) use jwks::KeySource;
-pub(crate) use keys::{End, Key, Keys, LastUse, PREFIX as KEY_PREFIX, Uses};
+pub(crate) use keys::{End, Key, Keys, LastUse, PREFIX as KEY_PREFIX, Unmade, Uses};
 pub(crate) use refusals::{Lapse, Refusals};
 pub(crate) use seen::Seen;
 
@@ -129,6 +129,23 @@ impl Identities {
         let (key, text) = self.keys.create(identity, expires_at).await?;
         self.seen.keep(&key.identity).await;
         Ok((key, text))
+    }
+
+    /// Does the same for many keys, as [`Keys::create_all`] makes them.
+    pub(crate) async fn create_keys(
+        &self,
+        identities: Vec<Identity>,
+        earlier: &std::collections::BTreeSet<uuid::Uuid>,
+    ) -> Result<Vec<(Key, String)>, Unmade> {
+        let made = self.keys.create_all(identities, earlier).await?;
+        let keep = async {
+            for page in made.chunks(64) {
+                join_all(page.iter().map(|(key, _)| self.seen.keep(&key.identity))).await;
+            }
+        };
+        // The keys exist, and a name that is not kept costs a needless warning at worst.
+        _ = tokio::time::timeout(Duration::from_secs(5), keep).await;
+        Ok(made)
     }
 
     pub(crate) fn after(self, earlier: &Self) -> Self {

@@ -44,7 +44,7 @@ pub(crate) use model::{
     receipt::{Decision, Event, Happening, Late, OPERATOR, Receipt, Step},
 };
 pub(crate) use ports::{
-    Basis, Charge, Confirmation, LOG_PAGE_LENGTH, OutsideEngine, Policy, PolicyRevision,
+    Basis, Batch, Charge, Confirmation, LOG_PAGE_LENGTH, OutsideEngine, Policy, PolicyRevision,
     ReceiptRoom, Receipts, Run, SharedStore, Store, StoreError, StoredTask, Table, Unwritten,
 };
 pub(crate) use revocation::{

@@ -96,6 +96,11 @@ pub(crate) trait Store: Send + Sync {
         expires_at: UnixMs,
     ) -> Result<bool, StoreError>;
 
+    /// Puts all of `batch` for good, or nothing if its guard has another value. Returns which.
+    async fn put_all(&self, _batch: &Batch) -> Result<bool, StoreError> {
+        Err(StoreError("this kind of store puts one value at a time".into()))
+    }
+
     async fn get(&self, table: Table, key: &str) -> Result<Option<String>, StoreError>;
 
     async fn delete(&self, table: Table, key: &str) -> Result<(), StoreError>;
@@ -152,6 +157,14 @@ pub(crate) trait SharedStore: Send + Sync {
     async fn claim(&self, name: Digest, time: Duration) -> Result<bool, StoreError>;
 }
 
+/// Values that are stored in one step, each with its table and key.
+#[derive(Clone)]
+pub(crate) struct Batch {
+    /// Its value is this batch's alone, so that a repeat can be told from a rival.
+    pub(crate) guard: (Table, String, String),
+    pub(crate) values: Vec<(Table, String, String)>,
+}
+
 /// Room in the store that counts against a holder `until` then.
 #[derive(Clone, Copy)]
 pub(crate) struct Charge {
@@ -198,6 +211,8 @@ pub(crate) enum Table {
     KeyIds,
     /// When each key was last used, by a keyed hash of its id.
     KeyUses,
+    /// The first key of each import, by a keyed hash of what was imported.
+    Imports,
     /// Keyed hashes of the names that credentials have carried.
     Seen,
     /// What each token holder's newest token said.
@@ -244,6 +259,8 @@ pub(crate) enum Table {
     Links,
     /// Where each replica is called, and when it last ran.
     Replicas,
+    /// The last order to drain or resume each upstream.
+    Drains,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -377,6 +394,7 @@ impl Table {
             Self::Keys => "keys",
             Self::KeyIds => "key_ids",
             Self::KeyUses => "key_uses",
+            Self::Imports => "imports",
             Self::Seen => "seen",
             Self::Holders => "holders",
             Self::Heads => "heads",
@@ -400,6 +418,7 @@ impl Table {
             Self::Cookies => "cookies",
             Self::Links => "links",
             Self::Replicas => "replicas",
+            Self::Drains => "drains",
         }
     }
 }

@@ -180,6 +180,7 @@ fn event(what: Happening) -> &'static str {
         H::SignalUnread => "An identity provider sent an event of an unknown type or form.",
         H::Invalidated => "Leases were ended, and running work was decided again.",
         H::KeyCreated => "A key was made.",
+        H::KeyNotIssued => "An import failed, and nobody got this key.",
         H::KeyRotated => "A key was given a new secret text.",
         H::KeyUpdated => "A key's groups, scopes or end were changed.",
         H::ConsentGiven => "A user let the gateway use a server in their name.",

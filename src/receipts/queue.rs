@@ -128,7 +128,14 @@ pub(super) fn ends_access(receipt: &Receipt) -> bool {
     let Receipt::Event(event) = receipt else { return false };
     matches!(
         event.what,
-        Revoked | CutOff | Signal { .. } | Invalidated | Cancelled { .. } | KeyRotated | KeyUpdated
+        Revoked
+            | CutOff
+            | Signal { .. }
+            | Invalidated
+            | Cancelled { .. }
+            | KeyRotated
+            | KeyUpdated
+            | KeyNotIssued
     )
 }
 

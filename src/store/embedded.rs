@@ -31,8 +31,8 @@ use crate::{
     clock::UnixMs,
     fair::Holder,
     lease::{
-        Change, Charge, Confirmation, LOG_PAGE_LENGTH, Loss, Run, Store, StoreError, StoredTask,
-        Table, TaskState, Usage,
+        Batch, Change, Charge, Confirmation, LOG_PAGE_LENGTH, Loss, Run, Store, StoreError,
+        StoredTask, Table, TaskState, Usage,
     },
     secret::Digest,
 };
@@ -398,6 +398,21 @@ impl Store for Embedded {
     ) -> Result<(), StoreError> {
         let key = key.to_owned();
         self.write(move |t| tables::put(t, table.as_str(), &key, &value, expires_at)).await
+    }
+
+    async fn put_all(&self, batch: &Batch) -> Result<bool, StoreError> {
+        let Batch { guard, values } = batch.clone();
+        let put = move |t: &WriteTransaction| {
+            let (table, key, value) = &guard;
+            if !tables::has(t, table.as_str(), key, None)? {
+                return tables::has(t, table.as_str(), key, Some(value));
+            }
+            for (table, key, value) in values.iter().chain([&guard]) {
+                tables::put(t, table.as_str(), key, value, None)?;
+            }
+            Ok(true)
+        };
+        self.write(put).await
     }
 
     async fn swap(

@@ -129,6 +129,18 @@ async fn real_calls(gateway: &Gateway) -> Vec<(u16, Value)> {
         (403, "getMetrics", json!({ "token": ada })),
         (200, "createKey", json!({ "body": { "principal": "frank", "expires_in": "90d" } })),
         (403, "createKey", json!({ "body": bob, "token": vic })),
+        (
+            200,
+            "createKey",
+            json!({ "body": { "principal": "gil", "groups": ["staf"], "dry_run": true } }),
+        ),
+        (
+            200,
+            "importKeys",
+            json!({ "body": { "csv": "principal,notes\ngil,new", "dry_run": true } }),
+        ),
+        (409, "importKeys", json!({ "body": { "csv": "principal,groups\ngil,staf" } })),
+        (200, "importKeys", json!({ "body": { "csv": "principal,expires\ngil,90d" } })),
         (200, "rotateKey", json!({ "id": keys[1], "body": { "overlap": "1h" } })),
         (200, "updateKey", json!({ "id": keys[1], "body": { "expires_at": "2999-06-30" } })),
         (200, "getKey", json!({ "id": keys[1] })),

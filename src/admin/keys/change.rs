@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use uuid::Uuid;
 
-use super::{CreatedKey, Key, describe, find, has_ended};
+use super::{
+    CreatedKey, Key, create::BEYOND_LIMITS, delegation, describe, find, has_ended, questions,
+};
 use crate::{
     admin::{
         Answer, Body, Id, MANAGE, MAX_NAME, May, Operator, Problem, Route, Words, check_name,
@@ -15,7 +17,7 @@ use crate::{
     },
     gateway::Core,
     identity::{self, End},
-    lease::{Identity, KeyTerms, KeyUpdate, ListEdit, NewEnd, StoreError},
+    lease::{KeyTerms, KeyUpdate, ListEdit, NewEnd, StoreError},
 };
 
 const DEFAULT_OVERLAP: Duration = Duration::from_secs(3600);
@@ -41,6 +43,7 @@ pub(super) fn routes() -> Vec<Route> {
                     key keeps its id, so its sessions, tasks, grants and running calls go on.",
             },
         )
+        .fails(StatusCode::FORBIDDEN, BEYOND_LIMITS)
         .fails(StatusCode::CONFLICT, CANNOT_CHANGE),
         Route::patch(
             "/v1/keys/{id}",
@@ -53,6 +56,7 @@ pub(super) fn routes() -> Vec<Route> {
                     cancelled if it is no longer allowed.",
             },
         )
+        .fails(StatusCode::FORBIDDEN, BEYOND_LIMITS)
         .fails(StatusCode::CONFLICT, CANNOT_CHANGE),
     ]
 }
@@ -130,7 +134,7 @@ async fn rotate(
         Problem::bad("the overlap must be a duration from 0s to 90d, such as 15m or 1h")
     })?;
     let key = changeable(&core, &operator, id).await?;
-    may_change(&operator, &key, &key.identity)?;
+    delegation::may_hold(&core, &operator, &key.identity).await?;
     need_receipts(&core)?;
     let unsure = |error: StoreError| {
         Problem::retry(format!(
@@ -161,9 +165,12 @@ async fn update(
     let key = changeable(&core, &operator, id).await?;
     let before = KeyTerms::of(&key.identity);
     let after = update.applied_to(&before);
-    may_change(&operator, &key, &after.clone().given_to(&key.identity))?;
+    let updated = after.clone().given_to(&key.identity);
+    delegation::may_update(&core, &operator, &key.identity, &updated).await?;
     let mut warnings = remarks("group", &update.groups, &before.groups);
     warnings.extend(remarks("scope", &update.scopes, &before.scopes));
+    let added = missing(&after.groups, &before.groups).into_iter().cloned().collect();
+    warnings.extend(questions::about_groups(&core, &operator, added).await?);
     let changed = after != before;
     let unsure = |error: StoreError| {
         Problem::retry(format!(
@@ -181,11 +188,6 @@ async fn update(
     warnings.extend(settle(&core).await.map_err(unsure)?);
     warnings.extend(others_that_keep(&core, &key, &missing(&before.groups, &after.groups)).await);
     Ok(Json(UpdatedKey { described: as_it_is_now(&core, key).await, changed, warnings }))
-}
-
-/// Policy's groups and users belong to no tenant, so a key's names could reach any.
-fn may_change(operator: &Operator, _key: &identity::Key, _after: &Identity) -> Result<(), Problem> {
-    operator.need_all_tenants()
 }
 
 /// A key under a revocation that can be lifted may be changed, so that it is safe by the lift.

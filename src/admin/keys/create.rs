@@ -2,20 +2,25 @@
 
 use std::sync::Arc;
 
-use axum::{Json, extract::State};
+use axum::{Json, extract::State, http::StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, describe};
+use super::{
+    Key, delegation, describe,
+    questions::{self, Question},
+};
 use crate::{
     admin::{
-        AllTenants, Answer, Body, MANAGE, MAX_NAME, May, Problem, Route, Words, check_name, names,
-        need_receipts,
+        Answer, Body, MANAGE, MAX_NAME, May, Problem, Route, Words, check_name, need_receipts,
     },
-    clock,
     gateway::Core,
+    identity::End,
     lease::Identity,
 };
+
+pub(super) const BEYOND_LIMITS: &str =
+    "You are an admin of one tenant, and a key would have more than you may give.";
 
 pub(super) fn route() -> Route {
     Route::post(
@@ -25,9 +30,11 @@ pub(super) fn route() -> Route {
             id: "createKey",
             summary: "Create a key",
             description: "Creates a key that an MCP client sends as its bearer token. Only \
-                    this answer shows the key, because the gateway stores just its hash.",
+                this answer shows the key, because the gateway stores just its hash. Send \
+                `dry_run` first to learn of names that are probably mistyped.",
         },
     )
+    .fails(StatusCode::FORBIDDEN, BEYOND_LIMITS)
 }
 
 /// The caller that a new key identifies. Each name can have at most 1024 bytes.
@@ -37,7 +44,7 @@ struct NewKey {
     /// The user or service.
     #[schemars(length(min = 1, max = MAX_NAME), example = &"alice")]
     principal: String,
-    /// The principal's tenant.
+    /// The principal's tenant. For an admin of one tenant, the default is that tenant.
     #[schemars(length(min = 1, max = MAX_NAME))]
     tenant: Option<String>,
     /// The agent that acts for the principal.
@@ -57,6 +64,11 @@ struct NewKey {
     /// How long the key works, such as `12h` or `90d`. By default it works until it is revoked.
     #[schemars(example = &"90d")]
     expires_in: Option<String>,
+    /// In place of `expires_in`: an RFC 3339 time, or a date for the end of that day in UTC.
+    expires_at: Option<String>,
+    /// Check the request, and make no key.
+    #[serde(default)]
+    dry_run: bool,
 }
 
 /// A new key, with its secret text.
@@ -66,42 +78,50 @@ pub(super) struct CreatedKey {
     pub(super) described: Key,
     /// The bearer token for the client. It is never shown again.
     pub(super) key: String,
-    /// One warning for each name that has white space at an end or an invisible character.
+    /// What you should look at, such as a tenant or a group that nothing knows.
     pub(super) warnings: Vec<String>,
 }
 
-/// Policy's groups and users belong to no tenant, so a key's names could reach any.
+/// The answer to a dry run.
+#[derive(Serialize, JsonSchema)]
+struct CheckedKey {
+    /// Always true.
+    dry_run: bool,
+    questions: Vec<Question>,
+    /// The message of each question.
+    warnings: Vec<String>,
+}
+
+/// The new key or, for a dry run, the questions about it.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum KeyOrCheck {
+    Created(Box<CreatedKey>),
+    Checked(CheckedKey),
+}
+
 async fn create(
-    _: May<MANAGE>,
-    _: AllTenants,
+    operator: May<MANAGE>,
     State(core): State<Arc<Core>>,
     Body(new): Body<NewKey>,
-) -> Answer<CreatedKey> {
+) -> Answer<KeyOrCheck> {
     need_receipts(&core)?;
-    let NewKey { principal, tenant, agent, purpose, groups, scopes, expires_in } = new;
+    let NewKey { principal, mut tenant, agent, purpose, groups, scopes, .. } = new;
+    operator.confine(&mut tenant)?;
     let identity =
         Identity { principal, tenant, agent, purpose, groups, scopes, ..Identity::default() };
-    let mut warnings = Vec::new();
-    for (field, given) in [
-        ("principal", std::slice::from_ref(&identity.principal)),
-        ("tenant", identity.tenant.as_slice()),
-        ("agent", identity.agent.as_slice()),
-        ("purpose", identity.purpose.as_slice()),
-        ("group", &identity.groups),
-        ("scope", &identity.scopes),
-    ] {
+    for (field, given) in questions::named(&identity) {
         given.iter().try_for_each(|name| check_name(field, name))?;
-        let odd = given.iter().filter(|name| names::has_hidden(name));
-        warnings.extend(odd.map(|name| names::remark(field, name)));
     }
-    let lifetime =
-        expires_in.map(|text| humantime::parse_duration(&text).ok().filter(|time| !time.is_zero()));
-    let lifetime = lifetime.map(|time| {
-        time.ok_or_else(|| {
-            Problem::bad("the key's lifetime must be a duration above zero, such as 12h or 90d")
-        })
-    });
-    let (key, text) =
-        core.identities.create_key(identity, lifetime.transpose()?.map(clock::after)).await?;
-    Ok(Json(CreatedKey { described: describe(&core, key), key: text, warnings }))
+    let end =
+        End::of(new.expires_in.as_deref(), new.expires_at.as_deref()).map_err(Problem::bad)?;
+    delegation::may_hold(&core, &operator, &identity).await?;
+    let questions = questions::about(&core, &operator, &[(None, &identity)]).await?;
+    let warnings = questions.iter().map(|own| own.message.clone()).collect();
+    if new.dry_run {
+        return Ok(Json(KeyOrCheck::Checked(CheckedKey { dry_run: true, questions, warnings })));
+    }
+    let (key, text) = core.identities.create_key(identity, end).await?;
+    let created = CreatedKey { described: describe(&core, key), key: text, warnings };
+    Ok(Json(KeyOrCheck::Created(created.into())))
 }

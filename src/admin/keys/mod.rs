@@ -2,7 +2,13 @@
 
 mod change;
 mod create;
+mod dates;
+mod delegation;
+mod import;
+mod in_force;
 mod list;
+mod questions;
+mod sheet;
 
 use std::sync::Arc;
 
@@ -26,6 +32,7 @@ use crate::{
 pub(super) fn routes() -> Vec<Route> {
     let own = [
         create::route(),
+        import::route(),
         Route::delete(
             "/v1/keys/{id}",
             revoke,

@@ -1,13 +1,20 @@
 //! `leasegate keys create`.
 
+use std::io::{IsTerminal, stdout};
+
 use clap::Args;
 use http::Method;
+use serde_json::json;
 
-use crate::cli::{
-    Outcome,
-    manage::warn,
-    operator::Api,
-    terminal::{cell, say, show, tell},
+use super::consent;
+use crate::{
+    cli::{
+        Outcome,
+        manage::{warn, with_columns},
+        operator::Api,
+        terminal::{cell, items, say, show, tell},
+    },
+    identity::End,
 };
 
 #[derive(Args, serde::Serialize)]
@@ -30,12 +37,35 @@ pub(in crate::cli) struct NewKey {
     /// A scope that policy sees; repeat it for more
     #[arg(long = "scope", value_name = "SCOPE")]
     scopes: Vec<String>,
-    /// How long the key is valid, such as 12h or 90d [default: until revoked]
-    #[arg(long = "expires", value_name = "TIME")]
-    expires_in: Option<String>,
+    /// When the key ends: after a time such as 90d, or after a date such as 2027-06-30 [default: never]
+    #[arg(long, value_name = "END", value_parser = End::parse)]
+    #[serde(flatten)]
+    expires: Option<End>,
+    /// Check the key and its names, without making it
+    #[arg(long)]
+    #[serde(skip)]
+    dry_run: bool,
+    /// Do not ask about a tenant or a group that nothing knows
+    #[arg(long, short)]
+    #[serde(skip)]
+    yes: bool,
 }
 
 pub(super) async fn run(api: &Api, key: NewKey) -> Outcome {
+    // A script that takes the key from standard output must not stop at a question.
+    let asks = !key.yes && consent::can_ask() && stdout().is_terminal();
+    if asks || key.dry_run {
+        let trial = with_columns(&json!(key), [("dry_run", true.into())]);
+        let checked = api.call(Method::POST, "/v1/keys", &trial).await?;
+        warn(&checked);
+        if key.dry_run {
+            show(&checked, || say("No key was made. Without --dry-run, it would be."));
+            return Ok(());
+        }
+        if !items(&checked, "/questions").is_empty() && !consent::ask("Make the key anyway?")? {
+            return Err("no key was made".into());
+        }
+    }
     let made = api.call(Method::POST, "/v1/keys", &key).await?;
     // The key alone goes to standard output, so that a script can take it.
     tell(format_args!(
@@ -43,11 +73,13 @@ pub(super) async fn run(api: &Api, key: NewKey) -> Outcome {
         cell(&made, "/id")
     ));
     show(&made, || say(cell(&made, "/key")));
-    warn(&made);
+    if !asks {
+        warn(&made);
+    }
     if cell(&made, "/status") == "revoked" {
         tell(
             "warning: this key will be refused, because a revocation matches it; see \
-                     `leasegate revocations list`",
+             `leasegate revocations list`",
         );
     }
     Ok(())

@@ -1,7 +1,9 @@
 //! `leasegate keys`.
 
 mod change;
+mod consent;
 mod create;
+mod import;
 mod list;
 mod which;
 
@@ -29,6 +31,8 @@ pub(super) enum Keys {
     /// Create a key and print it. The key is shown only this once
     #[command(after_help = examples::KEYS_CREATE)]
     Create(create::NewKey),
+    /// Create a key for each row of a CSV file, all or none
+    Import(import::Import),
     /// List keys with their last use, and without their secrets
     #[command(after_help = LIST)]
     List(list::KeyFilter),
@@ -47,6 +51,7 @@ pub(super) enum Keys {
 pub(super) async fn run(api: &Api, command: Keys) -> Outcome {
     match command {
         Keys::Create(key) => create::run(api, key).await,
+        Keys::Import(file) => import::run(api, file).await,
         Keys::List(filter) => list::list(api, filter).await,
         Keys::Show(which) => list::show(api, which).await,
         Keys::Rotate(rotation) => change::rotate(api, rotation).await,

@@ -4,7 +4,7 @@ use std::{fs::File, path::Path};
 
 use serde_json::Value;
 
-use crate::{cli::spreadsheet, client::BoxError, state};
+use crate::{client::BoxError, spreadsheet, state};
 
 /// Each column is a path into a row. Its heading is the last step, or what follows a `=`.
 pub(super) const CALLS: &str = "time id=receipt execution=call revealed/tenant revealed/principal \

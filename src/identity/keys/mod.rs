@@ -1,5 +1,6 @@
 //! The gateway's own keys. The store holds a hash of each, and its caller encrypted.
 
+mod bulk;
 mod change;
 mod end;
 mod uses;
@@ -13,6 +14,7 @@ use uuid::Uuid;
 
 pub(super) use self::uses::Noted;
 pub(crate) use self::{
+    bulk::Unmade,
     end::End,
     uses::{LastUse, Uses},
 };

@@ -276,6 +276,11 @@ impl Authority {
         self.policy.named_paths()
     }
 
+    /// The name under which the policy set in force is archived.
+    pub(crate) fn policy_hash(&self) -> crate::secret::Digest {
+        self.policy.revision().hash
+    }
+
     /// Gathers the facts, takes their verdict and puts it on record.
     pub(crate) async fn decide(&self, ask: Ask<'_>) -> Result<Permitted, Refusal> {
         for _ in 0..MAX_LAPSES {

@@ -123,6 +123,8 @@ pub(crate) enum Happening {
     SignalUnread,
     Invalidated,
     KeyCreated,
+    /// An import failed after this key's `KeyCreated`, and nobody got the key.
+    KeyNotIssued,
     /// A key was given a new secret text.
     KeyRotated,
     /// A key's groups, scopes or end were changed.

@@ -30,8 +30,8 @@ use crate::{
     config,
     fair::Holder,
     lease::{
-        Change, Charge, Confirmation, Run, SharedStore, Store, StoreError, StoredTask, Table,
-        TaskState, Usage,
+        Batch, Change, Charge, Confirmation, Run, SharedStore, Store, StoreError, StoredTask,
+        Table, TaskState, Usage,
     },
     secret::Digest,
 };
@@ -208,6 +208,20 @@ impl Store for Redis {
             self.keeper.copies.disk.put(table, key, value, expires_at).await?;
         }
         Ok(())
+    }
+
+    async fn put_all(&self, batch: &Batch) -> Result<bool, StoreError> {
+        let named =
+            |(table, key, value): &(Table, String, String)| json!([name(*table, key), value]);
+        let pairs = Value::from_iter([&batch.guard].into_iter().chain(&batch.values).map(named));
+        let is_put = self.call("put_all", pairs.to_string()).await?;
+        if is_put {
+            let mut keys = batch.clone();
+            keys.values.retain(|(table, ..)| matches!(table, Table::Keys));
+            // Redis has them, so this must not fail. A copy that is missing is made within seconds.
+            _ = self.keeper.copies.disk.put_all(&keys).await;
+        }
+        Ok(is_put)
     }
 
     async fn swap(

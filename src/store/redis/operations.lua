@@ -250,6 +250,15 @@ function operations.put(name, value, expires_at)
   set_expiry(expiry, name, expires_at)
 end
 
+-- Takes names with their values as JSON, since there may be too many to unpack. The first is the guard.
+function operations.put_all(json)
+  local all = cjson.decode(json)
+  local guard = call('HGET', values, all[1][1])
+  if guard then return guard == all[1][2] and 1 or 0 end
+  for _, pair in ipairs(all) do operations.put(pair[1], pair[2], '') end
+  return 1
+end
+
 function operations.swap(name, old, new, expires_at)
   if (call('HGET', values, name) or '') ~= old then return 0 end
   operations.put(name, new, expires_at)

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// A spreadsheet would run a cell that begins like a formula, so an apostrophe goes first.
-pub(super) fn cell(value: &Value) -> String {
+pub(crate) fn cell(value: &Value) -> String {
     let text = match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
@@ -20,7 +20,7 @@ pub(super) fn cell(value: &Value) -> String {
 }
 
 /// The cells of `row`. Each column is a path into it, such as `facts/checkpoint`.
-pub(super) fn record<'a>(row: &'a Value, columns: &'a [&str]) -> impl Iterator<Item = String> {
+pub(crate) fn record<'a>(row: &'a Value, columns: &'a [&str]) -> impl Iterator<Item = String> {
     columns.iter().map(|column| row.pointer(&format!("/{column}")).map(cell).unwrap_or_default())
 }
 
