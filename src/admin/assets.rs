@@ -18,11 +18,11 @@ pub(super) fn router() -> Router {
         "access.js" "api.js" "app.js" "approvals.js" "card.js" "changes.js" "console.css"
         "decisions.js" "dialog.js" "dom.js" "effects.js" "feed.js" "filters.js" "fleet.js"
         "format.js" "icon.svg" "keyboard.js" "keychanges.js" "keyfields.js" "keyimport.js"
-        "keynew.js" "keys.js" "list.js" "live.js" "notices.js" "payload.js" "plot.js"
-        "quarantine.js" "reason.js" "receipt.js" "refusals.js" "revocations.js" "revoke.js"
-        "route.js" "rows.js" "running.js" "secret.js" "shell.js" "signin.js" "summary.js"
-        "table.js" "task.js" "tasks.js" "theme.js" "timeline.js" "types.js" "upstreams.js"
-        "usage.js" "widgets.js"
+        "keynew.js" "keys.js" "keywork.js" "list.js" "live.js" "notices.js" "payload.js"
+        "plot.js" "quarantine.js" "reason.js" "receipt.js" "refusals.js" "revocations.js"
+        "revoke.js" "route.js" "rows.js" "running.js" "secret.js" "shell.js" "signin.js"
+        "summary.js" "table.js" "task.js" "tasks.js" "theme.js" "timeline.js" "types.js"
+        "upstreams.js" "usage.js" "widgets.js"
     );
     let files = files.into_iter().chain([("/", include_str!("console/index.html"))]);
     files.fold(Router::new(), |router, (path, text)| {

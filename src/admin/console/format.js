@@ -31,7 +31,8 @@ export function duration(ms) {
   if (seconds < 90) return `${seconds} s`;
   if (seconds < 90 * 60) return `${Math.round(seconds / 60)} min`;
   if (seconds < 48 * 3600) return `${Math.round(seconds / 3600)} h`;
-  return `${Math.round(seconds / 86400)} days`;
+  const days = Math.round(seconds / 86400);
+  return days < 2 * 365 ? `${days} days` : `${Math.round(days / 365.25)} years`;
 }
 
 /**

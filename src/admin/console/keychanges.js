@@ -1,11 +1,13 @@
 // The dialogs that rotate, change and revoke a key.
 
-import { send, withQuery } from "./api.js";
+import { ApiError, send, withQuery } from "./api.js";
 import { Dialog } from "./dialog.js";
 import { h, withFields } from "./dom.js";
 import { effects } from "./effects.js";
 import { short } from "./format.js";
 import { chosenEnd, endFields, grantFacts, NameSet } from "./keyfields.js";
+import { KeyWork } from "./keywork.js";
+import { Poll } from "./live.js";
 import { failure, notice, warnings } from "./notices.js";
 import { checkedReason, reasonField } from "./reason.js";
 import { Handover } from "./secret.js";
@@ -68,20 +70,30 @@ export function openUpdate(key, changed) {
   const [groups, scopes] = [new NameSet("groups", key.groups), new NameSet("scopes", key.scopes)];
   /** @type {Fields} */
   let typed = {};
-  /** @type {(Key & Effects & { changed: boolean }) | undefined} */
+  /** @type {(Key & { changed: boolean, warnings: string[] }) | undefined} */
   let answer;
+  const work = new KeyWork(key);
+  const poll = new Poll(() => work.load(), () => dialog.paint());
 
   const onsubmit = withFields((fields) => dialog.action.run(async () => {
     const changes = { ...groups.changes(fields), ...scopes.changes(fields), ...chosenEnd(fields) };
     if (!Object.keys(changes).length) throw new Error("Change the groups, the scopes or the end first");
+    const reason = checkedReason(fields.reason);
+    work.hold(true);
     /** @type {NonNullable<typeof answer>} */
-    const updated = await send("PATCH", `keys/${key.id}`, { ...changes, reason: checkedReason(fields.reason) });
+    const updated = await send("PATCH", `keys/${key.id}`, { ...changes, reason }).catch((error) => {
+      // After any other failure, the change may be in force.
+      if (error instanceof ApiError && error.status >= 400 && error.status < 500) work.hold(false);
+      throw error;
+    });
     answer = updated;
     changed(updated);
+    void poll.now();
     dialog.element.focus();
   }));
   const oninput = withFields((fields) => {
     typed = fields;
+    dialog.action.error = undefined;
     dialog.paint();
   });
   const form = () => h("form", { class: "stack", onsubmit, oninput },
@@ -90,15 +102,17 @@ export function openUpdate(key, changed) {
     endFields(typed, { "": key.expires_at ? "As it does now" : "Never, as now" }),
     reasonField(),
     failure(dialog.action.error),
-    h("div", { class: "actions" }, h("button", { class: "primary", ...dialog.action.props }, "Save"), muted("Running work that policy then refuses is cancelled.")));
+    h("div", { class: "actions" }, h("button", { class: "primary", ...dialog.action.props }, "Save"), muted(work.before(), "Work that policy then refuses is cancelled.")));
 
   /** @type {Dialog} */
   const dialog = new Dialog("Change the key", () => [
     which(key),
     h("div", { class: "stack", role: "status" }, answer && notice("good", h("strong", {}, answer.changed ? "The change is in force." : "The key was already like this."))),
-    answer ? outcome(dialog, facts(grantFacts(answer)), answer.stopped ? effects(answer, [], true) : warnings(answer)) : form(),
+    answer ? outcome(dialog, facts(grantFacts(answer)), warnings(answer), work.after(poll.error)) : form(),
   ], "wide");
+  dialog.onGone = () => poll.stop();
   dialog.open();
+  void poll.now();
 }
 
 /**

@@ -77,7 +77,7 @@ function details(key, usesSince) {
       ["Changed", key.updated_at && when(key.updated_at)],
       ["Key id", code(key.id)],
     ]),
-    h("p", { class: "actions" },
+    h("p", { class: "actions links" },
       may("audit") && [h("a", { href: href("access", { key: key.id }) }, "What it can do"), h("a", { href: href("decisions", { session: key.id }) }, "What it has done")],
       h("a", { href: href("decisions", { task: key.id }) }, "Its history"),
     ),
@@ -108,15 +108,15 @@ export function keys(route, host) {
 
   /** @param {Key} key */
   const cells = (key) => [
-    [h("a", { href: href(`keys/${key.id}`, query), "data-row": true }, plainWho(key)), aside(code(short(key.id)), key.purpose && [" ", name(key.purpose)])],
+    [h("a", { href: href(`keys/${key.id}`, query), "data-row": true }, plainWho(key)), key.purpose && aside(name(key.purpose)),
+      aside(code(short(key.id)), may("audit") && !key.ended && [" ", h("a", { href: href("access", { key: key.id }) }, "What it can do")])],
     [tags(key.groups), key.scopes.length > 0 && aside("scopes ", tags(key.scopes))],
     [badge(key.status), key.status === "active" && key.previous_expires_at && aside("old secret until ", at(key.previous_expires_at))],
     key.last_used_at ? stamp(key.last_used_at) : unused(key, list.answer.uses_since),
     key.expires_at ? stamp(key.expires_at) : muted("never"),
-    ...(may("audit") ? [key.status === "active" && h("a", { href: href("access", { key: key.id }) }, "What it can do")] : []),
   ];
 
-  const columns = ["Key", "Groups", "Status", "Last use", "Ends", ...(may("audit") ? ["Access"] : [])];
+  const columns = ["Key", "Groups", "Status", "Last use", "Ends"];
   const nothing = () => (Object.keys(query).length ? nothingMatches(route) : empty("No keys", "A key lets a person's or a service's MCP client call through the gateway."));
   return {
     load: () => list.load(),

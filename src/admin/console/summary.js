@@ -66,7 +66,7 @@ export function subject(receipt) {
     tool && h("strong", {}, name(tool), " "),
     method && !listed && (!tool || method !== "tools/call") && muted(step === "recheck" && method === "tasks/get" ? "recheck" : (METHODS[method] ?? method), " "),
     cause && muted(`cause: ${words(cause)} `),
-    about && !cause && !isChange(receipt) && muted(isAboutKey(receipt) ? "key " : "about ", code(short(about)), " "),
+    about && !cause && !isChange(receipt) && !question(receipt) && muted(isAboutKey(receipt) ? "key " : "about ", code(short(about)), " "),
     facts?.flaw && muted(`flaw: ${words(facts.flaw)} `),
   ];
 }

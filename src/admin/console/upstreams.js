@@ -37,7 +37,7 @@ function progress({ name, drain }) {
       left(drain) ? `Left: ${left(drain)}.` : drain.state === "drained" && "Nothing is running on it."),
     drain.unkept_results > 0 && notice("warn", `Only the server has the ${drain.unkept_results === 1 ? "result" : "results"} of ${count(drain.unkept_results, "finished task")}. A restart may lose what has not been fetched.`),
     decided("Begun", { by: drain.operator, at: drain.since, reason: drain.reason }),
-    drain.state === "draining" && h("p", { class: "actions" },
+    drain.state === "draining" && h("p", { class: "actions links" },
       h("a", { href: href("running", { search: name }) }, "See what is running"), drain.left.tasks > 0 && h("a", { href: href("tasks", { search: name, status: "working" }) }, "See the tasks")));
 }
 

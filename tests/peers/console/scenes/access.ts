@@ -8,7 +8,7 @@ import type { Act } from "../steps.ts";
 
 const CROWD = 60;
 const PAYROLL = { doc: "payroll", text: "" };
-const POLICY = `permit (principal, action in [Action::"connect", Action::"read", Action::"disclose"], resource);
+const POLICY = `permit (principal, action in [Action::"read", Action::"disclose"], resource);
 
 permit (principal in Group::"finance", action, resource);
 

@@ -9,7 +9,7 @@ import type { Act } from "../steps.ts";
 
 const NOTES = { doc: "notes", text: "" };
 const POLICY = `permit (principal in Group::"writers", action, resource);
-permit (principal in Group::"readers", action in [Action::"connect", Action::"read", Action::"disclose"], resource);
+permit (principal in Group::"readers", action in [Action::"read", Action::"disclose"], resource);
 `;
 
 export const keys: Act = async (stage, browser) => {
@@ -19,6 +19,7 @@ export const keys: Act = async (stage, browser) => {
   const carol = await gateway.agent("carol", "assistant", { groups: ["readers"], expires_in: "60d", tenant: "globex" });
   await gateway.agent(`${MARKUP}mallory`, "<b>bot</b>", { groups: [`${MARKUP}\u202E`], expires_in: "60d" });
   const page = await browser.signIn(gateway, "dana");
+  let report: string;
   const secret = () => page.getByRole("region", { name: "The key" }).innerText();
   const keyOf = async (principal: string) => (await gateway.keysOf(principal))[0] ?? assert.fail(principal);
 
@@ -107,7 +108,10 @@ export const keys: Act = async (stage, browser) => {
 
     async "a demotion shows the work that it stopped, and keeps what another operator added meanwhile"() {
       const task = await bob.report({ doc: "budget", gate: stage.gate() });
+      const call = bob.call("hold", { gate: stage.gate("call") });
+      await until("it has reached the server", () => stage.received().includes("call.gate"));
       await open("bob", "Change…");
+      await see(dialog(page), "Running now: 1 task and 1 call.");
       await button(page, "Save").click();
       await see(dialog(page).getByRole("alert"), "Change the groups, the scopes or the end first.");
       await gateway.api("PATCH", `keys/${(await keyOf("bob")).id}`, { add_groups: ["oncall"] });
@@ -121,7 +125,8 @@ export const keys: Act = async (stage, browser) => {
       assert.match(await bob.call("save", NOTES), /saved/);
       await button(page, "Save").click();
       await see(dialog(page), "The change is in force.");
-      await see(dialog(page), "1 task cancelled");
+      await see(dialog(page), "Stopped so far: 2 of 2.");
+      assert.doesNotMatch(await call, /held result/);
       await fits(browser, page, "changed-key");
       assert.doesNotMatch(await bob.call("save", { doc: "after-the-demotion", text: "" }), /saved/);
       assert.doesNotMatch(stage.received(), /after-the-demotion/);
@@ -132,9 +137,11 @@ export const keys: Act = async (stage, browser) => {
       await see(page, "Its result is withheld.");
     },
 
-    async "an end in the past is refused with the form kept, and an end can be taken away"() {
+    async "an end in the past is refused with the form kept, and taking the end away stops nothing"() {
       browser.expected = /status of 400/;
+      report = await carol.report({ doc: "budget", gate: stage.gate() });
       await open("carol", "Change…");
+      await see(dialog(page), "Running now: 1 task.");
       await page.getByLabel("Ends").selectOption("date");
       await page.getByLabel("Last day").fill("2020-03-03");
       await button(page, "Save").click();
@@ -142,19 +149,18 @@ export const keys: Act = async (stage, browser) => {
       assert.equal(await page.getByLabel("Last day").inputValue(), "2020-03-03");
       await page.getByLabel("Ends").selectOption("never");
       await button(page, "Save").click();
-      await see(dialog(page), "0 tasks cancelled");
+      await see(dialog(page), "Stopped so far: 0 of 1.");
       assert.equal((await keyOf("carol")).expires_at, null);
     },
 
     async "revoking a key is previewed, and leaves nothing to do with it"() {
-      const task = await carol.report({ doc: "budget", gate: stage.gate() });
       await open("carol", "Revoke key…");
       await see(dialog(page), "1 task will be cancelled");
-      assert.match(await carol.poll(task), /"working"/);
+      assert.match(await carol.poll(report), /"working"/);
       await fits(browser, page, "revoke-key");
       await button(page, "Revoke the key").click();
       await see(dialog(page), "1 task cancelled");
-      assert.match(await carol.poll(task), /^HTTP 401/);
+      assert.match(await carol.poll(report), /^HTTP 401/);
       await button(page, "Done").click();
       await close(page);
       await visit(page, "keys?status=revoked");
