@@ -34,6 +34,7 @@ mod sinks;
 mod spreadsheet;
 mod state;
 mod store;
+mod suggest;
 mod target;
 mod traces;
 mod upstream;

@@ -25,6 +25,7 @@ mod route;
 mod running;
 mod sinks;
 mod status;
+mod suggestions;
 mod summary;
 mod tasks;
 mod upstreams;
@@ -93,6 +94,7 @@ fn routes() -> Vec<(&'static str, Vec<Route>)> {
         ("Bundles", bundles::routes()),
         ("Sinks", sinks::routes()),
         ("Usage", usage::routes()),
+        ("Policy", suggestions::routes()),
         ("Maintenance", maintenance::routes()),
         ("Description", openapi::routes()),
     ]
@@ -108,7 +110,7 @@ pub(crate) fn router(live: Live, token: &str) -> Router {
 /// Serves the requests that other replicas pass on, whose operators they have authenticated.
 pub(crate) fn for_peers(live: Live) -> Box<Handler> {
     let shared = Shared { live: live.clone(), lately: Lately::default() };
-    let own = receipts::peer_routes().merge(usage::peer_routes());
+    let own = receipts::peer_routes().merge(usage::peer_routes()).merge(suggestions::peer_routes());
     // No replica has a reason to make a key or approve a call at another.
     let shared_routes =
         api(live, |route| route.signature.scope.is_some() || route.path == "/v1/me");

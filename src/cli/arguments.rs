@@ -67,7 +67,7 @@ pub(super) enum Command {
     Schema,
     /// Test the connections to issuers, policy engine, store and servers, and suggest fixes
     Doctor(Visitor),
-    /// Test the policies
+    /// Test the policies, or draft them from what was observed
     #[command(subcommand)]
     Policy(Policy),
     /// Print the settings that connect an MCP client to the gateway
@@ -321,6 +321,11 @@ pub(super) enum Revocations {
 
 #[derive(Subcommand)]
 pub(super) enum Policy {
+    /// List the calls that only observe mode let pass, by person and tool
+    Refusals(super::suggest::Refusals),
+    /// Draft a policy that allows what was observed, with test cases, without overwriting anything
+    #[command(after_help = super::suggest::EXAMPLES)]
+    Suggest(super::suggest::Suggest),
     /// Run test cases against the Cedar policies
     #[command(after_help = examples::POLICY_TEST)]
     Test {
@@ -347,7 +352,7 @@ impl Command {
                 | Check(_)
                 | Schema
                 | Doctor(_)
-                | Policy(_)
+                | Policy(self::Policy::Test { .. })
                 | Scan { .. }
                 | Completions { .. }
                 | InSandbox(_)

@@ -26,6 +26,7 @@ mod running;
 mod scan;
 mod search;
 mod serve;
+mod suggest;
 mod survey;
 mod terminal;
 mod usage;
@@ -152,6 +153,10 @@ async fn dispatch(Cli { config, no_config, admin, command, .. }: Cli) -> Outcome
         Command::Doctor(visitor) => doctor::doctor(&file, &visitor).await,
         Command::Policy(Policy::Test { files }) => {
             cases::test(&Settings::load(&file)?, &files).await
+        }
+        Command::Policy(Policy::Suggest(own)) => suggest::suggest(whose, &own).await,
+        Command::Policy(Policy::Refusals(own)) => {
+            operator::with(whose, async |api| suggest::refusals(api, &own).await).await
         }
         Command::Scan { paths } if has_file => scan::scan(&Settings::load(&file)?, &paths),
         Command::Scan { paths } => scan::scan(&Settings::with(Default::default()), &paths),

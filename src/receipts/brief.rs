@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::lease::{Checkpoint, Ended, Facts, Step, Verdict};
@@ -37,6 +38,9 @@ pub(super) struct Brief<'a> {
     pub(super) subjects: Subjects<'a>,
     #[serde(default)]
     pub(super) resources: Vec<&'a str>,
+    pub(super) policy: Option<&'a str>,
+    #[serde(borrow)]
+    pub(super) question: Option<&'a RawValue>,
     pub(super) list: Option<IgnoredAny>,
     pub(super) event: Option<&'a str>,
     pub(super) about: Option<Uuid>,

@@ -6,6 +6,7 @@ mod capacity;
 mod chain;
 mod closed;
 mod compressed;
+mod decisions;
 mod encoder;
 mod explain;
 mod feed;
@@ -34,6 +35,7 @@ mod verify;
 mod writer;
 
 pub(crate) use capacity::Capacity;
+pub(crate) use decisions::{Decided, Sorter};
 pub(crate) use explain::{explanation, grounds};
 pub(crate) use feed::{Entry, Feed, Record};
 pub(crate) use filter::Filter;

@@ -95,6 +95,7 @@ mod statuses;
 mod stdio;
 mod store_damage;
 mod streams;
+mod suggestions;
 mod support;
 mod targets;
 mod task_times;

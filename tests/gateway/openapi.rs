@@ -184,6 +184,8 @@ async fn real_calls(gateway: &Gateway) -> Vec<(u16, Value)> {
             json!({ "query": { "rows": "calls", "reveal": "true", "scope": "fleet" } }),
         ),
         (200, "getUsage", json!({})),
+        (200, "listWouldBeRefusals", json!({})),
+        (200, "suggestPolicy", json!({ "query": { "upstream": "docs,trial" } })),
         (200, "getUsage", json!({ "query": { "by": "day" }, "token": vic })),
         (200, "listReplicas", json!({})),
         (404, "forgetReplica", json!({ "body": { "name": "none", "reason": "retired" } })),
