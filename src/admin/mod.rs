@@ -4,6 +4,7 @@ mod approvals;
 mod assets;
 mod bars;
 mod bundles;
+mod drains;
 mod filter;
 mod fleet;
 mod inputs;
@@ -82,6 +83,7 @@ fn routes() -> Vec<(&'static str, Vec<Route>)> {
     vec![
         ("Status", status::routes()),
         ("Upstreams", upstreams::routes()),
+        ("Drains", drains::routes()),
         ("Replicas", replicas::routes()),
         ("Keys", keys::routes()),
         ("Revocations", revocations::routes()),

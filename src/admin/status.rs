@@ -212,13 +212,14 @@ async fn metrics(
 fn register_upstreams(core: &Core, registry: &mut Registry) {
     let running = running(core, None);
     let count = |upstream: &Upstream| running.get(&upstream.name).copied().unwrap_or_default();
-    let gauges: [(_, _, Reading<'_>); 4] = [
+    let gauges: [(_, _, Reading<'_>); 5] = [
         ("upstream_failing", "Whether its last call failed", &|own| {
             own.traffic.is_failing().into()
         }),
         ("upstream_observed", "Whether it is in observe mode", &|own| {
             own.settings.is_observed().into()
         }),
+        ("upstream_draining", "Whether an operator drains it", &|own| own.drain.is_on().into()),
         ("running_calls", "Calls that run now", &|own| count(own)[0]),
         ("open_streams", "Standing streams", &|own| count(own)[1]),
     ];

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Answer, Fleet, May, Replicas, Route, Time, VIEW, Words};
+use super::{Answer, Fleet, May, Replicas, Route, Time, VIEW, Words, drains::Drain};
 use crate::{gateway::Core, upstream::Upstream};
 
 /// How many upstreams are pinged at once, and for how long more pings are begun.
@@ -60,6 +60,8 @@ struct UpstreamStatus {
     calls: i64,
     /// How many standing streams are open.
     streams: i64,
+    /// How far its drain has come, or null unless an operator drains it.
+    drain: Option<Drain>,
 }
 
 /// How the gateway reaches the server.
@@ -85,22 +87,29 @@ async fn list(
     State(core): State<Arc<Core>>,
     fleet: Fleet,
 ) -> Answer<UpstreamList> {
+    core.enforcer.drains.try_refresh().await;
     let (tenant, began, body) = (operator.tenant.as_ref(), Instant::now(), json!({}));
     let running = running(&core, tenant);
     let own = Vec::from_iter(visible(&core, tenant).map(async |upstream| {
         let counts = running.get(&upstream.name).copied().unwrap_or_default();
         let may_ping = began.elapsed() < PINGING_TIME;
-        UpstreamStatus::of(upstream, fleet.name(), tenant, counts, may_ping).await
+        let status = UpstreamStatus::of(upstream, fleet.name(), tenant, counts, may_ping).await;
+        UpstreamStatus { drain: Drain::here(&core, &fleet, upstream).await, ..status }
     }));
     let (mut upstreams, (others, replicas)) = tokio::join!(
         stream::iter(own).buffered(AT_ONCE).collect::<Vec<_>>(),
         fleet.others::<UpstreamList>(Method::GET, "/v1/upstreams", &body)
     );
-    for theirs in others.into_iter().flat_map(|(_, list)| list.upstreams) {
-        match upstreams.iter_mut().find(|own| own.name == theirs.name) {
-            Some(own) => own.add(theirs),
-            None => upstreams.push(theirs),
+    for (replica, list) in others {
+        for theirs in list.upstreams {
+            match upstreams.iter_mut().find(|own| own.name == theirs.name) {
+                Some(own) => own.add(&replica, theirs),
+                None => upstreams.push(theirs),
+            }
         }
+    }
+    for drain in upstreams.iter_mut().flat_map(|own| &mut own.drain) {
+        drain.conclude(&core, &fleet, &replicas);
     }
     Ok(Json(UpstreamList { upstreams, replicas }))
 }
@@ -114,7 +123,7 @@ impl UpstreamStatus {
         may_ping: bool,
     ) -> Self {
         let pinged = if may_ping { upstream.ping(tenant, calls + streams > 0).await } else { None };
-        let traffic = &upstream.traffic;
+        let traffic = upstream.traffic_of(tenant);
         let called = traffic.last_outage();
         let outages = pinged.iter().chain(called.iter().filter(|_| traffic.is_failing()));
         let since = outages.clone().map(|outage| outage.since).min();
@@ -135,11 +144,12 @@ impl UpstreamStatus {
             last_failure: last.map(|outage| outage.failure.to_string()),
             calls,
             streams,
+            drain: None,
         }
     }
 
     /// Takes in what another replica knows.
-    fn add(&mut self, other: Self) {
+    fn add(&mut self, replica: &str, other: Self) {
         // A failure that lasts explains the status, and a later one that is over does not.
         let weight = |own: &Self| (own.status == Health::Failing, own.last_failure_at);
         if weight(&other) > weight(self) {
@@ -152,6 +162,7 @@ impl UpstreamStatus {
         self.last_answer_at = self.last_answer_at.max(other.last_answer_at);
         self.calls += other.calls;
         self.streams += other.streams;
+        Drain::add(&mut self.drain, replica, other.drain);
     }
 }
 

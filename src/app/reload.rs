@@ -9,6 +9,7 @@ use std::{
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use rustls::ServerConfig;
+use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -24,7 +25,7 @@ use crate::{
     policy::{Authzen, Edit, Engine},
     sinks::Prepared,
     state::registry::{self, Notice},
-    upstream::Upstream,
+    upstream::{Upstream, Upstreams},
 };
 
 /// The file must have been left alone for the first of these, and is given the second for that.
@@ -93,6 +94,8 @@ impl Current {
         let Next { core, tls, engine, sinks } = Next::read(file, &old.core)
             .inspect_err(|error| self.changes.config_refused(error.to_string(), via.clone()))?;
 
+        let earlier = old.core.enforcer.servers.upstreams.load_full();
+
         // Only the policy can still fail. If it loads, all the rest changes with it.
         let replaced = self.policy.replace(&core.settings, |loaded| {
             self.changes.config(&core.settings, via.clone());
@@ -111,6 +114,7 @@ impl Current {
         self.tls.store(tls);
         core.sinks.replace(sinks, &core.settings, &core.journal, &core.authority.secret);
         *following = jobs::follow_issuers(core.clone());
+        retire(&earlier, &core);
         *self.notice.lock() = registry::announce(&core.settings);
         for call in core.authority.executions.of_anyone(|call| !gateway.roster.serves(call)) {
             call.stop(Stop::Closed);
@@ -132,6 +136,12 @@ impl Next {
         let tls = settings.tls.as_ref().map(listener::tls).transpose()?;
         let sinks = Prepared::new(&settings)?;
         let core = build::at_reload(settings, old)?;
+        for (name, earlier) in old.enforcer.servers.upstreams.load_full().iter() {
+            if let Some(upstream) = core.upstreams.get(name) {
+                can_take_over(upstream, earlier, old)
+                    .map_err(|problem| FileError::new(file, problem))?;
+            }
+        }
         Ok(Self { engine: Authzen::new(&core.settings)?, sinks, core, tls })
     }
 }
@@ -145,14 +155,46 @@ fn why_not(old: &Core, new: &Settings) -> Option<String> {
         ));
     }
     let known = old.enforcer.servers.upstreams.load();
-    let reshaped = new.upstreams.iter().find_map(|(name, upstream)| {
-        let changed = known.get(name.as_str())?.settings.processes != upstream.processes;
-        changed.then(|| format!("a process setting of upstreams.{name}"))
-    });
-    match old.settings.takes_restart(new).map(|key| format!("`{key}`")).or(reshaped) {
-        Some(key) => Some(format!("{key} has changed, which takes a restart")),
-        None => is_cut_to(&old.settings, new),
+    let unfenced = || {
+        known.values().find_map(|own| new.drops_fence(&own.name, own.settings.processes.as_ref()?))
+    };
+    match old.settings.takes_restart(new) {
+        Some(key) => Some(format!("`{key}` has changed, which takes a restart")),
+        None => is_cut_to(&old.settings, new).or_else(unfenced),
     }
+}
+
+/// Fails if the change would stop a server that works, or lose the work that it has. This blocks.
+fn can_take_over(upstream: &Upstream, earlier: &Upstream, old: &Core) -> Result<(), String> {
+    if upstream.settings.has_sandbox() && !earlier.settings.has_sandbox() {
+        upstream.try_sandbox()?;
+    }
+    if upstream.home() == earlier.home() {
+        return Ok(());
+    }
+    let left = Handle::current().block_on(old.enforcer.wind_down.left(earlier, None));
+    if left.calls == 0 && left.tasks == Some(0) {
+        return Ok(());
+    }
+    let name = &upstream.name;
+    Err(format!(
+        "upstreams.{name} switches between `url` and `command`, and its server may still have \
+         calls, tasks or results; run `leasegate upstreams drain {name} --wait` first"
+    ))
+}
+
+/// Lets go of the processes and servers that the reload has replaced.
+fn retire(earlier: &Upstreams, Core { enforcer, upstreams, .. }: &Core) {
+    for (was, now) in earlier.values().filter_map(|was| Some((was, upstreams.get(&was.name)?))) {
+        if now.is_reshaped_from(was) {
+            enforcer.wind_down.close_subscriptions(was);
+        }
+        if was.is_stdio() && !now.is_stdio() {
+            let was = was.clone();
+            tokio::spawn(async move { was.shut_down().await });
+        }
+    }
+    enforcer.wind_down.end_outdated_processes();
 }
 
 /// The enforcer keeps the upstreams and the tenants that are gone, since their tasks can still be
@@ -169,6 +211,7 @@ fn tell_enforcer(Core { enforcer, upstreams, identities, .. }: &Core) {
     let mut all = (*known).clone();
     all.extend(upstreams.clone());
     enforcer.servers.upstreams.store(all.into());
+    enforcer.drains.apply();
     enforcer.callers.identities.store(identities.clone());
 }
 

@@ -78,6 +78,8 @@ impl Opened {
         let core = build::at_start(settings, secret, store, policy.clone()).await?;
         // If Redis refuses this, the gateway still starts, and a job tries again.
         _ = core.peers.announce(&core.settings).await;
+        // In this order, an order to drain either finds this replica or is found by it.
+        core.enforcer.drains.load().await?;
         state::write_private(
             &StateDir(&core.settings).address(),
             &core.settings.listen.to_string(),

@@ -107,8 +107,11 @@ pub(super) enum Command {
     Invalidate(Invalidate),
     /// Show whether each identity provider's security events (CAEP, RISC) are arriving
     Signals,
-    /// Show each upstream server's mode and status at every replica, and since when it fails
-    Upstreams,
+    /// Show each upstream server's mode and status at every replica, or drain one for an upgrade
+    Upstreams {
+        #[command(subcommand)]
+        command: Option<super::upstreams::Upstreams>,
+    },
     /// Show the replicas and whether each can be reached, or forget one
     Replicas {
         #[command(subcommand)]

@@ -1,4 +1,4 @@
-//! The commands for tasks, revocations, signals and upstreams.
+//! The commands for tasks, revocations and signals.
 
 use clap::Args;
 use http::Method;
@@ -175,18 +175,6 @@ pub(super) async fn whoami(api: &Api) -> Outcome {
     let me = api.get("/v1/me").await?;
     show(&me, || fields(&me, &[]));
     Ok(())
-}
-
-pub(super) async fn upstreams(api: &Api) -> Outcome {
-    let columns = "name transport mode status running_calls open_streams last_answer_at \
-                   failing_since failing_at last_failure_at last_failure";
-    let headed = |upstream: &Value| {
-        let counts = [("running_calls", "/calls"), ("open_streams", "/streams")];
-        with_columns(upstream, counts.map(|(heading, key)| (heading, cell(upstream, key).into())))
-    };
-    list_as(api, "upstreams", Value::Null, columns, "No upstream serves your tenant.", headed)
-        .await
-        .map(drop)
 }
 
 pub(super) async fn signals(api: &Api) -> Outcome {

@@ -29,6 +29,7 @@ mod serve;
 mod suggest;
 mod survey;
 mod terminal;
+mod upstreams;
 mod usage;
 
 use std::process::ExitCode;
@@ -209,7 +210,9 @@ async fn dispatch(Cli { config, no_config, admin, command, .. }: Cli) -> Outcome
             operator::with(whose, async |api| replicas::run(api, command).await).await
         }
         Command::Signals => operator::with(whose, manage::signals).await,
-        Command::Upstreams => operator::with(whose, manage::upstreams).await,
+        Command::Upstreams { command } => {
+            operator::with(whose, async |api| upstreams::run(api, command).await).await
+        }
         Command::Whoami => operator::with(whose, manage::whoami).await,
     }
 }

@@ -2,21 +2,28 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::Settings;
+use super::{Egress, Isolation, Processes, Settings};
 
 /// A last line by which a file says that it is whole.
 const END: &str = "# end";
-/// Keys of the top level or of an upstream, without which no more is allowed.
-const PERMISSIVE: [&str; 9] = [
+/// Keys of the top level or of an upstream, without which no more is allowed. The last of the
+/// `egress` keys is a fence, which [`Settings::drops_fence`] looks after.
+const PERMISSIVE: [&str; 15] = [
     "allowed_hosts",
     "allowed_origins",
+    "egress",
+    "egress_always",
+    "egress_private",
+    "idle_time",
     "keeps_tenants_apart",
     "mode",
     "not_folders",
     "pass_headers",
     "public",
+    "show_stderr",
     "timeout",
     "trust_annotations",
+    "warm_processes",
 ];
 
 /// The path of each line's key, in the file's order.
@@ -51,6 +58,32 @@ pub(crate) fn is_cut_to(settings: &Settings, next: &Settings) -> Option<String> 
         "the file ends before `{key}`, so it may be half saved; if you meant to remove that key, \
          end the file with the line `{END}`"
     ))
+}
+
+impl Settings {
+    /// The problem, if this file lacks the key of a fence that the program of the upstream `name` has
+    /// had. Such a key may have stood behind whatever the file now ends with.
+    pub(crate) fn drops_fence(&self, name: &str, old: &Processes) -> Option<String> {
+        let new = self.upstreams.get(name)?.processes.as_ref()?;
+        // A sandbox with permits has an empty list that nobody wrote.
+        let had_list =
+            old.egress.as_ref().is_some_and(|own| !old.sandbox || *own != Egress::default());
+        let fences = [
+            ("sandbox", old.sandbox && !new.sandbox),
+            ("isolation", old.isolation == Isolation::Call && new.isolation != Isolation::Call),
+            ("permits", old.permits && !new.permits),
+            // A sandbox without a list has no network at all.
+            ("egress", had_list && new.egress.is_none() && !new.sandbox),
+        ];
+        let is_written = |key: &str| has(self, &["upstreams", name, key].map(String::from));
+        let (key, _) = fences.into_iter().find(|(key, is_gone)| *is_gone && !is_written(key))?;
+        (!self.outline.is_marked_whole).then(|| {
+            format!(
+                "`upstreams.{name}.{key}` is gone, so the file may be half saved; if you meant to \
+             remove that fence, end the file with the line `{END}`"
+            )
+        })
+    }
 }
 
 fn allows_less_without(settings: &Settings, key: &[String]) -> bool {

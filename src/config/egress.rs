@@ -41,6 +41,15 @@ pub(crate) fn host_of(text: &str) -> Option<Host> {
     host.filter(|host| !matches!(host, Host::Domain(name) if !is_name(name)))
 }
 
+impl Egress {
+    /// Whether it has every entry of `other`, each for at least as long.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        other.for_work.iter().all(|rule| self.for_work.contains(rule) || self.always.contains(rule))
+            && other.always.iter().all(|rule| self.always.contains(rule))
+            && other.private.iter().all(|network| self.private.contains(network))
+    }
+}
+
 impl HostRule {
     pub(crate) fn matches(&self, host: &Host, port: u16) -> bool {
         let fits = match (host, &self.host) {

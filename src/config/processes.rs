@@ -1,4 +1,4 @@
-//! How an upstream runs its program. A change in any of it takes a restart.
+//! How an upstream runs its program.
 
 use std::time::Duration;
 

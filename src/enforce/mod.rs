@@ -8,6 +8,7 @@ mod callers;
 mod cancel;
 mod consents;
 mod cut_off;
+mod drains;
 mod follow;
 mod keeper;
 mod key_change;
@@ -24,14 +25,16 @@ mod sweeper;
 mod tallies;
 mod upgrade;
 mod watchdog;
+mod wind_down;
 
 use std::{sync::Arc, time::Duration};
 
 use uuid::Uuid;
 
 use self::{
-    acknowledge::Fences, cancel::Cancels, consents::Consents, follow::Follower, keeper::Keeper,
-    revoke::Revoker, servers::Servers, sessions::Sessions, signal::SignalHandler, tallies::Tallies,
+    acknowledge::Fences, cancel::Cancels, consents::Consents, drains::Drains, follow::Follower,
+    keeper::Keeper, revoke::Revoker, servers::Servers, sessions::Sessions, signal::SignalHandler,
+    tallies::Tallies, wind_down::WindDown,
 };
 pub(crate) use self::{
     callers::Callers,
@@ -61,6 +64,8 @@ pub(crate) struct Enforcer {
     pub(crate) revoker: Arc<Revoker>,
     pub(crate) signals: Arc<SignalHandler>,
     pub(crate) sessions: Sessions,
+    pub(crate) drains: Drains,
+    pub(crate) wind_down: WindDown,
     pub(crate) failures: Arc<Failures>,
     keeper: Arc<Keeper>,
     follower: Arc<Follower>,
@@ -109,6 +114,8 @@ impl Enforcer {
         });
         Arc::new(Self {
             sessions: Sessions::new(authority.clone(), callers.clone(), fences.clone()),
+            drains: Drains::new(authority.clone(), servers.clone()),
+            wind_down: WindDown::new(authority.clone(), servers.clone(), keeper.clone()),
             authority,
             callers,
             servers,

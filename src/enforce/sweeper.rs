@@ -49,6 +49,7 @@ pub(super) async fn sweep(enforcer: &Enforcer) {
         let mut steady = SteadyClock::load(store).await;
         for round in 0u64.. {
             enforcer.servers.upstreams.load().values().for_each(|upstream| upstream.reap_idle());
+            enforcer.wind_down.end_outdated_processes();
             // Introspection announces no revocation.
             enforcer.fences.kill_revoked();
             let permits = &enforcer.authority.permits;
@@ -82,7 +83,8 @@ pub(super) async fn sweep(enforcer: &Enforcer) {
             tokio::time::sleep(PAUSE).await;
         }
     };
-    tokio::join!(tasks, chores, cookies, charges);
+    let (drains, results) = (enforcer.drains.follow(), enforcer.wind_down.keep_results());
+    tokio::join!(tasks, chores, cookies, charges, drains, results);
 }
 
 /// Looks further only while all that is due is another replica's.

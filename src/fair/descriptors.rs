@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 /// For the store, the receipts, the issuers, their signals and cancels. A high limit gives them more.
 const OWN: usize = 32;
 /// A process takes its pipes and the handles by which it is watched.
-const PER_PROCESS: usize = 5;
+const PER_PROCESS: usize = 6;
 
 static LIMIT: LazyLock<usize> = LazyLock::new(|| {
     let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok());

@@ -193,6 +193,8 @@ fn event(what: Happening) -> &'static str {
         H::LossAccepted => "An operator accepted that the store has lost revocations.",
         H::AccessReviewed => "An operator asked who may do what.",
         H::ReplicaForgotten => "An operator said that a replica will not return.",
+        H::DrainStarted => "An operator began to drain an upstream.",
+        H::DrainEnded => "An operator resumed an upstream after a drain.",
         H::Exported => "An operator exported a bundle of receipts.",
         H::BackedUp => "A backup of the store was taken.",
         H::Searched => "The receipts were searched for a name.",

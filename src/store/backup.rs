@@ -103,6 +103,7 @@ impl Backup {
             Reads,
             Parents,
             Losses,
+            Drains,
             Holders,
             Destinations,
             KeyUses,

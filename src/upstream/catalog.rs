@@ -73,6 +73,11 @@ impl Catalog {
         self.skill_files.read().contains(&Digest::unkeyed(&uri.into()))
     }
 
+    pub(super) fn forget_tools(&self) {
+        self.tools.clear();
+        self.unlisted.write().clear();
+    }
+
     pub(super) fn inherit(&self, earlier: &Self) {
         earlier.tools.all().into_iter().for_each(|(name, tool)| self.tools.insert(&name, tool));
     }

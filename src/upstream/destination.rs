@@ -86,6 +86,7 @@ pub(super) struct Destinations {
     /// What its sandbox must not hold, if it has one.
     hidden: Option<Vec<PathBuf>>,
     others_files: Vec<PathBuf>,
+    shape: stdio::Shape,
     limits: Limits,
     vault: Arc<Vault>,
     tenants: BTreeMap<String, Source>,
@@ -112,6 +113,7 @@ impl Destinations {
         settings: &Settings,
         own_files: &Arc<OwnFiles>,
         vault: &Arc<Vault>,
+        shape: stdio::Shape,
     ) -> Result<Self, FileError> {
         let known = Cache::builder().max_capacity(MAX_DESTINATIONS).time_to_idle(IDLE_TIME);
         let mut destinations = Self {
@@ -127,6 +129,7 @@ impl Destinations {
                 .then(|| own_files.clone()),
             hidden: upstream.has_sandbox().then(|| config::own_files(settings)),
             others_files: settings.others.clone(),
+            shape,
             limits: settings.limits,
             vault: vault.clone(),
             tenants: BTreeMap::new(),
@@ -163,6 +166,17 @@ impl Destinations {
             .chain(unused)
             .take(MAX_DESTINATIONS as usize)
             .for_each(|(id, destination)| _ = self.earlier.insert(id, destination));
+    }
+
+    /// Forgets what the servers have said of themselves, since they may have been upgraded.
+    pub(super) fn forget_servers(&self) {
+        self.earlier.clear();
+        for destination in self.shared.iter().cloned().chain(self.known.iter().map(|own| own.1)) {
+            destination.catalog.forget_tools();
+            if let Link::Stdio(launch) = &destination.link {
+                launch.probe.reset();
+            }
+        }
     }
 
     /// `None` if the upstream does not serve this caller.
@@ -313,6 +327,7 @@ impl Destinations {
                     own_files: self.own_files.clone(),
                     roots: roots.clone(),
                     sandbox,
+                    shape: self.shape,
                     not_folders: self.not_folders.clone(),
                     expected: self.expected(command, &source.destination.roots, caller),
                     seen: Default::default(),

@@ -4,6 +4,7 @@
 mod catalog;
 mod credentials;
 mod destination;
+mod drain;
 mod echo;
 mod egress;
 mod exchange;
@@ -25,7 +26,7 @@ use moka::{policy::EvictionPolicy, sync::Cache};
 use self::{
     destination::{Destinations, Link},
     own::OwnMessages,
-    traffic::{Outage, Traffic},
+    traffic::{ByTenant, Outage, Traffic},
 };
 use crate::{
     clock::{self, UnixMs},
@@ -38,6 +39,7 @@ use crate::{
 pub(crate) use catalog::{Catalog, Listed};
 pub(crate) use credentials::{Asking, Consent, Credential, Permit, UNAVAILABLE, Vault};
 pub(crate) use destination::{Claim, Destination, Roots};
+pub(crate) use drain::Drain;
 pub(crate) use exchange::{Exchange, Failure, Forwarded, Head, Incoming, Turn};
 pub(crate) use schema::{MOST_LENIENT, Schema, Types};
 pub(crate) use stdio::{RunningProcess, restore_descriptor_limit};
@@ -52,6 +54,8 @@ pub(crate) struct Upstream {
     pub(crate) name: Arc<str>,
     pub(crate) settings: config::Upstream,
     pub(crate) traffic: Arc<Traffic>,
+    traffic_by_tenant: Arc<ByTenant>,
+    pub(crate) drain: Arc<Drain>,
     /// No typed path may lead to these.
     pub(crate) own_files: Arc<OwnFiles>,
     destinations: Destinations,
@@ -59,6 +63,9 @@ pub(crate) struct Upstream {
     parts: Cache<(Option<Digest>, Digest), Arc<Catalog>>,
     /// The processes of a program. An HTTP server has none.
     pool: Option<Arc<stdio::Pool>>,
+    /// What the pool follows once this upstream takes over, within the limit on open files.
+    process_settings: Option<config::Processes>,
+    shape: stdio::Shape,
 }
 
 /// Where the work of an upstream lives, which decides who can reach it and what it outlasts.
@@ -114,7 +121,7 @@ pub(crate) fn most_processes(settings: &Settings) -> usize {
     settings.upstreams.values().flat_map(|upstream| &upstream.processes).map(|own| own.max).sum()
 }
 
-/// A program keeps the processes that it has in `earlier`.
+/// A program keeps the processes that it has in `earlier`, which this does not change.
 pub(crate) fn all(
     settings: &Settings,
     vault: &Arc<Vault>,
@@ -123,23 +130,31 @@ pub(crate) fn all(
     let (own_files, all_processes) = (Arc::new(OwnFiles::of(settings)), most_processes(settings));
     let upstream = |(name, upstream): (&String, &config::Upstream)| {
         let (name, limits): (Arc<str>, _) = (name.as_str().into(), settings.limits);
-        let destinations = Destinations::new(&name, upstream, settings, &own_files, vault)?;
-        let kept = earlier.get(&name).and_then(|earlier| earlier.pool.clone());
-        let new = |processes: config::Processes| {
-            let max = descriptors::for_program(processes.max, all_processes);
-            let processes = config::Processes { max, ..processes };
-            kept.unwrap_or_else(|| {
-                stdio::Pool::new(&name, processes, limits, upstream.timeout, settings.base_url())
+        let earlier = earlier.get(&name);
+        let drain = earlier.map(|own| own.drain.clone()).unwrap_or_default();
+        let process_settings = upstream.processes.clone().map(|own| config::Processes {
+            max: descriptors::for_program(own.max, all_processes),
+            ..own
+        });
+        let pool = process_settings.clone().map(|own| {
+            earlier.and_then(|earlier| earlier.pool.clone()).unwrap_or_else(|| {
+                let (timeout, gateway) = (upstream.timeout, settings.base_url());
+                stdio::Pool::new(&name, own, limits, timeout, gateway, drain.clone())
             })
-        };
-        let pool = upstream.processes.clone().map(new);
-        let traffic = earlier.get(&name).map(|own| own.traffic.clone()).unwrap_or_default();
+        });
+        let program = pool.as_ref().zip(process_settings.as_ref());
+        let shape = program.map(|(pool, own)| stdio::next_shape(pool, own)).unwrap_or_default();
+        let destinations = Destinations::new(&name, upstream, settings, &own_files, vault, shape)?;
         Ok((
             name.clone(),
             Arc::new(Upstream {
                 name,
                 settings: upstream.clone(),
-                traffic,
+                traffic: earlier.map(|own| own.traffic.clone()).unwrap_or_default(),
+                traffic_by_tenant: earlier
+                    .map(|own| own.traffic_by_tenant.clone())
+                    .unwrap_or_default(),
+                drain,
                 parts: Cache::builder()
                     .max_capacity(MAX_PARTS)
                     .eviction_policy(EvictionPolicy::lru())
@@ -147,6 +162,8 @@ pub(crate) fn all(
                 own_files: own_files.clone(),
                 destinations,
                 pool,
+                process_settings,
+                shape,
             }),
         ))
     };
@@ -174,11 +191,77 @@ impl Upstream {
         OwnMessages { upstream: self, to }
     }
 
-    /// From now on its programs are started as its settings say.
+    /// From now on its program runs as its settings say. This blocks.
     pub(crate) fn take_over(self: &Arc<Self>) {
-        if let Some(pool) = &self.pool {
-            pool.follow_settings_of(self);
+        if let Some((pool, settings)) = self.pool.as_ref().zip(self.process_settings.as_ref()) {
+            stdio::follow_settings(pool, self, settings, self.shape);
         }
+    }
+
+    /// Whether the processes or the server of `earlier` can take none of its calls.
+    pub(crate) fn is_reshaped_from(&self, earlier: &Self) -> bool {
+        self.home() != earlier.home() || self.shape != earlier.shape
+    }
+
+    /// When a drain ends, the server may be another, so all that it has said of itself is forgotten.
+    pub(crate) fn set_drain(&self, is_on: bool, is_certain: bool) {
+        let (name, was_on) = (&self.name, self.drain.is_on());
+        if is_on && !was_on {
+            tracing::warn!(
+                "upstream {name} takes no new calls until `leasegate upstreams resume {name}`"
+            );
+        }
+        if is_on || !was_on {
+            return self.drain.set(is_on, is_certain);
+        }
+        tracing::info!("upstream {name} takes calls again");
+        self.destinations.forget_servers();
+        self.parts.invalidate_all();
+        self.pool.iter().for_each(|pool| stdio::resume(pool));
+        self.drain.set(false, is_certain);
+        self.pool.iter().for_each(|pool| stdio::announce_new_tools(pool));
+    }
+
+    pub(crate) fn has_outdated_processes(&self) -> bool {
+        self.pool.as_deref().is_some_and(stdio::has_outdated)
+    }
+
+    /// Ends those that have no work, unless their owner `is_busy`.
+    pub(crate) fn end_outdated_processes(&self, is_busy: impl Fn(Digest) -> bool) {
+        if let Some(pool) = &self.pool {
+            stdio::end_outdated(pool, is_busy);
+        }
+    }
+
+    /// Counts a program's tasks and its processes, for one `tenant` or for all.
+    pub(crate) fn left_in_processes(&self, tenant: Option<&String>) -> Option<(usize, usize)> {
+        self.pool.as_ref().map(|pool| stdio::left(pool, tenant))
+    }
+
+    pub(crate) fn note_answer(&self, caller: &Identity) {
+        self.traffic.answered();
+        if let Some(tenant) = self.apart(caller.tenant.as_ref()) {
+            self.traffic_by_tenant.note(tenant, Traffic::answered);
+        }
+    }
+
+    /// Returns whether the failure says anything of the server.
+    pub(crate) fn note_failure(&self, caller: &Identity, failure: Failure) -> bool {
+        if let Some(tenant) = self.apart(caller.tenant.as_ref()) {
+            self.traffic_by_tenant.note(tenant, |traffic| _ = traffic.failed(failure));
+        }
+        self.traffic.failed(failure)
+    }
+
+    /// How the servers or processes of one `tenant` have fared, or those of all.
+    pub(crate) fn traffic_of(&self, tenant: Option<&String>) -> Arc<Traffic> {
+        let own = self.apart(tenant).map(|tenant| self.traffic_by_tenant.get(tenant));
+        own.unwrap_or_else(|| self.traffic.clone())
+    }
+
+    /// Returns `None` if one HTTP server has all callers, so that its failure is every tenant's.
+    fn apart<'a>(&self, tenant: Option<&'a String>) -> Option<&'a String> {
+        tenant.filter(|_| self.is_stdio() || !self.destinations.is_shared())
     }
 
     pub(crate) fn catalog_of(&self, destination: &Destination, part: Digest) -> Arc<Catalog> {
@@ -306,7 +389,7 @@ impl Upstream {
             processes
                 .retain(|own| tenant.is_none() || own.caller().identity.tenant.as_ref() == tenant);
             RunningProcess::ping(&processes).await
-        } else if has_calls || self.traffic.is_used() {
+        } else if has_calls || self.traffic_of(tenant).is_used() {
             self.ping_servers(tenant).await
         } else {
             Vec::new()
@@ -315,7 +398,7 @@ impl Upstream {
     }
 
     async fn ping_servers(&self, tenant: Option<&String>) -> Vec<Option<Outage>> {
-        let (traffic, is_shared) = (&self.traffic, self.destinations.is_shared());
+        let (traffic, is_shared) = (&self.traffic_of(tenant), self.destinations.is_shared());
         // Calls speak for the one server that all callers share, but not for each tenant's own.
         let answered_at = traffic.last_answer().filter(|_| is_shared);
         let calls_tell = if traffic.is_failing() {

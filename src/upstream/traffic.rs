@@ -1,11 +1,22 @@
 //! How an upstream has fared with real calls. It outlasts a reload.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
 
+use dashmap::DashMap;
 use parking_lot::Mutex;
 
 use super::Failure;
 use crate::clock::{self, UnixMs};
+
+/// The operators of any further tenant learn only what pings find.
+const MAX_TENANTS: usize = 20_000;
+
+/// The traffic of each tenant, where tenants have their own servers or processes.
+#[derive(Default)]
+pub(super) struct ByTenant(DashMap<String, Arc<Traffic>>);
 
 #[derive(Default)]
 pub(crate) struct Traffic {
@@ -22,6 +33,21 @@ pub(crate) struct Outage {
     /// When the latest came, which was `failure`.
     pub(crate) at: UnixMs,
     pub(crate) failure: Failure,
+}
+
+impl ByTenant {
+    pub(super) fn get(&self, tenant: &str) -> Arc<Traffic> {
+        self.0.get(tenant).map(|own| own.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn note(&self, tenant: &str, note: impl FnOnce(&Traffic)) {
+        if let Some(traffic) = self.0.get(tenant) {
+            return note(&traffic);
+        }
+        if self.0.len() < MAX_TENANTS {
+            note(&self.0.entry(tenant.into()).or_default());
+        }
+    }
 }
 
 impl Traffic {

@@ -93,7 +93,7 @@ async fn one_tenants_processes_leave_descriptors_for_anothers_calls() {
     join_all((0..20).map(|_| quiet.hold(&gate))).await;
     let log = gateway.read("log");
     assert!(
-        log.contains("only 17 server processes") && !log.contains("Too many open files"),
+        log.contains("only 14 server processes") && !log.contains("Too many open files"),
         "{log}"
     );
 }

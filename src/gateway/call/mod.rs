@@ -4,6 +4,7 @@ pub(crate) mod approval;
 mod approval_request;
 pub(crate) mod cancel;
 pub(crate) mod claim;
+pub(crate) mod drain;
 pub(crate) mod job;
 pub(crate) mod loan;
 pub(crate) mod optional;

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     fair::turns,
     gateway::{
+        call::drain,
         context::RequestContext,
         fault::Fault,
         handles::{session, tool},
@@ -53,7 +54,11 @@ async fn learn(Canonical { request, changes, reading }: &mut Canonical) -> Resul
     let question = reading.execution.request.question.clone();
     let (tool, mut is_unlisted) = (question.access.tool().unwrap_or_default(), false);
     if !request.context.catalog().is_unlisted(tool) {
-        if is_sure_to_be_refused(request, reading).await? {
+        let params = request.message.as_ref().and_then(Message::params);
+        let has_state = params.is_some_and(|params| params.get("requestState").is_some());
+        if drain::bars_listing(&request.context, has_state).await?
+            || is_sure_to_be_refused(request, reading).await?
+        {
             return Ok(false);
         }
         let (mut route, mut in_session) = (reading.route.clone(), false);

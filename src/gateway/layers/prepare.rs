@@ -15,7 +15,7 @@ use crate::{
     fair::turns,
     gateway::{
         auth::challenge,
-        call::{claim, loan::Loan, restart, state::Call},
+        call::{claim, drain, loan::Loan, restart, state::Call},
         fault::Fault,
         request::{access, advice, params::Params, secrets, targets},
     },
@@ -32,7 +32,13 @@ pub(super) struct Prepared {
 
 pub(super) async fn prepare(Timed(registered): Timed, next: Next<Prepared, ()>) -> Outcome {
     let Registered { mut loan, mut unsent } = registered;
-    let call = &mut loan.call;
+    let (call, sink) = loan.parts();
+    // This is no step of its own, so that an ordinary call pays only this one atomic load.
+    if (call.context.upstream.drain.may_be_on() || call.execution.continues.is_some())
+        && !Box::pin(drain::admit(call, sink)).await?
+    {
+        return Ok(());
+    }
     if let Unsent { message: Some(message), edits, headers } = &mut *unsent {
         if call.execution.request.flaw == Some(Flaw::Secret) && call.task.is_none() {
             return Err(Box::pin(refuse_secret(call, message)).await);

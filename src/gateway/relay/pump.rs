@@ -191,7 +191,7 @@ impl Pump<'_> {
         if server.status.is_server_error() {
             count_failure(call, Failure::Status(server.status));
         } else if !matches!(server.exchange, Exchange::Kept(_)) {
-            call.context.upstream.traffic.answered();
+            call.context.upstream.note_answer(&call.context.caller.identity);
         }
         if call.calls_unlisted
             && let Some(tool) = call.access().tool()
@@ -241,6 +241,8 @@ impl Pump<'_> {
                 Ok(Flow::More)
             }
             Failure::Gone => Err(Fault::UnknownSession),
+            // The session was opened at an HTTP server that a reload has replaced by a program.
+            Failure::NeedsSession if call.context.session.is_some() => Err(Fault::UnknownSession),
             Failure::Broken(_) if self.client.resumable => {
                 self.client.pause();
                 Ok(if call.execution.standing { Flow::Over } else { Flow::More })
@@ -353,7 +355,7 @@ impl Pump<'_> {
 }
 
 fn count_failure(Call { context, .. }: &Call, failure: Failure) {
-    if context.upstream.traffic.failed(failure) {
+    if context.upstream.note_failure(&context.caller.identity, failure) {
         let failures = &context.services.journal.metrics.upstream_failures;
         failures.get_or_create(&[metrics::upstream(&context.upstream.name)]).inc();
     }

@@ -11,7 +11,7 @@ use crate::{
     clock,
     fair::turns,
     gateway::{
-        call::state::Call,
+        call::{drain, state::Call},
         fault::Fault,
         handles::{
             encrypted::{Cursor, Handle, Round},
@@ -68,18 +68,18 @@ pub(super) async fn decide(
         Box::pin(tool::record(context, rule, call.execution.id, result)).await?;
     }
     if is_mcp {
-        bind_round(call, result, edits)?;
+        let has_round = bind_round(call, result, edits)?;
         if let Touches::List(listing) = call.method.touches {
             let filtered = lists::filter(call, listing, result, edits, &mut proof);
             lease = lease.min(Box::pin(filtered).await?);
         }
-        bind_members(call, result, lease, edits)?;
+        bind_members(call, result, lease, has_round, edits)?;
     }
     Ok(proof)
 }
 
-/// Binds the state with which the client continues the call.
-fn bind_round(call: &Call, result: Value<'_>, edits: &mut Edits) -> Result<(), Fault> {
+/// Binds the state with which the client continues the call. Returns whether there is one.
+fn bind_round(call: &Call, result: Value<'_>, edits: &mut Edits) -> Result<bool, Fault> {
     let execution = &*call.execution;
     let state = result.get("requestState").filter(|state| !state.is_null());
     let roots =
@@ -90,10 +90,23 @@ fn bind_round(call: &Call, result: Value<'_>, edits: &mut Edits) -> Result<(), F
         _ => None,
     };
     if state.is_none() && roots.is_empty() && approval.is_none() {
-        return Ok(());
+        return Ok(false);
     }
     let state = state.map(|state| state.raw().into());
     let round = Round { state, roots, execution: execution.id, since: execution.since, approval };
+    issue_round(call, result, &round, edits).map(|()| true)
+}
+
+fn issue_round(
+    call: &Call,
+    result: Value<'_>,
+    round: &Round,
+    edits: &mut Edits,
+) -> Result<(), Fault> {
+    let execution = &*call.execution;
+    if asks_for_input(result) {
+        drain::note_round(&call.context, execution.id, false);
+    }
     let approved_until = execution.request.terms.approved_until.unwrap_or(u64::MAX);
     let until = approved_until.min(call.context.handles_expire());
     let scope = execution.request.hash.map_or([0; 16], |hash| hash.0);
@@ -106,6 +119,7 @@ fn bind_members(
     call: &Call,
     result: Value<'_>,
     lease: Duration,
+    has_round: bool,
     edits: &mut Edits,
 ) -> Result<(), Fault> {
     for (name, value) in result.members().filter(|(_, value)| !value.is_null()) {
@@ -114,6 +128,19 @@ fn bind_members(
                 let scope = call.method.name.as_bytes();
                 let cursor = Cursor(value.raw().into()).issue(&call.context, scope)?;
                 edits.replace(value, quote(&cursor));
+            }
+            // Only a state tells the next round from a new call, which a drain refuses. It is bound
+            // to the passed headers, which may differ in each request.
+            "inputRequests"
+                if !has_round
+                    && asks_for_input(result)
+                    && call.context.passed.is_none()
+                    && call.execution.request.hash.is_some() =>
+            {
+                let (execution, since) = (call.execution.id, call.execution.since);
+                let round =
+                    Round { state: None, roots: Vec::new(), execution, since, approval: None };
+                issue_round(call, result, &round, edits)?;
             }
             "cacheScope" if !call.execution.public => edits.replace(value, r#""private""#),
             "ttlMs" if !call.execution.public => {

@@ -152,6 +152,9 @@ pub(crate) enum Happening {
     LossAccepted,
     /// An operator took a replica off the list of those whose receipts are searched.
     ReplicaForgotten,
+    /// An operator began to drain an upstream, or resumed it.
+    DrainStarted,
+    DrainEnded,
 }
 
 /// What came after a cancel. None of it was let through.

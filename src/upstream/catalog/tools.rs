@@ -84,7 +84,7 @@ impl Tools {
         }
     }
 
-    fn clear(&self) {
+    pub(super) fn clear(&self) {
         self.budget.bytes.fetch_sub(std::mem::take(&mut *self.state.write()).bytes, Relaxed);
     }
 }

@@ -3,6 +3,7 @@
 mod address;
 mod pass;
 mod proxy;
+mod rules;
 
 use std::{
     io,
@@ -21,11 +22,11 @@ use tempfile::TempDir;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, UnixListener},
-    sync::Semaphore,
+    sync::{Semaphore, watch},
 };
 use tokio_util::task::AbortOnDropHandle;
-use url::{Host, Url};
 
+use self::rules::Rules;
 use crate::{
     config::Egress,
     secret::{random_token, sha256},
@@ -44,16 +45,15 @@ type Resolver =
 
 pub(super) struct Proxy {
     upstream: Arc<str>,
-    rules: Egress,
-    /// Always open to a worker with a permit, wherever its name resolves to.
-    gateway: Option<(Host, u16)>,
+    rules: watch::Sender<Arc<Rules>>,
+    slots: Arc<Semaphore>,
     resolver: Box<Resolver>,
     /// The passes of running processes, by the hash of their credentials.
     passes: DashMap<[u8; 32], Arc<Pass>>,
     former: Cache<[u8; 32], Arc<Pass>>,
-    sandbox: bool,
-    /// Opened for the first process.
-    open: Mutex<Option<Open>>,
+    /// Each is opened for the first process that needs it. After a reload, both may be in use.
+    port: Mutex<Option<Open>>,
+    socket: Mutex<Option<Open>>,
 }
 
 /// Where the proxy listens.
@@ -71,35 +71,34 @@ struct Open {
 }
 
 impl Proxy {
-    pub(super) fn new(
-        upstream: &Arc<str>,
-        rules: Egress,
-        gateway: Option<&str>,
-        sandbox: bool,
-    ) -> Self {
-        let gateway = gateway.and_then(|url| Url::parse(url).ok());
+    pub(super) fn new(upstream: &Arc<str>, egress: Egress, gateway: Option<&str>) -> Self {
         let resolve = async |name: String| {
             Ok(tokio::net::lookup_host((name, 0)).await?.map(|address| address.ip()).collect())
         };
         Self {
             upstream: upstream.clone(),
-            rules,
-            gateway: gateway
-                .and_then(|url| url.host().map(|h| h.to_owned()).zip(url.port_or_known_default())),
+            rules: watch::Sender::new(Rules::new(egress, gateway).into()),
+            slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             resolver: Box::new(move |name| Box::pin(resolve(name))),
             passes: DashMap::new(),
             former: Cache::builder().max_capacity(MAX_REMEMBERED).time_to_live(REMEMBER).build(),
-            sandbox,
-            open: Mutex::default(),
+            port: Mutex::default(),
+            socket: Mutex::default(),
         }
     }
 
+    /// Cuts each connection that the new rules do not allow. Without `egress`, the lists stay.
+    pub(super) fn set_rules(&self, egress: Option<Egress>, gateway: Option<&str>) {
+        let egress = egress.unwrap_or_else(|| self.rules.borrow().egress.clone());
+        self.rules.send_replace(Rules::new(egress, gateway).into());
+    }
+
     /// Credentials for a new process, which work until [`Self::withdraw`].
-    pub(super) fn admit(self: &Arc<Self>, pass: &Arc<Pass>) -> io::Result<Door> {
-        let mut open = self.open.lock();
+    pub(super) fn admit(self: &Arc<Self>, pass: &Arc<Pass>, sandbox: bool) -> io::Result<Door> {
+        let mut open = if sandbox { self.socket.lock() } else { self.port.lock() };
         let open = match &mut *open {
             Some(open) => open,
-            None => open.insert(self.listen()?),
+            None => open.insert(self.listen(sandbox)?),
         };
         self.passes.insert(key(&pass.credentials), pass.clone());
         Ok(open.door.clone())
@@ -121,9 +120,9 @@ impl Proxy {
         self.passes.get(&key).map(|pass| pass.clone()).or_else(|| self.former.get(&key))
     }
 
-    fn listen(self: &Arc<Self>) -> io::Result<Open> {
+    fn listen(self: &Arc<Self>, sandbox: bool) -> io::Result<Open> {
         let proxy = Arc::downgrade(self);
-        if self.sandbox {
+        if sandbox {
             // Not in the state folder, whose path may be too long for a socket.
             let folder = tempfile::Builder::new().prefix("leasegate-").tempdir()?;
             let path = folder.path().join("proxy");
@@ -147,7 +146,8 @@ impl Proxy {
     }
 
     pub(super) fn shut_down(&self) {
-        self.open.lock().take();
+        self.port.lock().take();
+        self.socket.lock().take();
     }
 }
 
@@ -156,11 +156,12 @@ where
     F: Future<Output = io::Result<S>>,
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        match (accept().await, proxy.upgrade(), slots.clone().try_acquire_owned()) {
-            (Ok(stream), Some(proxy), Ok(slot)) => {
-                _ = tokio::spawn(proxy::converse(proxy, stream, slot))
+        match (accept().await, proxy.upgrade()) {
+            (Ok(stream), Some(proxy)) => {
+                if let Ok(slot) = proxy.slots.clone().try_acquire_owned() {
+                    tokio::spawn(proxy::converse(proxy, stream, slot));
+                }
             }
             (Err(_), ..) => tokio::time::sleep(ACCEPT_PAUSE).await,
             _ => {}

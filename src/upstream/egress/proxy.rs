@@ -20,11 +20,7 @@ use tokio::{
 };
 use url::Host;
 
-use super::{
-    Pass, Proxy,
-    address::{is_public, plain},
-    pass::Hold,
-};
+use super::{Pass, Proxy, pass::Hold, rules::Target};
 use crate::{
     config::{HostRule, host_of},
     lease::Verdict,
@@ -99,14 +95,15 @@ async fn answer(
         _ => None,
     };
     let (host, port) = host_of(authority.host()).zip(port).ok_or(MALFORMED)?;
-    let (mut stream, hold) = connect(proxy, &pass, &host, port).await?;
+    let (mut stream, hold, target) = connect(proxy, &pass, &host, port).await?;
+    let barred = barred(proxy, target);
     if tunnel {
         tokio::spawn(async move {
             let carry = async {
                 let mut inner = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
                 copy_bidirectional(&mut inner, &mut stream).await.ok()
             };
-            hold.cut.run_until_cancelled(carry).await;
+            until_cut(&hold, barred, carry).await;
             drop((stream, hold, slot));
         });
         return Ok(Response::new(Either::Right(Full::default())));
@@ -115,7 +112,7 @@ async fn answer(
     let handshake = builder.preserve_header_case(true).handshake(TokioIo::new(stream)).await;
     let (mut sender, connection) = handshake.or(Err(UNREACHABLE))?;
     tokio::spawn(async move {
-        hold.cut.run_until_cancelled(connection).await;
+        until_cut(&hold, barred, connection).await;
         drop(hold);
     });
     strip(request.headers_mut());
@@ -129,18 +126,33 @@ async fn answer(
     Ok(response.map(Either::Left))
 }
 
+/// Returns once the rules no longer allow `target`, which a reload may just have brought about.
+fn barred(proxy: &Proxy, target: Target) -> impl Future<Output = ()> + use<> {
+    let mut rules = proxy.rules.subscribe();
+    async move { _ = rules.wait_for(|rules| !rules.allow(&target)).await }
+}
+
+async fn until_cut(hold: &Hold, barred: impl Future<Output = ()>, carry: impl Future) {
+    tokio::select! {
+        biased;
+        () = barred => {}
+        _ = hold.cut.run_until_cancelled(carry) => {}
+    }
+}
+
 async fn connect(
     proxy: &Proxy,
     pass: &Pass,
     host: &Host,
     port: u16,
-) -> Result<(TcpStream, Hold), Refused> {
+) -> Result<(TcpStream, Hold, Target), Refused> {
+    let rules = proxy.rules.borrow().clone();
     let listed = |rules: &[HostRule]| rules.iter().any(|rule| rule.matches(host, port));
-    let is_gateway = proxy.gateway.as_ref().is_some_and(|own| own.0 == *host && own.1 == port);
-    let for_work = pass.is_closed() || !(is_gateway || listed(&proxy.rules.always));
+    let is_gateway = rules.is_gateway(host, port);
+    let for_work = pass.is_closed() || !(is_gateway || listed(&rules.egress.always));
     let hold = pass.hold(for_work).ok_or(TOO_MANY)?;
     // Looking a name up sends it out, so that too takes running work.
-    let addresses = if for_work && !listed(&proxy.rules.for_work) {
+    let addresses = if for_work && !listed(&rules.egress.for_work) {
         Err(UNLISTED)
     } else if for_work && !pass.has_work() {
         Err(NO_WORK)
@@ -169,7 +181,7 @@ async fn connect(
         let connect = timeout(CONNECT_TIME, TcpStream::connect(SocketAddr::new(address, port)));
         if let Ok(Ok(stream)) = hold.cut.run_until_cancelled(connect).await.ok_or(NO_WORK)? {
             _ = stream.set_nodelay(true);
-            return Ok((stream, hold));
+            return Ok((stream, hold, Target { host: host.clone(), port, address, for_work }));
         }
     }
     Err(UNREACHABLE)
@@ -190,8 +202,8 @@ pub(super) async fn vetted_addresses(
             found.ok().and_then(Result::ok).ok_or(UNREACHABLE)?
         }
     };
-    let has_leave = |address| proxy.rules.private.iter().any(|own| own.0.contains(&plain(address)));
-    addresses.retain(|address| any || is_public(*address) || has_leave(*address));
+    let rules = proxy.rules.borrow().clone();
+    addresses.retain(|address| any || rules.may_resolve_to(*address));
     if addresses.is_empty() { Err(PRIVATE) } else { Ok(addresses) }
 }
 

@@ -10,6 +10,8 @@ use tokio::{
     net::TcpStream,
 };
 
+use url::Host;
+
 use super::{
     proxy::{PRIVATE, vetted_addresses},
     *,
@@ -25,7 +27,7 @@ fn proxy(always: &str, private: &[&str], answers: &[&str]) -> (Arc<Proxy>, Arc<A
     let parse = |answer: &&str| answer.split(' ').map(|one| one.parse().unwrap()).collect();
     let answers: Vec<Vec<IpAddr>> = answers.iter().map(parse).collect();
     let (mut proxy, lookups) =
-        (Proxy::new(&"docs".into(), rules, None, false), Arc::<AtomicUsize>::default());
+        (Proxy::new(&"docs".into(), rules, None), Arc::<AtomicUsize>::default());
     let count = lookups.clone();
     proxy.resolver = Box::new(move |_| {
         Box::pin(std::future::ready(Ok(answers[count.fetch_add(1, SeqCst)].clone())))
@@ -58,7 +60,7 @@ async fn a_name_is_resolved_once_and_that_address_is_connected_to() {
     let target = format!("api.test:{}", server.local_addr().unwrap().port());
     let (proxy, lookups) = proxy(&target, &["127.0.0.1"], &["127.0.0.1", "127.0.0.2"]);
     let pass = Pass::new();
-    let Door::Port(port) = proxy.admit(&pass).unwrap() else { panic!() };
+    let Door::Port(port) = proxy.admit(&pass, false).unwrap() else { panic!() };
     let connect = async |target: &str, credentials: &str| {
         let mut stream = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
         let coded = BASE64_STANDARD.encode(credentials);

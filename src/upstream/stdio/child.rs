@@ -25,6 +25,8 @@ use super::{
     probe::Probe,
     processes,
     sandbox::{OWN_BINARY, RELAY_PORT, Sandbox},
+    shape::Shape,
+    stderr::Stderr,
 };
 use crate::{
     config::{OwnFiles, Reach, spellings},
@@ -74,6 +76,7 @@ pub(in crate::upstream) struct Launch {
     pub(in crate::upstream) folder: PathBuf,
     pub(in crate::upstream) roots: Roots,
     pub(in crate::upstream) sandbox: Option<Sandbox>,
+    pub(in crate::upstream) shape: Shape,
     /// The files that the program must not be given. This is `None` with a sandbox, which hides
     /// them itself.
     pub(in crate::upstream) own_files: Option<Arc<OwnFiles>>,
@@ -89,7 +92,7 @@ pub(in crate::upstream) struct Launch {
 
 /// What the upstream adds to each launch.
 pub(super) struct Surroundings<'a> {
-    pub(super) show_stderr: bool,
+    pub(super) shows_stderr: &'a Arc<AtomicBool>,
     /// Where the egress proxy listens, and the process's credentials for it.
     pub(super) proxy: Option<(Door, &'a str)>,
     /// The gateway's URL, at which the program shows its permits.
@@ -100,6 +103,7 @@ pub(super) struct Group {
     keeper: Child,
     id: Pid,
     program: Child,
+    stderr: Stderr,
     has_sandbox: bool,
 }
 
@@ -151,10 +155,11 @@ impl Launch {
 /// Two are equal if they give the same process.
 impl PartialEq for Launch {
     fn eq(&self, other: &Self) -> bool {
-        let Self { name, arguments, env, folder, roots, sandbox, seen, .. } = self;
+        let Self { name, arguments, env, folder, roots, sandbox, shape, seen, .. } = self;
         let have_stayed = || !self.has_moved.load(Relaxed) && !other.has_moved.load(Relaxed);
         std::ptr::eq(self, other)
             || (have_stayed()
+                && *shape == other.shape
                 && (name, arguments, env, folder, roots, sandbox, seen)
                     == (
                         &other.name,
@@ -200,11 +205,13 @@ impl Group {
             .process_group(id.as_raw_pid())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(if surroundings.show_stderr { Stdio::inherit() } else { Stdio::null() })
+            .stderr(Stdio::piped())
             .spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or_else(missing)?;
+        let stderr = child.stderr.take().ok_or_else(missing)?;
+        let stderr = Stderr::read(stderr, surroundings.shows_stderr.clone());
         Ok((
-            Self { keeper, id, program: child, has_sandbox: program.sandbox.is_some() },
+            Self { keeper, id, program: child, stderr, has_sandbox: program.sandbox.is_some() },
             input,
             output,
         ))
@@ -254,6 +261,7 @@ impl Group {
             {
                 sleep(Duration::from_millis(2)).await;
             }
+            self.stderr.finish().await;
             status
         };
         let mut dead = pin!(dead);

@@ -11,39 +11,47 @@ mod probe;
 mod process;
 mod processes;
 mod queued;
+mod renewal;
 mod restarts;
 mod running;
 mod sandbox;
 mod serial;
 mod session;
+mod shape;
 mod shares;
 mod silence;
+mod slots;
 mod spares;
+mod stderr;
 mod switchboard;
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use futures_util::future::join_all;
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use self::{
     process::Room,
+    renewal::Changes,
     serial::Turns,
     session::Session,
+    slots::Slots,
     spares::{Handle, Spares},
 };
-use super::{Failure, MessageKind, Outgoing, To, Upstream, destination::Link, egress::Proxy};
+use super::{
+    Drain, Failure, MessageKind, Outgoing, To, Upstream, destination::Link, egress::Proxy,
+};
 use crate::{
     clock::UnixMs,
     config::{Isolation, Limits, Processes},
-    lease::Route,
+    lease::{Identity, Route},
     secret::Digest,
 };
 pub(super) use child::Launch;
@@ -51,8 +59,12 @@ pub(crate) use child::restore_descriptor_limit;
 pub(super) use fence::{kill_revoked, killed};
 pub(super) use marks::Marks;
 pub(super) use probe::has_only_sessions;
+pub(super) use renewal::{
+    announce_new_tools, end_outdated, follow_settings, has_outdated, left, next_shape, resume,
+};
 pub(crate) use running::RunningProcess;
 pub(super) use sandbox::Sandbox;
+pub(super) use shape::Shape;
 pub(crate) use switchboard::Exchange;
 
 /// Past this many, a session that has no process is forgotten.
@@ -68,14 +80,18 @@ const FORGET_CRASHES: Duration = Duration::from_secs(60);
 
 pub(super) struct Pool {
     name: Arc<str>,
-    settings: Processes,
+    /// As the last reload left them. What shapes a process is in its launch.
+    settings: ArcSwap<Processes>,
+    changes: Mutex<Changes>,
+    shows_stderr: Arc<AtomicBool>,
+    drain: Arc<Drain>,
     limits: Limits,
     first_timeout: Duration,
     sessions: DashMap<Uuid, Arc<Session>>,
     stateless: DashMap<Digest, Uuid>,
     /// By owner, so that one caller's crashes hold up nobody else: their count, and the last.
     crashes: DashMap<Digest, (u32, Instant)>,
-    slots: Arc<Semaphore>,
+    slots: Arc<Slots>,
     processes: TaskTracker,
     /// Each process until it is dead, by session and generation.
     living: DashMap<(Uuid, u64), (Arc<Session>, Arc<Handle>)>,
@@ -84,9 +100,10 @@ pub(super) struct Pool {
     marks: Marks,
     /// The upstream as the last reload left it.
     latest: ArcSwap<Weak<Upstream>>,
-    proxy: Option<Arc<Proxy>>,
+    /// It listens only once a process needs it.
+    proxy: Arc<Proxy>,
     /// The gateway's URL, for a program that has permits.
-    gateway: Option<String>,
+    gateway: String,
 }
 
 /// A process is `SESSION.GENERATION`.
@@ -101,12 +118,15 @@ impl Pool {
         limits: Limits,
         timeout: Duration,
         gateway: String,
+        drain: Arc<Drain>,
     ) -> Arc<Self> {
-        let gateway = settings.permits.then_some(gateway);
-        let proxy = |rules| Arc::new(Proxy::new(name, rules, gateway.as_deref(), settings.sandbox));
+        let egress = settings.egress.clone().unwrap_or_default();
         Arc::new(Self {
             name: name.clone(),
-            proxy: settings.egress.clone().map(proxy),
+            proxy: Arc::new(Proxy::new(name, egress, settings.permits.then_some(&*gateway))),
+            changes: Changes::new(Shape::of(&settings)).into(),
+            shows_stderr: Arc::new(settings.show_stderr.into()),
+            drain,
             gateway,
             living: DashMap::new(),
             spares: Spares::default(),
@@ -118,9 +138,9 @@ impl Pool {
             sessions: DashMap::new(),
             stateless: DashMap::new(),
             crashes: DashMap::new(),
-            slots: Arc::new(Semaphore::new(settings.max)),
+            slots: Slots::new(settings.max),
             processes: TaskTracker::new(),
-            settings,
+            settings: ArcSwap::from_pointee(settings),
         })
     }
 
@@ -131,7 +151,7 @@ impl Pool {
         launch: &Arc<Launch>,
         outgoing: Outgoing,
     ) -> Result<Exchange, Failure> {
-        let launch = &self.latest_launch(to).unwrap_or_else(|| launch.clone());
+        let launch = &self.latest_launch(&to.caller.identity).unwrap_or_else(|| launch.clone());
         let mut session = match (outgoing.kind, &to.route.server) {
             (MessageKind::Initialize(_), _) => self.open(to, launch, false),
             (_, Some(_)) => self.find(to.route).ok_or(Failure::Gone)?,
@@ -151,7 +171,7 @@ impl Pool {
             session.lose_state();
         }
         let job = outgoing.job.as_ref().filter(|job| job.execution.is_tool_call());
-        let alone = if self.settings.isolation == Isolation::Call { job } else { None };
+        let alone = if launch.shape.isolation == Isolation::Call { job } else { None };
         let is_new = alone.is_some() || matches!(kind, MessageKind::Initialize(_));
         if let Some(job) = alone {
             session = Arc::new(session.for_call(job)?);
@@ -161,19 +181,14 @@ impl Pool {
         if kind == MessageKind::Close || (is_new && sent.is_err()) {
             self.forget(&session);
         } else if is_new && !own && !self.crashes.contains_key(&session.owner) {
-            spares::warm_up(self, &session.launch());
+            spares::warm_up(self, &session.launch(), to.caller);
         }
         sent
     }
 
-    /// From now on, programs are started as the settings of `upstream` say.
-    pub(super) fn follow_settings_of(&self, upstream: &Arc<Upstream>) {
-        self.latest.store(Arc::downgrade(upstream).into());
-    }
-
     /// Returns `None` where nobody is told of restarts, or `route` names no process.
     pub(super) fn answered_tool(&self, route: &Route) -> Option<bool> {
-        if !self.settings.tells_of_restarts {
+        if !self.settings.load().tells_of_restarts {
             return None;
         }
         let generation = route.server.as_deref()?.split_once('.')?.1.parse().ok()?;
@@ -181,7 +196,7 @@ impl Pool {
     }
 
     pub(super) fn marks(&self, route: &Route) -> Option<&Marks> {
-        (route.stateless && self.settings.tells_of_restarts).then_some(&self.marks)
+        (route.stateless && self.settings.load().tells_of_restarts).then_some(&self.marks)
     }
 
     pub(super) fn told_of_restart(&self, route: &Route) {
@@ -206,11 +221,12 @@ impl Pool {
     }
 
     pub(super) fn reap_idle(self: &Arc<Self>) {
-        spares::end_older_than(self, self.settings.idle_time);
+        let Processes { idle_time, stateful, .. } = **self.settings.load();
+        spares::end_older_than(self, idle_time);
         for session in self.all() {
             session.end_if_spent();
-            let ends_with_process = self.settings.stateful && !session.stateless;
-            if (session.reap(self.settings.idle_time) && ends_with_process)
+            let ends_with_process = stateful && !session.stateless;
+            if (session.reap(idle_time) && ends_with_process)
                 || session.is_spent()
                 || session.asleep_for().is_some_and(|time| time >= self.limits.session_time)
             {
@@ -230,7 +246,7 @@ impl Pool {
         self.all().iter().for_each(|session| self.forget(session));
         self.processes.close();
         self.processes.wait().await;
-        self.proxy.iter().for_each(|proxy| proxy.shut_down());
+        self.proxy.shut_down();
     }
 
     fn forget_excess(&self) {
@@ -274,8 +290,8 @@ impl Pool {
     }
 
     /// A request that began before a reload must not bring the old command back.
-    fn latest_launch(&self, to: To<'_>) -> Option<Arc<Launch>> {
-        match &self.latest.load().upgrade()?.destination(&to.caller.identity)?.link {
+    fn latest_launch(&self, caller: &Identity) -> Option<Arc<Launch>> {
+        match &self.latest.load().upgrade()?.destination(caller)?.link {
             Link::Stdio(launch) => Some(launch.clone()),
             Link::Http(_) => None,
         }
@@ -309,41 +325,51 @@ impl Pool {
     }
 
     fn make_room(self: &Arc<Self>, waking: &Session, launch: &Launch) -> Result<Room, Failure> {
-        if let Some(most) = self.settings.max_per_tenant {
+        if self.slots.are_closed() {
+            return Err(Failure::Unreachable);
+        }
+        let Processes { max, max_per_tenant, .. } = **self.settings.load();
+        if let Some(most) = max_per_tenant {
             let mut own = self.running();
             own.retain(|session| session.holder.tenant == waking.holder.tenant);
             self.evict_past(
                 most,
-                &own,
+                own,
                 waking,
                 "this tenant has reached the `max_processes_per_tenant` limit; end a session, or \
                  try again later",
             )?;
         }
-        let free = || self.slots.clone().try_acquire_owned().ok().map(Room::Free);
+        let free = || self.slots.try_take().map(Room::Free);
         let evict = || spares::evict(self).then_some(Room::Soon);
         if let Some(room) = spares::take(self, launch).or_else(free).or_else(evict) {
             return Ok(room);
         }
         let full = "this upstream has reached its `max_processes` limit; try again later";
-        self.evict_past(self.settings.max, &self.running(), waking, full).map(|()| Room::Soon)
+        self.evict_past(max, self.running(), waking, full).map(|()| Room::Soon)
     }
 
     fn evict_past(
         &self,
         most: usize,
-        running: &[Arc<Session>],
+        mut running: Vec<Arc<Session>>,
         waking: &Session,
         full: &'static str,
     ) -> Result<(), Failure> {
-        let has_room = running.len() < most || shares::end_one(self, running, waking);
-        if has_room { Ok(()) } else { Err(Failure::Busy(full)) }
+        // After a reload has lowered the limit, one is not enough.
+        for _ in most..=running.len() {
+            if !shares::end_one(self, &running, waking) {
+                return Err(Failure::Busy(full));
+            }
+            running.retain(|session| session.started().is_some());
+        }
+        Ok(())
     }
 
     /// The owner's other sessions whose processes may give way, with the idlest first. Callers
     /// without a credential all have one owner, and are strangers to each other.
     fn siblings(&self, of: &Session) -> Vec<Arc<Session>> {
-        let mut all = if self.settings.stateful { Vec::new() } else { self.running() };
+        let mut all = if self.settings.load().stateful { Vec::new() } else { self.running() };
         all.retain(|session| {
             session.owner == of.owner
                 && session.id != of.id

@@ -57,6 +57,11 @@ impl Probe {
         }
     }
 
+    /// The program may have been upgraded.
+    pub(in crate::upstream) fn reset(&self) {
+        self.found.lock().take();
+    }
+
     /// A program that crashes in a session too may have ended for another reason than the probe.
     pub(super) fn forget(&self) {
         self.found.lock().take_if(|found| matches!(found, Found::OnlySessions { .. }));
@@ -68,6 +73,7 @@ pub(in crate::upstream) async fn has_only_sessions(
     to: To<'_>,
     launch: &Arc<Launch>,
 ) -> Result<bool, Failure> {
+    let launch = &pool.latest_launch(&to.caller.identity).unwrap_or_else(|| launch.clone());
     let _turn = launch.probe.turn.lock().await;
     if let Some(known) = launch.probe.has_only_sessions() {
         return Ok(known);

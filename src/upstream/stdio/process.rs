@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::{
     io::AsyncWriteExt,
     process::{ChildStdin, ChildStdout},
-    sync::{OwnedSemaphorePermit, mpsc},
+    sync::mpsc,
     time::{sleep, timeout},
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -22,6 +22,7 @@ use super::{
     output::{Output, Read},
     queued::Queued,
     session::Session,
+    slots::Slot,
     spares::{Handle, Started},
     switchboard::Exchange,
 };
@@ -54,8 +55,8 @@ pub(super) struct Process {
 
 /// What a new process starts from.
 pub(super) enum Room {
-    Spare(Box<Started>, OwnedSemaphorePermit),
-    Free(OwnedSemaphorePermit),
+    Spare(Box<Started>, Slot),
+    Free(Slot),
     /// The slot that a reaped process is about to leave.
     Soon,
 }
@@ -97,11 +98,13 @@ impl Process {
             Room::Free(slot) => (None, Some(slot)),
             Room::Soon => (None, None),
         };
-        let handle = spare.as_ref().map_or_else(|| Handle::new(pool), |spare| spare.handle.clone());
+        let launch = session.launch();
+        let handle =
+            spare.as_ref().map_or_else(|| Handle::new(&launch), |spare| spare.handle.clone());
         let life = Life {
             pool: pool.clone(),
             session: session.clone(),
-            launch: session.launch(),
+            launch,
             generation,
             handle: handle.clone(),
             unwanted: unwanted.clone(),
@@ -112,7 +115,7 @@ impl Process {
                 sleep(rest).await;
                 match slot {
                     Some(slot) => Some(slot),
-                    None => life.pool.slots.clone().acquire_owned().await.ok(),
+                    None => life.pool.slots.take().await,
                 }
             };
             match life.unwanted.run_until_cancelled(ready).await {
@@ -156,8 +159,11 @@ impl Life {
         let (Pool { name, settings, .. }, program) = (&*self.pool, &self.launch);
         let crashed = self.lost();
         if let (true, Some(status)) = (crashed, self.handle.end(&self.pool, group).await) {
-            let hint =
-                if settings.show_stderr { "" } else { "; `show_stderr = true` shows its log" };
+            let hint = if settings.load().show_stderr {
+                ""
+            } else {
+                "; `show_stderr = true` shows its log"
+            };
             let cause = program.missing_path().map(|path| {
                 format!(
                     "; it is given {path}, which does not exist for this caller, so create that \

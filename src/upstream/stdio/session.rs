@@ -162,7 +162,10 @@ impl Session {
                     process.handle.silence.called();
                 }
                 let queued = queued.acting(acts);
-                if writes && pool.settings.serial_writes && matches!(kind, MessageKind::Call(_)) {
+                if writes
+                    && pool.settings.load().serial_writes
+                    && matches!(kind, MessageKind::Call(_))
+                {
                     pool.turns.write(&self.launch.load(), process, queued);
                 } else {
                     process.write(queued)?;
@@ -315,6 +318,20 @@ impl Session {
         self.idleness(&state).is_some_and(|time| time >= idle) && state.process.take().is_some()
     }
 
+    /// Ends the process unless a call or a task needs it. Returns whether the session had subscribed
+    /// to a resource, or `None` if nothing was ended.
+    pub(super) fn end_if_done(&self) -> Option<bool> {
+        let mut state = self.state.lock();
+        let is_done = !self.has_work(&state);
+        state.process.take_if(|_| is_done).map(|_| state.subscribed)
+    }
+
+    /// How many tasks run in its process, or have a result that only the process has.
+    pub(super) fn tasks(&self) -> usize {
+        let now = clock::now();
+        self.state.lock().held.values().filter(|until| **until > now).count()
+    }
+
     /// Ends the process of a session that its client seems to have left without a word: nothing
     /// runs in it, and no stream is open. Returns the process.
     pub(super) fn give_way(&self) -> Option<Arc<Handle>> {
@@ -384,7 +401,8 @@ impl Session {
             spares::give_back(pool, room);
             return Err(Failure::Busy("the config was reloaded; try again"));
         }
-        let can_go_on = self.stateless || (state.handshake.is_some() && !pool.settings.stateful);
+        let can_go_on =
+            self.stateless || (state.handshake.is_some() && !pool.settings.load().stateful);
         if state.process.is_some() || state.closed || (state.generation > 0 && !can_go_on) {
             spares::give_back(pool, room);
             return if state.process.is_some() { Ok(()) } else { Err(Failure::Gone) };
@@ -402,11 +420,14 @@ impl Session {
     }
 
     fn idleness(&self, state: &State) -> Option<Duration> {
-        let needed = self.board.has_calls()
-            || state.job.iter().any(|job| !job.stage().is_over())
-            || (state.subscribed && self.board.has_stream())
-            || state.held.values().any(|until| *until > clock::now());
+        let needed = self.has_work(state) || (state.subscribed && self.board.has_stream());
         (state.process.is_some() && !needed).then(|| state.used.elapsed())
+    }
+
+    fn has_work(&self, state: &State) -> bool {
+        self.board.has_calls()
+            || state.job.iter().any(|job| !job.stage().is_over())
+            || state.held.values().any(|until| *until > clock::now())
     }
 
     fn name(&self, generation: u64) -> String {

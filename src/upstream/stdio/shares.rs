@@ -79,11 +79,15 @@ pub(super) fn end_one(pool: &Pool, running: &[Arc<Session>], waking: &Session) -
     over.retain(|session| lead(session).is_some_and(|lead| lead.by > 1));
     let is_due = |session: &Session| lead(session).is_some() || session.holder == waking.holder;
     if over.iter().any(|session| session.reap(Duration::ZERO))
-        || (!pool.settings.stateful && by_lead.iter().any(|s| is_due(s) && s.reap(EVICT_AFTER)))
+        || (!pool.settings.load().stateful
+            && by_lead.iter().any(|s| is_due(s) && s.reap(EVICT_AFTER)))
         || pool.siblings(waking).iter().any(|session| session.give_way().is_some())
     {
         return true;
     }
+    // A lower limit costs no process its work that was running by then.
+    let lowered_at = pool.changes.lock().lowered_at;
+    over.retain(|session| session.started() > lowered_at);
     // The newest process has the least work to lose.
     over.sort_by_cached_key(|own| Reverse((lead(own), tally.of(own.holder), own.started())));
     let has_ended = over.iter().any(|session| session.preempt());

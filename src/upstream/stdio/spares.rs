@@ -10,10 +10,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{
-    process::{ChildStdin, ChildStdout},
-    sync::OwnedSemaphorePermit,
-};
+use tokio::process::{ChildStdin, ChildStdout};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -22,9 +19,11 @@ use super::{
     child::{Group, Surroundings},
     process::Room,
     silence::Silence,
+    slots::Slot,
 };
 use crate::{
     clock,
+    lease::Caller,
     upstream::{egress::Pass, ping::Pings},
 };
 
@@ -56,14 +55,22 @@ pub(super) struct Spares(Mutex<Vec<Spare>>);
 
 struct Spare {
     launch: Arc<Launch>,
+    /// It was started for this caller, who leads to its successor after a reload.
+    caller: Arc<Caller>,
     started: Started,
-    slot: OwnedSemaphorePermit,
+    slot: Slot,
     since: Instant,
 }
 
+impl Spares {
+    pub(super) fn count(&self) -> usize {
+        self.0.lock().len()
+    }
+}
+
 impl Handle {
-    pub(super) fn new(pool: &Pool) -> Arc<Self> {
-        let pass = pool.proxy.as_ref().map(|_| Pass::new());
+    pub(super) fn new(launch: &Launch) -> Arc<Self> {
+        let pass = launch.shape.has_proxy.then(Pass::new);
         Arc::new(Self {
             id: clock::new_id(),
             pid: 0.into(),
@@ -83,21 +90,21 @@ impl Handle {
     }
 
     async fn withdraw(&self, pool: &Pool) {
-        if let Some((proxy, pass)) = pool.proxy.as_ref().zip(self.pass.as_ref()) {
-            proxy.withdraw(pass).await;
+        if let Some(pass) = &self.pass {
+            pool.proxy.withdraw(pass).await;
         }
     }
 }
 
 impl Started {
     pub(super) fn new(pool: &Arc<Pool>, launch: &Launch, handle: Arc<Handle>) -> io::Result<Self> {
-        let proxy = pool.proxy.as_ref().zip(handle.pass.as_ref());
-        let proxy =
-            proxy.map(|(proxy, pass)| proxy.admit(pass).map(|door| (door, &*pass.credentials)));
+        let proxy = handle.pass.as_ref().map(|pass| {
+            pool.proxy.admit(pass, launch.shape.has_sandbox).map(|door| (door, &*pass.credentials))
+        });
         let surroundings = Surroundings {
-            show_stderr: pool.settings.show_stderr,
+            shows_stderr: &pool.shows_stderr,
             proxy: proxy.transpose()?,
-            gateway: pool.gateway.as_deref(),
+            gateway: launch.shape.has_permits.then_some(&*pool.gateway),
         };
         match Group::start(launch, &surroundings) {
             Ok((group, input, output)) => {
@@ -134,17 +141,44 @@ pub(super) fn give_back(pool: &Arc<Pool>, room: Room) {
 }
 
 /// Starts spares for `launch`, in slots that are free.
-pub(super) fn warm_up(pool: &Arc<Pool>, launch: &Arc<Launch>) {
-    if pool.settings.warm == 0 {
+pub(super) fn warm_up(pool: &Arc<Pool>, launch: &Arc<Launch>, caller: &Arc<Caller>) {
+    let warm = pool.settings.load().warm;
+    if warm == 0 {
         return;
     }
+    // Under this lock, a drain or a reload either finds the new spares or is found here.
     let mut spares = pool.spares.0.lock();
-    for _ in spares.iter().filter(|spare| spare.launch == *launch).count()..pool.settings.warm {
-        let Ok(slot) = pool.slots.clone().try_acquire_owned() else { return };
-        // The call that needs a process is told of the failure.
-        let Ok(started) = Started::new(pool, launch, Handle::new(pool)) else { return };
-        spares.push(Spare { launch: launch.clone(), started, slot, since: Instant::now() });
+    if pool.drain.is_on() || launch.shape != pool.changes.lock().shape {
+        return;
     }
+    for _ in spares.iter().filter(|spare| spare.launch == *launch).count()..warm {
+        let Some(slot) = pool.slots.try_take() else { return };
+        // The call that needs a process is told of the failure.
+        let Ok(started) = Started::new(pool, launch, Handle::new(launch)) else { return };
+        let (launch, caller) = (launch.clone(), caller.clone());
+        spares.push(Spare { launch, caller, started, slot, since: Instant::now() });
+    }
+}
+
+/// Replaces the spares that a reload has outdated, and brings their number to `warm_processes`.
+pub(super) fn renew(pool: &Arc<Pool>) {
+    let callers = Vec::from_iter(pool.spares.0.lock().iter().map(|spare| spare.caller.clone()));
+    let warm = pool.settings.load().warm;
+    // Each launch that is still wanted, with how many more of its spares may stay.
+    let mut wanted: Vec<(Arc<Launch>, Arc<Caller>, usize)> = Vec::new();
+    for caller in callers {
+        if let Some(launch) = pool.latest_launch(&caller.identity)
+            && !wanted.iter().any(|(known, ..)| *known == launch)
+        {
+            wanted.push((launch, caller, warm));
+        }
+    }
+    end_where(pool, |spare| {
+        let place =
+            wanted.iter_mut().find(|(launch, _, room)| *launch == spare.launch && *room > 0);
+        place.map(|(.., room)| *room -= 1).is_none()
+    });
+    wanted.iter().for_each(|(launch, caller, _)| warm_up(pool, launch, caller));
 }
 
 /// Gives up the oldest spare's slot. Returns whether there was one.
@@ -169,7 +203,7 @@ fn end_where(pool: &Arc<Pool>, wanted: impl FnMut(&mut Spare) -> bool) {
     }
 }
 
-fn end(pool: &Arc<Pool>, started: Started, slot: OwnedSemaphorePermit) {
+fn end(pool: &Arc<Pool>, started: Started, slot: Slot) {
     let own_pool = pool.clone();
     pool.processes.spawn(async move {
         started.end(&own_pool).await;
