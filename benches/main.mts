@@ -24,6 +24,7 @@ const PARTS = {
   receipts: "receipts reproduced",
   audit: "verifying and replaying a million receipts",
   history: "searching ten million receipts (kept for the next run in the folder $RECEIPTS)",
+  access: "an access review among 10,000 people and 1,000 tools",
   leases: "lease duration against exposure and engine load",
   watchdog: "revocation amid faults and the rechecks of 100,000 tasks (or $TASKS)",
   tasks: "10,000 and 100,000 live tasks",

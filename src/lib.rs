@@ -28,6 +28,7 @@ mod pem;
 mod policy;
 mod receipts;
 mod results;
+mod review;
 mod secret;
 mod signals;
 mod sinks;

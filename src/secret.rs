@@ -43,7 +43,7 @@ pub(crate) struct Others<'a> {
 }
 
 /// A keyed hash. It lets equal things be found without showing what they are.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline, description = "", extend("pattern" = "^[0-9a-f]{32}$"))]
 pub(crate) struct Digest(
     #[serde(serialize_with = "as_hex", deserialize_with = "hex::deserialize")]

@@ -17,13 +17,11 @@ use super::{
     route::{Input, Signature},
 };
 
-pub(super) const MAX_BODY_MIB: usize = 2;
-
 /// The query string.
 pub(super) struct Params<T>(pub(super) T);
 
 /// A JSON object. It is read whatever its media type, so that a hurried `curl -d` works.
-pub(super) struct Body<T>(pub(super) T);
+pub(super) struct Body<T, const MAX_MIB: usize = 2>(pub(super) T);
 
 /// As an argument, it is the `{id}` of the route's path.
 impl<S: Send + Sync> FromRequestParts<S> for Id {
@@ -59,31 +57,32 @@ impl<T: JsonSchema> Input for Params<T> {
     }
 }
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+impl<S: Sync, T: DeserializeOwned, const MAX_MIB: usize> FromRequest<S> for Body<T, MAX_MIB> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        serde_json::from_slice(&object(request).await?)
+        serde_json::from_slice(&object(request, MAX_MIB).await?)
             .map(Self)
             .map_err(|error| Problem::bad(format!("the request body is not valid: {error}")))
     }
 }
 
-impl<T: JsonSchema> Input for Body<T> {
+impl<T: JsonSchema, const MAX_MIB: usize> Input for Body<T, MAX_MIB> {
     fn describe(signature: &mut Signature) {
         signature.body = Some(T::json_schema);
+        signature.max_body_mib = MAX_MIB;
     }
 }
 
-async fn object(request: Request) -> Result<Bytes, Problem> {
-    let read = axum::body::to_bytes(request.into_body(), MAX_BODY_MIB << 20).await;
+async fn object(request: Request, max_mib: usize) -> Result<Bytes, Problem> {
+    let read = axum::body::to_bytes(request.into_body(), max_mib << 20).await;
     match read.map_err(axum::Error::into_inner) {
         Ok(bytes) if bytes.trim_ascii_start().starts_with(b"{") => Ok(bytes),
         // serde would also fill a struct from an array, in the order of its fields.
         Ok(_) => Err(Problem::bad("the request body must be a JSON object")),
         Err(error) if error.is::<LengthLimitError>() => Err(Problem(
             StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the request body is larger than {MAX_BODY_MIB} MiB"),
+            format!("the request body is larger than {max_mib} MiB"),
         )),
         Err(error) => Err(Problem::bad(format!("the request body could not be read: {error}"))),
     }

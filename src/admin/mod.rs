@@ -1,5 +1,6 @@
 //! The admin API. The commands use it too: over HTTP, or in their own process if no gateway runs.
 
+mod access;
 mod approvals;
 mod assets;
 mod bars;
@@ -17,6 +18,7 @@ mod names;
 mod openapi;
 mod operators;
 mod paging;
+mod policy;
 mod problem;
 mod quarantine;
 mod receipts;
@@ -86,6 +88,7 @@ fn routes() -> Vec<(&'static str, Vec<Route>)> {
         ("Drains", drains::routes()),
         ("Replicas", replicas::routes()),
         ("Keys", keys::routes()),
+        ("Access", access::routes()),
         ("Revocations", revocations::routes()),
         ("Invalidations", invalidations::routes()),
         ("Tasks", tasks::routes()),
@@ -113,6 +116,7 @@ pub(crate) fn router(live: Live, token: &str) -> Router {
 pub(crate) fn for_peers(live: Live) -> Box<Handler> {
     let shared = Shared { live: live.clone(), lately: Lately::default() };
     let own = receipts::peer_routes().merge(usage::peer_routes()).merge(suggestions::peer_routes());
+    let own = own.merge(access::peer_routes());
     // No replica has a reason to make a key or approve a call at another.
     let shared_routes =
         api(live, |route| route.signature.scope.is_some() || route.path == "/v1/me");

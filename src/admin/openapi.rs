@@ -9,7 +9,6 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Answer, May, Route, VIEW, Words,
-    inputs::MAX_BODY_MIB,
     operators::RIGHTS,
     problem::ErrorBody,
     route::{MakeSchema, Signature},
@@ -181,8 +180,9 @@ json!({ "name": "scope", "in": "query", "description": description, "required": 
 /// Returns each status with which `route` can fail, and when it does.
 fn failures(route: &Route) -> BTreeMap<StatusCode, Vec<String>> {
     use StatusCode as S;
-    let Signature { right, all_tenants, id, query, scope, body, .. } = route.signature;
-    let too_large = format!("The body is larger than {MAX_BODY_MIB} MiB.");
+    let Signature { right, all_tenants, id, query, scope, body, max_body_mib, .. } =
+        route.signature;
+    let too_large = format!("The body is larger than {max_body_mib} MiB.");
     let by_signature = [
         (query.or(scope).is_some(), S::BAD_REQUEST, "A query parameter is not valid."),
         (body.is_some(), S::BAD_REQUEST, "The body is not valid."),

@@ -41,6 +41,7 @@ pub(super) struct Signature {
     pub(super) query: Option<MakeSchema>,
     pub(super) scope: Option<MakeSchema>,
     pub(super) body: Option<MakeSchema>,
+    pub(super) max_body_mib: usize,
     pub(super) media_type: &'static str,
     pub(super) answer: MakeSchema,
 }
@@ -125,6 +126,7 @@ impl Signature {
             query: None,
             scope: None,
             body: None,
+            max_body_mib: 0,
             media_type,
             answer,
         };

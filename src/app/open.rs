@@ -10,7 +10,7 @@ use crate::{
     client::BoxError,
     config::{FileError, Settings},
     lease::{Answer, Policy, PolicyRevision, Question, Store},
-    secret::{Digest, Others, Secret},
+    secret::{Others, Secret},
     state::StateDir,
     store::{Embedded, OpenError, Redis, Role},
 };
@@ -106,7 +106,7 @@ pub(crate) async fn lost_revocations(
 #[async_trait]
 impl Policy for NoPolicy {
     fn revision(&self) -> PolicyRevision {
-        PolicyRevision { hash: Digest([0; 16]), generation: 0 }
+        PolicyRevision::NONE
     }
 
     async fn ask(&self, _: &Question, _: bool) -> (Answer, PolicyRevision) {

@@ -76,6 +76,9 @@ pub(super) enum Command {
     /// Create, list, rotate, update and revoke the API keys that clients use to call the gateway
     #[command(subcommand)]
     Keys(super::keys::Keys),
+    /// Show what a person can do, who can touch a resource, or what a new policy would change
+    #[command(after_help = super::access::EXAMPLES)]
+    Access(super::access::Access),
     /// List, show and cancel MCP tasks
     #[command(subcommand, after_help = examples::TASKS)]
     Tasks(Tasks),
@@ -331,11 +334,7 @@ pub(super) enum Policy {
     Suggest(super::suggest::Suggest),
     /// Run test cases against the Cedar policies
     #[command(after_help = examples::POLICY_TEST)]
-    Test {
-        /// TOML files with a [[cases]] table for each case
-        #[arg(required = true)]
-        files: Vec<PathBuf>,
-    },
+    Test(super::cases::Test),
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

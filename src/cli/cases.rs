@@ -11,20 +11,28 @@ use toml::Spanned;
 
 use super::{
     Outcome,
+    live_keys::LiveKeys,
+    operator::Whose,
     terminal::{printable, say, show},
 };
 use crate::{
-    config::{FileError, Settings, read_text},
+    config::{FileError, PolicyFiles, Settings, read_text},
     fair::Holder,
-    gateway::{
-        arguments,
-        targets::{Rules, Targets},
-    },
-    lease::{Access, Answer, Approval, Effect, Identity, Target},
-    mcp::Json,
+    lease::{Access, Answer, Effect, Identity, Target},
     policy::{Compiled, Grounds, Sources},
+    review::read_call,
     upstream::{self, Upstream, Upstreams, Vault},
 };
+
+#[derive(clap::Args)]
+pub(super) struct Test {
+    /// TOML files with a [[cases]] table for each case
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// Test the policy in this folder instead of the config's
+    #[arg(long, value_name = "DIR")]
+    policy: Option<PathBuf>,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,6 +44,7 @@ struct File {
 #[serde(default, deny_unknown_fields)]
 struct Case {
     name: String,
+    key: Option<String>,
     issuer: Option<String>,
     principal: String,
     tenant: Option<String>,
@@ -54,19 +63,33 @@ struct Case {
     expect: String,
 }
 
-pub(super) async fn test(settings: &Settings, files: &[PathBuf]) -> Outcome {
-    let folder = settings.policy.files.as_ref().ok_or("the config has no `dir` under [policy]")?;
+pub(super) async fn test(
+    settings: &Settings,
+    Test { files, policy }: Test,
+    whose: Whose<'_>,
+) -> Outcome {
+    let configured = settings.policy.files.clone();
+    let folder = policy.map(|dir| {
+        let entities = configured.as_ref().and_then(|own| own.entities.clone());
+        PolicyFiles { entities: entities.filter(|_| !dir.join("entities.json").exists()), dir }
+    });
+    let folder = &folder.or(configured).ok_or("the config has no `dir` under [policy]")?;
     let sources = Sources::of(settings, Some(folder))?;
     let policy = Compiled::load(settings, Some(folder))?;
     let servers = upstream::all(settings, &Arc::new(Vault::without_users()), &Default::default())?;
     let (mut passed, mut failures, mut notes) = (0, Vec::new(), Vec::new());
-    for file in files {
+    let mut keys = LiveKeys::new(whose);
+    for file in &files {
         let (text, cases) = read(file)?;
         for case in cases {
             let at = |problem: &str| FileError::at(file, &text, Some(case.span().start), problem);
             let (case, upstream) = case.get_ref().checked(&servers).map_err(at)?;
-            let caller = case.caller();
-            let (answer, why) = match case.access(upstream, &caller, &policy).await {
+            let (caller, end) = match &case.key {
+                Some(key) => keys.caller(key, case.tenant.as_deref()).await?.map_err(at)?,
+                None => (case.caller(), None),
+            };
+            let access = case.access(upstream, &caller, &policy).await;
+            let (answer, why) = match end.map_or(access, Err) {
                 Err(why) => {
                     // A misspelt name would otherwise pass for a denial by policy.
                     let name = printable(&case.name);
@@ -129,8 +152,12 @@ impl Case {
     ) -> Result<(&'a Self, &'a Upstream), &'static str> {
         if !["allow", "deny", "approval"].contains(&&*self.expect.to_lowercase()) {
             return Err(r#"write `expect` as "allow", "deny" or "approval""#);
-        } else if self.principal.is_empty() {
-            return Err("give the case a `principal`");
+        } else if self.key.is_none() && self.principal.is_empty() {
+            return Err("give the case a `principal` or a `key`");
+        } else if self.key.is_some() && self.describes_caller() {
+            return Err(
+                "a `key` gives the whole caller; remove the case's other names, groups and scopes",
+            );
         } else if [&self.tool, &self.prompt, &self.resource].into_iter().flatten().count() > 1 {
             return Err("give the case one of `tool`, `prompt` and `resource`");
         }
@@ -141,6 +168,13 @@ impl Case {
                 "set the case's `upstream` to one that is in the config and is not public",
             )?,
         ))
+    }
+
+    /// A tenant only says whose key is meant.
+    fn describes_caller(&self) -> bool {
+        let names = [&self.issuer, &self.agent, &self.purpose, &self.session];
+        names.into_iter().any(Option::is_some)
+            || self.principal.len() + self.groups.len() + self.scopes.len() > 0
     }
 
     fn caller(&self) -> Identity {
@@ -183,41 +217,17 @@ impl Case {
             (.., Some(uri)) => return Ok(Access::of_resource(&upstream.name, uri)),
             _ => return Ok(read(Target::Upstream)),
         };
-        const BAD: &str =
-            "an argument that policy needs is missing, mistyped or leads outside its folder";
-        let json = Json::parse(json!(self.arguments).to_string().into(), 256).or(Err(BAD))?;
-        let given = Some(json.root()).filter(|own| !own.is_null());
         let effect = rule.effect.unwrap_or(usual_effect);
-        let rules = Rules { named: Vec::from_iter(policy.named_paths()), has_engine: false };
-        let targets = Targets::of(
-            rule,
-            effect,
-            (upstream, &destination, caller, Holder::GATEWAY),
-            given,
-            &rules,
-        )
-        .await
-        .or(Err(BAD))?;
-        let resolved = targets.edits.unwrap_or_default().render(json.root());
-        let json = Json::parse(resolved.into(), 256).or(Err(BAD))?;
-        let given = Some(json.root()).filter(|own| !own.is_null());
-        let mut resources = arguments::resources(rule, given, None).or(Err(BAD))?;
-        resources.extend(targets.resources);
-        let (facts, other_facts) = arguments::facts(rule, given, None).or(Err(BAD))?;
-        let access = Access {
-            effect,
-            resources,
-            facts,
-            other_facts,
-            scopes: rule.scopes.clone(),
-            approval: rule.approval.then_some(Approval::Needed),
-            recently_read: if effect == Effect::Publish {
-                self.recently_read.clone()
-            } else {
-                Vec::new()
-            },
-            ..read(target)
-        };
+        let recently_read =
+            if effect == Effect::Publish { self.recently_read.clone() } else { Vec::new() };
+        let (access, site) = (
+            Access { effect, recently_read, ..read(target) },
+            (upstream, &*destination, caller, Holder::GATEWAY),
+        );
+        let access = read_call(access, rule, &json!(self.arguments), site, policy).await;
+        let access = access.ok_or(
+            "an argument that policy needs is missing, mistyped or leads outside its folder",
+        )?;
         if access.needs_more_than(&caller.scopes) {
             Err("the caller is missing a scope that the tool requires")
         } else {

@@ -1,5 +1,6 @@
 //! The `leasegate` command: which function serves each of its subcommands.
 
+mod access;
 mod arguments;
 mod backup;
 mod bundle;
@@ -14,6 +15,7 @@ mod import;
 mod in_sandbox;
 mod init;
 mod keys;
+mod live_keys;
 mod manage;
 mod operator;
 mod period;
@@ -64,6 +66,9 @@ pub(crate) fn run() -> ExitCode {
         }
     };
     outcome.unwrap_or_else(|error| {
+        if error.is::<access::Found>() {
+            return access::Found::STATUS.into();
+        }
         if logs_json {
             tracing::error!("{error}")
         } else {
@@ -152,8 +157,11 @@ async fn dispatch(Cli { config, no_config, admin, command, .. }: Cli) -> Outcome
             Ok(())
         }
         Command::Doctor(visitor) => doctor::doctor(&file, &visitor).await,
-        Command::Policy(Policy::Test { files }) => {
-            cases::test(&Settings::load(&file)?, &files).await
+        Command::Policy(Policy::Test(own)) => {
+            cases::test(&Settings::load(&file)?, own, whose).await
+        }
+        Command::Access(own) => {
+            operator::with(whose, async |api| access::run(api, own).await).await
         }
         Command::Policy(Policy::Suggest(own)) => suggest::suggest(whose, &own).await,
         Command::Policy(Policy::Refusals(own)) => {

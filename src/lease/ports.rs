@@ -361,6 +361,10 @@ pub(crate) enum ReceiptRoom {
 #[error("a receipt could not be written")]
 pub(crate) struct Unwritten;
 
+impl PolicyRevision {
+    pub(crate) const NONE: Self = Self { hash: Digest([0; 16]), generation: 0 };
+}
+
 impl StoredTask {
     /// Stands for a row that cannot be read, so that its neighbours can. Its record does not open.
     pub(crate) fn damaged(id: Uuid) -> Self {

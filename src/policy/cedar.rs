@@ -29,7 +29,7 @@ pub(super) type Parts<'a> = Box<dyn Iterator<Item = Result<Part, Failure>> + Sen
 
 /// What Cedar is asked about one entity of a question.
 pub(super) struct Part {
-    id: EntityUid,
+    pub(super) id: EntityUid,
     pub(super) entities: Entities,
     pub(super) slice: Arc<Slice>,
     /// There is one request for each action and each reading of the facts.

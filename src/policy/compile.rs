@@ -53,10 +53,10 @@ pub(crate) struct Compiled {
     /// The policies and marks for callers whose groups are unknown, once there has been one.
     without_groups: OnceLock<Option<(Sliced, PolicySet)>>,
     /// This is `None` if a call on a class does not reach its members: see [`Sources`].
-    pub(super) names: Option<Names>,
+    pub(super) names: Option<Arc<Names>>,
     /// The paths that the policies name. A set that is only replayed has none.
     paths: Option<Arc<NamedPaths>>,
-    pub(super) entities: EntityMaker,
+    pub(super) entities: Arc<EntityMaker>,
     /// Policies that are valid, and probably not what was meant.
     pub(crate) warnings: Vec<FileError>,
 }
@@ -175,10 +175,23 @@ impl Compiled {
             policies: Sliced::new(policies, &marks),
             marks,
             without_groups: OnceLock::new(),
-            names: sources.classes.is_some().then_some(names),
-            entities,
+            names: sources.classes.is_some().then(|| names.into()),
+            entities: entities.into(),
             warnings,
         })
+    }
+
+    /// Returns a set with other rules, which reaches the same resources and has the same entities.
+    pub(super) fn with_rules(&self, policies: PolicySet, marks: PolicySet) -> Self {
+        Self {
+            policies: Sliced::new(policies, &marks),
+            marks,
+            without_groups: OnceLock::new(),
+            names: self.names.clone(),
+            paths: None,
+            entities: self.entities.clone(),
+            warnings: Vec::new(),
+        }
     }
 
     /// The policies and the marks that decide for a caller.

@@ -45,6 +45,11 @@ impl EntityMaker {
         Ok(Self { kinds: Kinds::new()?, filed })
     }
 
+    /// The entities of the entities file.
+    pub(super) fn filed(&self) -> impl Iterator<Item = EntityUid> {
+        self.filed.iter().map(Entity::uid)
+    }
+
     pub(super) fn named(&self, upstream: &str, kind: &EntityTypeName, name: &str) -> Described {
         let (upstream, uid) = (uid(&self.kinds.upstream, upstream), uid(kind, name));
         let parents = if uid == upstream { vec![] } else { vec![upstream] };

@@ -71,7 +71,7 @@ impl Trail {
     }
 
     /// After any refusal, what permitted the rest does not count.
-    fn determining(&self) -> &BTreeSet<PolicyId> {
+    pub(super) fn determining(&self) -> &BTreeSet<PolicyId> {
         if self.refusing.is_empty() && self.remarks.is_empty() {
             &self.permitting
         } else {
@@ -95,27 +95,27 @@ impl Grounds {
         {
             cedar::ask(compiled, parts, access, Some(&mut trail));
         }
-        let rule = |id: &PolicyId| {
-            let mark = compiled.marks.policy(id);
-            let policy = mark.or_else(|| compiled.policies.all.policies.policy(id))?;
-            let name: &str = id.as_ref();
-            let (file, text) = (name.rsplit_once('#')?.0, policy.to_string());
-            let effect = match policy.effect() {
-                _ if mark.is_some() => "approval",
-                Effect::Permit => "permit",
-                Effect::Forbid => "forbid",
-            };
-            Some(Rule {
-                file: file.into(),
-                line: line_of(sources.policies.get(file)?, &text),
-                effect,
-                text,
-            })
-        };
+        let rule = |id| Rule::of(compiled, sources, id);
         let mut rules: Vec<_> = trail.determining().iter().filter_map(rule).collect();
         rules.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
         let remarks = Vec::from_iter(trail.remarks);
         Self { rules, remark: (!remarks.is_empty()).then(|| remarks.join(" ")) }
+    }
+}
+
+impl Rule {
+    pub(super) fn of(compiled: &Compiled, sources: &Sources, id: &PolicyId) -> Option<Self> {
+        let mark = compiled.marks.policy(id);
+        let policy = mark.or_else(|| compiled.policies.all.policies.policy(id))?;
+        let name: &str = id.as_ref();
+        let (file, text) = (name.rsplit_once('#')?.0, policy.to_string());
+        let effect = match policy.effect() {
+            _ if mark.is_some() => "approval",
+            Effect::Permit => "permit",
+            Effect::Forbid => "forbid",
+        };
+        let line = line_of(sources.policies.get(file)?, &text);
+        Some(Self { file: file.into(), line, effect, text })
     }
 }
 

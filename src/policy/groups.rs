@@ -17,33 +17,17 @@ pub(super) fn at_worst(
         if let Some(scope) = json.get_mut("principal").filter(|own| applies && names_group(own)) {
             *scope = json!({ "op": "All" });
         }
-        for clause in json.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten()
-        {
-            let is_when = clause.get("kind").is_some_and(|kind| kind == "when");
-            clause.get_mut("body").into_iter().for_each(|body| assume(body, applies == is_when));
-        }
+        syntax::settle_tests(&mut json, applies, assume);
         worst.add(Policy::from_json(Some(policy.id().clone()), json)?)?;
     }
     Ok(worst)
 }
 
-/// Settles each test of groups so that `condition` leans to `outcome`.
-fn assume(condition: &mut Value, outcome: bool) {
-    let mut waiting = vec![(condition, outcome)];
-    while let Some((node, outcome)) = waiting.pop() {
-        let operator = node.as_object().and_then(|own| own.keys().next()).cloned();
-        match operator.as_deref() {
-            Some(operator @ ("&&" | "||" | "!")) => {
-                let operands = node.get_mut(operator).and_then(Value::as_object_mut);
-                let operands = operands.into_iter().flat_map(|own| own.values_mut());
-                waiting.extend(operands.map(|own| (own, outcome != (operator == "!"))));
-            }
-            // A membership that the entities file gives is known, whatever the token lacks.
-            Some("in") if !outcome && !reads_groups(node) => {}
-            _ if names_group(node) || reads_groups(node) => *node = json!({ "Value": outcome }),
-            _ => {}
-        }
-    }
+/// Gives a test of groups this `outcome`.
+fn assume(test: &Value, outcome: bool) -> Option<Value> {
+    // A membership that the entities file gives is known, whatever the token lacks.
+    let is_known = test.get("in").is_some() && !outcome;
+    (reads_groups(test) || (names_group(test) && !is_known)).then(|| json!({ "Value": outcome }))
 }
 
 fn names_group(node: &Value) -> bool {

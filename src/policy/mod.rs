@@ -1,5 +1,6 @@
 //! Policy: embedded Cedar, whose set is replaced while the gateway runs, and an outside engine.
 
+mod analysis;
 mod archive;
 mod authzen;
 mod cedar;
@@ -25,6 +26,7 @@ mod syntax;
 mod unrecorded;
 mod vocabulary;
 
+pub(crate) use analysis::{Analysis, Bearing, Level, Mask, OPEN, Probe, Range, Trait, Unknown};
 pub(crate) use archive::Archive;
 pub(crate) use authzen::Authzen;
 pub(crate) use changes::{Edit, Loaded, PolicyTexts};

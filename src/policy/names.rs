@@ -27,7 +27,7 @@ pub(super) struct Names {
     /// The other resources of the entities file, by class.
     filed: BTreeMap<String, Filed>,
     /// What `resource.id` is compared with, whatever the class.
-    ids: BTreeSet<String>,
+    pub(super) ids: BTreeSet<String>,
     /// Those from a rule that says which class, tool or upstream it means.
     scoped: BTreeSet<String>,
     patterns: BTreeMap<String, Pattern>,

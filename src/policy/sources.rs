@@ -45,6 +45,20 @@ impl Sources {
         Ok(Self::try_read(files, &Vocabulary::of(settings))?)
     }
 
+    /// Returns a set with other texts, for the same config.
+    pub(crate) fn with_texts(
+        &self,
+        policies: BTreeMap<String, String>,
+        entities: Option<String>,
+    ) -> Self {
+        Self { schema: self.schema.clone(), policies, entities, classes: self.classes.clone() }
+    }
+
+    /// The policies' texts by file name, and the text of the entities file.
+    pub(crate) fn texts(&self) -> (&BTreeMap<String, String>, Option<&String>) {
+        (&self.policies, self.entities.as_ref())
+    }
+
     #[cfg(test)]
     pub(crate) fn read(
         files: Option<&PolicyFiles>,

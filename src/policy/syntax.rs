@@ -32,6 +32,50 @@ pub(super) fn path(mut node: &Value) -> Option<Vec<&str>> {
     Some(names)
 }
 
+/// The same for the attribute whose presence `node` tests.
+pub(super) fn tested_path(node: &Value) -> Option<Vec<&str>> {
+    let test = node.get("has")?;
+    let (mut names, attribute) = (path(test.get("left")?)?, test.get("attr")?);
+    let steps = attribute.as_array().map_or(std::slice::from_ref(attribute), Vec::as_slice);
+    names.extend(steps.iter().filter_map(Value::as_str));
+    Some(names)
+}
+
+/// Whether `root` reads an attribute of anything but a variable, or the context or its facts as a
+/// whole, so that its text does not show what it reads.
+pub(super) fn is_indirect(root: &Value) -> bool {
+    let is_record =
+        |node: &Value| matches!(path(node).as_deref(), Some(["context"] | ["context", "facts"]));
+    let accessed = nodes(root).filter_map(|node| node.get(".").or(node.get("has"))?.get("left"));
+    let accessed = Vec::from_iter(accessed);
+    accessed.iter().any(|own| path(own).is_none())
+        || accessed.iter().filter(|own| is_record(own)).count()
+            < nodes(root).filter(|own| is_record(own)).count()
+}
+
+/// Offers `replace` each test in the conditions of `policy`, with the outcome that makes the policy
+/// lean towards applying or, with `applies` false, away from that.
+pub(super) fn settle_tests(
+    policy: &mut Value,
+    applies: bool,
+    mut replace: impl FnMut(&Value, bool) -> Option<Value>,
+) {
+    let clauses = policy.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten();
+    let mut waiting = Vec::from_iter(clauses.filter_map(|clause| {
+        let is_when = clause.get("kind").is_some_and(|kind| kind == "when");
+        Some((clause.get_mut("body")?, applies == is_when))
+    }));
+    while let Some((node, outcome)) = waiting.pop() {
+        if let Some(operator) = ["&&", "||", "!"].into_iter().find(|own| node.get(own).is_some()) {
+            let operands = node.get_mut(operator).and_then(Value::as_object_mut);
+            let operands = operands.into_iter().flat_map(|own| own.values_mut());
+            waiting.extend(operands.map(|own| (own, outcome != (operator == "!"))));
+        } else if let Some(settled) = replace(node, outcome) {
+            *node = settled;
+        }
+    }
+}
+
 /// A test of an attribute against texts that are written out.
 pub(super) struct Comparison<'a> {
     pub(super) attribute: Vec<&'a str>,

@@ -198,6 +198,10 @@ async fn real_calls(gateway: &Gateway) -> Vec<(u16, Value)> {
         (200, "exportBundle", json!({ "body": { "limit": 5 } })),
         (403, "exportBundle", json!({ "body": { "tenant": "acme" }, "token": ada })),
         (200, "listSinks", json!({})),
+        (200, "listAccess", json!({ "query": { "kind": "all" } })),
+        (200, "listAccess", json!({ "query": { "resource": "document:memo", "by": "principal" } })),
+        (200, "compareAccess", json!({ "body": { "files": {} } })),
+        (400, "compareAccess", json!({ "body": { "files": { "main.cedar": "permit" } } })),
     ];
     let admin = json!(gateway.read(".leasegate/admin-token"));
     let whole = |(status, operation, mut call): (u16, &str, Value)| {

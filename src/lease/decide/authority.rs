@@ -276,9 +276,10 @@ impl Authority {
         self.policy.named_paths()
     }
 
-    /// The name under which the policy set in force is archived.
-    pub(crate) fn policy_hash(&self) -> crate::secret::Digest {
-        self.policy.revision().hash
+    /// The name under which the policy set in force is archived. A command has no such set.
+    pub(crate) fn policy_hash(&self) -> Option<crate::secret::Digest> {
+        Some(self.policy.revision().hash)
+            .filter(|hash| *hash != crate::lease::PolicyRevision::NONE.hash)
     }
 
     /// Gathers the facts, takes their verdict and puts it on record.
