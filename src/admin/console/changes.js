@@ -72,7 +72,7 @@ function differences({ before = {}, after = {} }) {
 }
 
 /** @type {(part: string, value: unknown) => Child} */
-const keyPart = (part, value) => (value === null ? muted(part === "expires_at" ? "never" : "none") : shown(value));
+const keyPart = (part, value) => (value === null ? muted(part === "expires_at" ? "never" : "none") : Array.isArray(value) && value.length ? tags(value.map(String)) : shown(value));
 
 /**
  * What an event did to a key, in one line for each part.
@@ -100,7 +100,7 @@ export function eventDetails({ files, added, removed, added_count, removed_count
       ["Settings", settings_count !== undefined && `${settings_count} changed`],
       ...Object.entries(others).map(([detail, value]) => /** @type {[string, Child]} */ ([capital(words(detail)), shown(value)])),
     ]),
-    changed.length > 0 && table(["Of the key", "Before", "After"], changed.map(({ part, from, to }) =>
+    changed.length > 0 && table(["Changed", "Before", "After"], changed.map(({ part, from, to }) =>
       row(part, [KEY_PARTS[part] ?? capital(words(part)), keyPart(part, from), keyPart(part, to)]))),
     problem && h("pre", {}, prose(problem)),
     removed?.map((rule) => ruleFigure(rule, "removed")),

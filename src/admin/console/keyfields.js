@@ -89,12 +89,7 @@ export function grantFacts({ groups, scopes, expires_at }) {
   return [["Groups", groups.length ? tags(groups) : muted("none")], ["Scopes", scopes.length ? tags(scopes) : muted("none")], ["Ends", expires_at ? when(expires_at) : "never"]];
 }
 
-/** @param {number[]} rows */
-export function rowNumbers(rows) {
-  return `${rows.length === 1 ? "Row" : "Rows"} ${rows.slice(0, 10).join(", ")}${rows.length > 10 ? ` and ${rows.length - 10} more` : ""}`;
-}
-
 /** @param {Question[]} asked */
 export function questions(asked) {
-  return asked.map(({ message, rows }) => notice("warn", rows.length > 0 && h("strong", {}, `${rowNumbers(rows)}: `), sentence(message)));
+  return asked.map(({ message }) => notice("warn", sentence(message)));
 }

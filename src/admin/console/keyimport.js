@@ -4,7 +4,7 @@ import { send } from "./api.js";
 import { Dialog } from "./dialog.js";
 import { h, lazy, withFields } from "./dom.js";
 import { count, day, size } from "./format.js";
-import { questions, rowNumbers } from "./keyfields.js";
+import { questions } from "./keyfields.js";
 import { failure, notice, sentence, warnings } from "./notices.js";
 import { Handover } from "./secret.js";
 import { aside, row, table } from "./table.js";
@@ -14,6 +14,7 @@ import { at, button, code, muted, name, plainWho, select, tags } from "./widgets
 /** @import { Import } from "./types.js" */
 
 const MOST_BYTES = 1024 * 1024;
+const MOST_NAMED = 10;
 const COLUMNS = ["tenant", "agent", "purpose", "groups", "scopes", "expires"];
 const EXISTING = { "": "Are an error", skip: "Are skipped", add: "Get another key" };
 const DATE_ORDERS = { "": "Choose", dmy: "Day, month, year", mdy: "Month, day, year" };
@@ -26,9 +27,18 @@ async function base64(file) {
   return btoa(Array.from(new Uint8Array(await file.arrayBuffer()), (byte) => String.fromCharCode(byte)).join(""));
 }
 
+/**
+ * The table has the row and the column, and the dialog has its own controls for the command's options.
+ * @param {Import["errors"][number]} error
+ */
+function problem({ message, kind }) {
+  const text = message.replace(/^row \d+(, column "(?:[^"\\]|\\.)*")?: /, "");
+  return sentence(["exists", "unknown_column", "ambiguous_date"].includes(kind) ? text.replace(/[;,][^;,]*`--.*$/s, "") : text);
+}
+
 /** @param {Import} plan */
 function errorTable({ errors }) {
-  return table(["Row", "Column", "Problem"], errors.map((error, index) => row(String(index), [error.row, name(error.column), sentence(error.message)])), "long");
+  return table(["Row", "Column", "Problem"], errors.map((error, index) => row(String(index), [error.row, name(error.column), problem(error)])), "long");
 }
 
 /** @param {Import} plan */
@@ -38,7 +48,10 @@ function keyTable({ keys }) {
 }
 
 /** @param {Import} plan */
-const skipped = ({ skipped: rows }) => rows.length > 0 && notice("info", `${rowNumbers(rows)}: skipped, since such a key exists.`);
+function skipped({ skipped: rows }) {
+  const more = rows.length > MOST_NAMED ? ` and ${rows.length - MOST_NAMED} more` : "";
+  return rows.length > 0 && notice("info", `${rows.length === 1 ? "Row" : "Rows"} ${rows.slice(0, MOST_NAMED).join(", ")}${more}: skipped, since such a key exists.`);
+}
 
 /** @param {Host} host */
 export function openImport(host) {
@@ -129,13 +142,12 @@ export function openImport(host) {
   function report(shown) {
     const { plan } = shown;
     const isDoubted = plan.questions.length > 0;
-    const asked = plan.questions.map(({ message }) => message);
     const label = `Make ${count(plan.keys.length, "key")}${isDoubted ? " with these names" : ""}`;
     return [
       (plan.errors.length > 0 || plan.keys.length > 0) && lazy(`run ${runs}`, (place) => place.append(plan.errors.length ? errorTable(plan) : keyTable(plan))),
       skipped(plan),
       questions(plan.questions),
-      warnings({ warnings: plan.warnings.filter((warning) => !asked.some((message) => warning.includes(message))) }),
+      warnings(plan),
       plan.keys.length > 0 && h("div", { class: "actions", "data-key": "make" }, button(label, () => make(shown), { class: isDoubted ? "risky" : "primary", ...dialog.action.props })),
     ];
   }

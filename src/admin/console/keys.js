@@ -52,8 +52,11 @@ function actions(key, card, host) {
     card.changed(now);
     host.refresh();
   };
+  const limits = session.me?.key_limits;
+  const hasMore = limits && (key.groups.some((own) => !limits.groups.includes(own)) || key.scopes.some((own) => !limits.scopes.includes(own)));
   return h("div", { class: "ruling actions" },
-    button("Rotate…", () => openRotate(key, changed)),
+    hasMore && notice("info", "It has groups or scopes that you were not given, so you cannot rotate it, extend it or add to it."),
+    !hasMore && button("Rotate…", () => openRotate(key, changed)),
     button("Change…", () => openUpdate(key, changed)),
     button("Revoke key…", () => openRevokeKey(key, changed), { class: "risky" }));
 }

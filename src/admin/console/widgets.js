@@ -15,7 +15,7 @@ export const NAMES = ["principal", "agent", "tenant", "session", "issuer"];
 const TONES = {
   good: ["allow", "ok", "succeeded", "approved", "completed", "permit", "lifted", "declassified", "active", "drain_ended"],
   bad: ["deny", "denied", "approval_denied", "failing", "failed", "revoked", "cancel", "cancelled", "forbid", "went_on", "refused", "lost", "unreachable",
-    "stopped", "credential_refused", "policy_refused", "config_refused", "ended_by_operator"],
+    "stopped", "credential_refused", "policy_refused", "config_refused", "ended_by_operator", "key_not_issued"],
   warn: ["pending", "retry", "approval", "approval_requested", "input_required", "outcome_unknown", "unknown", "draining", "drain_started"],
   held: ["quarantine", "quarantined", "withheld", "drained"],
   info: ["working", "running", "policy_changed", "config_changed", "depends", "key_created", "key_rotated", "key_updated"],

@@ -82,9 +82,9 @@ export class Gateway {
     renameSync(join(this.#folder, "draft"), join(this.#folder, name));
   }
 
-  /** Calls the admin API as an admin. */
-  async api<T>(method: string, path: string, body?: object): Promise<T> {
-    const response = await fetch(`${this.admin}/v1/${path}`, { method, headers: { authorization: `Bearer ${keyOf("dana")}` }, body: JSON.stringify(body) });
+  /** Calls the admin API, by default as an admin. */
+  async api<T>(method: string, path: string, body?: object, operator: Operator = "dana"): Promise<T> {
+    const response = await fetch(`${this.admin}/v1/${path}`, { method, headers: { authorization: `Bearer ${keyOf(operator)}` }, body: JSON.stringify(body) });
     const text = await response.text();
     assert.ok(response.ok, text);
     return JSON.parse(text);

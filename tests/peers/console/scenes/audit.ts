@@ -24,16 +24,16 @@ export const audit: Act = async (stage, browser) => {
   return {
     async "a call is one row, with its outcome, duration, facts and approver"() {
       const id = /"id":"([\da-f-]{36})"/.exec(await alice.call("pay", { amount: 499.99 }))?.[1];
-      await gateway.api("POST", `approvals/${id}/approve`, { reason: "a damaged parcel" });
+      await gateway.api("POST", `approvals/${id}/approve`, { reason: "a damaged parcel" }, "erin");
       assert.match(await alice.call("pay", { amount: 499.99 }), /paid/);
       await bob.call("save", { doc: "notes" });
       await bob.list();
       await page.getByLabel("Show names").check();
-      const paid = rows(page, "succeeded", /\d m?s/, "pay", "amount 499.99", "alice", "approved by dana");
+      const paid = rows(page, "succeeded", /\d m?s/, "pay", "amount 499.99", "alice", "approved by erin");
       await paid.waitFor();
       await rows(page, "failed", "save", "bob").waitFor();
       await paid.getByRole("button").first().click();
-      await see(dialog(page), timed("Approved by dana at"));
+      await see(dialog(page), timed("Approved by erin at"));
       await see(dialog(page), "a damaged parcel");
       await fits(browser, page, "receipt");
       await close(page);

@@ -92,10 +92,13 @@ export const onboarding: Act = async (stage, browser) => {
       const before = await keyCount();
       const people = Array.from({ length: PEOPLE }, (_, number) => `zoë-${number};acme;${number === 7 ? "finanse" : "engineering"};03/04/2099;Room ${number}`);
       await choose(page, sheet("Principal;Tenant;Groups;Expires;Desk", "alice;acme;engineering;;", ...people));
+      await button(page, "Ignore this column").waitFor();
+      await fits(browser, page, "import-choices");
+      assert.doesNotMatch(await dialog(page).innerText(), /--\w/);
       await button(page, "Ignore this column").click();
       await page.getByLabel("Order of dates").selectOption("dmy");
       await page.getByLabel("Rows whose key exists").selectOption("skip");
-      for (const text of [`This file would make ${PEOPLE} keys.`, "Row 2: skipped", /Row 10: .*finanse/]) await see(dialog(page), text);
+      for (const text of [`This file would make ${PEOPLE} keys.`, "Row 2: skipped", /row 10.*finanse|finanse.*row 10/i]) await see(dialog(page), text);
       await problem(page, /zoë-24.*engineering.*2099-04-0/);
       await fits(browser, page, "import");
       assert.equal(await keyCount(), before);
@@ -151,6 +154,11 @@ export const onboarding: Act = async (stage, browser) => {
       await see(dialog(own), "The change is in force.");
       assert.doesNotMatch(await gus.call("save", NOTES), /saved/);
       assert.deepEqual((await gateway.keysOf("gus")).map(({ groups }) => groups), [["support"]]);
+      await button(own, "Done").click();
+      await button(own, "Rotate…").waitFor();
+      await gateway.api("PATCH", `keys/${(await gateway.keysOf("gus"))[0]?.id}`, { add_groups: ["finance"] });
+      await see(dialog(own), "groups or scopes that you were not given");
+      assert.equal(await button(own, "Rotate…").count(), 0);
     },
   };
 };
