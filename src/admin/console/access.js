@@ -70,10 +70,11 @@ function verdict({ verdict, depends_on, would_be, mode }) {
 
 /** @param {Access} own */
 function target({ kind, tool, is_pattern, tools = [], tool_count = 0 }) {
+  if (kind === "upstream") return "Connecting";
   if (kind === "resource") return "MCP resources";
-  const prompt = kind === "prompt" && [h("span", { class: "kind" }, "prompt"), " "];
-  if (tool === null) return [prompt, tags(tools), tool_count > tools.length && muted(`and ${number(tool_count - tools.length)} more`)];
-  return [prompt, h("strong", {}, name(tool)), is_pattern && aside(tool === "*" ? `any other ${kind}` : `any ${kind} with such a name`)];
+  const label = kind !== "tool" && [h("span", { class: "kind" }, kind), " "];
+  if (tool === null) return [label, tags(tools), tool_count > tools.length && muted(`and ${number(tool_count - tools.length)} more`)];
+  return [label, h("strong", {}, name(tool)), is_pattern && aside(tool === "*" ? `any other ${kind}` : `any ${kind} with such a name`)];
 }
 
 /** @param {Access} own */

@@ -2,9 +2,9 @@
 
 import { session } from "./api.js";
 import { h } from "./dom.js";
-import { capital } from "./format.js";
+import { capital, relative } from "./format.js";
 import { notice, sentence } from "./notices.js";
-import { input, muted, name, select, tags, when } from "./widgets.js";
+import { at, input, muted, name, select, tags } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Key, Question } from "./types.js" */
@@ -37,8 +37,8 @@ export class NameSet {
     const typed = (/** @type {string} */ label) => input(label, part, { placeholder: "Separate them with commas" });
     if (!this.#offered.length) return this.#isFree ? typed(capital(part)) : part === "groups" && h("p", { class: "muted" }, "You have been given no groups to hand out.");
     // A box is known by its place, since a form's value would not keep every character of a name.
-    const boxes = this.#offered.map((own, at) =>
-      h("label", { class: "check" }, h("input", { type: "checkbox", name: `${part}.${at}`, checked: this.#held.includes(own) }), name(own)));
+    const boxes = this.#offered.map((own, place) =>
+      h("label", { class: "check" }, h("input", { type: "checkbox", name: `${part}.${place}`, checked: this.#held.includes(own) }), name(own)));
     return h("fieldset", { "data-key": part }, h("legend", {}, capital(part)), h("div", { class: "actions" }, boxes), this.#isFree && typed(`Add ${part}`));
   }
 
@@ -48,7 +48,7 @@ export class NameSet {
    */
   chosen(fields) {
     const typed = [...(fields[this.#part] ?? "").matchAll(/\s*"([^"]+)"\s*(?=,|$)|[^,]+/g)].map(([whole, quoted]) => quoted ?? whole.trim());
-    return [...new Set([...this.#offered.filter((_, at) => fields[`${this.#part}.${at}`]), ...typed.filter(Boolean)])];
+    return [...new Set([...this.#offered.filter((_, place) => fields[`${this.#part}.${place}`]), ...typed.filter(Boolean)])];
   }
 
   /**
@@ -82,11 +82,22 @@ export function chosenEnd({ ends, last_day }) {
 }
 
 /**
+ * An end that was given as a date is shown as that date, which in local time may be the next.
+ * @param {string | null} time
+ */
+export function endOf(time) {
+  if (!time) return muted("never");
+  const exact = new Date(time).toISOString();
+  const shown = exact.includes("T23:59:59") ? h("time", { datetime: exact, title: exact }, `${exact.slice(0, 10)} `, muted("end of day, UTC")) : at(time);
+  return [shown, " ", h("span", { class: "aside nowrap" }, relative(time))];
+}
+
+/**
  * @param {Pick<Key, "groups" | "scopes" | "expires_at">} key
  * @returns {[string, Child][]}
  */
 export function grantFacts({ groups, scopes, expires_at }) {
-  return [["Groups", groups.length ? tags(groups) : muted("none")], ["Scopes", scopes.length ? tags(scopes) : muted("none")], ["Ends", expires_at ? when(expires_at) : "never"]];
+  return [["Groups", groups.length ? tags(groups) : muted("none")], ["Scopes", scopes.length ? tags(scopes) : muted("none")], ["Ends", endOf(expires_at)]];
 }
 
 /** @param {Question[]} asked */

@@ -4,11 +4,11 @@ import { send } from "./api.js";
 import { Dialog } from "./dialog.js";
 import { h, lazy, withFields } from "./dom.js";
 import { count, day, size } from "./format.js";
-import { questions } from "./keyfields.js";
+import { endOf, questions } from "./keyfields.js";
 import { failure, notice, sentence, warnings } from "./notices.js";
 import { Handover } from "./secret.js";
 import { aside, row, table } from "./table.js";
-import { at, button, code, muted, name, plainWho, select, tags } from "./widgets.js";
+import { button, code, muted, name, plainWho, select, tags } from "./widgets.js";
 
 /** @import { Host } from "./live.js" */
 /** @import { Import } from "./types.js" */
@@ -16,6 +16,7 @@ import { at, button, code, muted, name, plainWho, select, tags } from "./widgets
 const MOST_BYTES = 1024 * 1024;
 const MOST_NAMED = 10;
 const COLUMNS = ["tenant", "agent", "purpose", "groups", "scopes", "expires"];
+const SETTLED_HERE = ["exists", "unknown_column", "ambiguous_date"];
 const EXISTING = { "": "Are an error", skip: "Are skipped", add: "Get another key" };
 const DATE_ORDERS = { "": "Choose", dmy: "Day, month, year", mdy: "Month, day, year" };
 
@@ -33,7 +34,7 @@ async function base64(file) {
  */
 function problem({ message, kind }) {
   const text = message.replace(/^row \d+(, column "(?:[^"\\]|\\.)*")?: /, "");
-  return sentence(["exists", "unknown_column", "ambiguous_date"].includes(kind) ? text.replace(/[;,][^;,]*`--.*$/s, "") : text);
+  return sentence(SETTLED_HERE.includes(kind) ? text.replace(/[;,][^;,]*`--.*$/s, "") : text);
 }
 
 /** @param {Import} plan */
@@ -44,7 +45,7 @@ function errorTable({ errors }) {
 /** @param {Import} plan */
 function keyTable({ keys }) {
   return table(["Row", "Caller", "Groups", "Scopes", "Ends"], keys.map((key) =>
-    row(String(key.row), [key.row, [plainWho(key), key.purpose && aside(name(key.purpose))], tags(key.groups), tags(key.scopes), key.expires_at ? at(key.expires_at) : muted("never")])), "long");
+    row(String(key.row), [key.row, [plainWho(key), key.purpose && aside(name(key.purpose))], tags(key.groups), tags(key.scopes), endOf(key.expires_at)])), "long");
 }
 
 /** @param {Import} plan */
@@ -134,7 +135,8 @@ export function openImport(host) {
 
   /** @param {Import} plan */
   function summary({ errors, keys }) {
-    if (errors.length) return notice("bad", h("strong", {}, `${count(errors.length, "problem")}, so no key is made. `), "Correct the file and choose it again.");
+    const advice = errors.every(({ kind }) => SETTLED_HERE.includes(kind)) ? "Choose what to do below, or correct the file." : "Correct the file and choose it again.";
+    if (errors.length) return notice("bad", h("strong", {}, `${count(errors.length, "problem")}, so no key is made. `), advice);
     return notice("info", keys.length ? [h("strong", {}, "Nothing is made yet. "), `This file would make ${count(keys.length, "key")}.`] : "This file would make no key.");
   }
 
@@ -144,11 +146,11 @@ export function openImport(host) {
     const isDoubted = plan.questions.length > 0;
     const label = `Make ${count(plan.keys.length, "key")}${isDoubted ? " with these names" : ""}`;
     return [
-      (plan.errors.length > 0 || plan.keys.length > 0) && lazy(`run ${runs}`, (place) => place.append(plan.errors.length ? errorTable(plan) : keyTable(plan))),
       skipped(plan),
       questions(plan.questions),
       warnings(plan),
       plan.keys.length > 0 && h("div", { class: "actions", "data-key": "make" }, button(label, () => make(shown), { class: isDoubted ? "risky" : "primary", ...dialog.action.props })),
+      (plan.errors.length > 0 || plan.keys.length > 0) && lazy(`run ${runs}`, (place) => place.append(plan.errors.length ? errorTable(plan) : keyTable(plan))),
     ];
   }
 
@@ -161,8 +163,8 @@ export function openImport(host) {
       name(file?.name)),
     h("div", { class: "stack", "data-key": "summary", role: "status" }, checked ? summary(checked.plan) : file && dialog.action.error === undefined && muted("Checking…")),
     h("div", { class: "stack", "data-key": "remedies" }, remedies()),
-    h("div", { class: "stack", "data-key": "report" }, checked && report(checked)),
     failure(dialog.action.error),
+    h("div", { class: "stack", "data-key": "report" }, checked && report(checked)),
   ];
 
   /** @type {Dialog} */

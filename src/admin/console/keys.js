@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { filters, nothingMatches, searchField } from "./filters.js";
 import { short } from "./format.js";
 import { openRevokeKey, openRotate, openUpdate } from "./keychanges.js";
-import { grantFacts } from "./keyfields.js";
+import { endOf, grantFacts } from "./keyfields.js";
 import { openImport } from "./keyimport.js";
 import { openNewKey } from "./keynew.js";
 import { List } from "./list.js";
@@ -116,7 +116,7 @@ export function keys(route, host) {
     [tags(key.groups), key.scopes.length > 0 && aside("scopes ", tags(key.scopes))],
     [badge(key.status), key.status === "active" && key.previous_expires_at && aside("old secret until ", at(key.previous_expires_at))],
     key.last_used_at ? stamp(key.last_used_at) : unused(key, list.answer.uses_since),
-    key.expires_at ? stamp(key.expires_at) : muted("never"),
+    endOf(key.expires_at),
   ];
 
   const columns = ["Key", "Groups", "Status", "Last use", "Ends"];

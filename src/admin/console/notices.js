@@ -23,7 +23,7 @@ export function notice(kind, ...children) {
  * @param {string} text
  */
 export function sentence(text) {
-  return capital(text).replace(/[.]?$/, ".").split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? code(part) : prose(part)));
+  return capital(text).replace(/(?<![.?])$/, ".").split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? code(part) : prose(part)));
 }
 
 /** @param {{ warnings: string[] }} answer */

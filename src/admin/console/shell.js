@@ -61,7 +61,7 @@ function modes() {
       over_receipt_share.map((tenant, at) => [at > 0 && ", ", name(tenant) ?? "no tenant"]), "."),
     observed.length > 0 && notice("observe", h("strong", {}, `Observe mode on ${observed.join(", ")}. `), "What policy would refuse there is recorded and let through. ",
       h("a", { href: href("decisions", { verdict: "would_refuse" }) }, "See what it would refuse"),
-      may("audit") && [", or ", h("a", { href: href("usage", { show: "refusals" }) }, "group it by person and tool")], "."),
+      may("audit") && [", or ", h("a", { href: href("usage", { show: "refusals" }) }, "count it by person")], "."),
   ];
 }
 

@@ -310,7 +310,7 @@
  * @property {string[]} groups
  * @property {string | null} seen_at
  * @property {string} upstream
- * @property {"tool" | "prompt" | "resource"} kind
+ * @property {"upstream" | "tool" | "method" | "prompt" | "resource"} kind
  * @property {string | null} tool
  * @property {boolean} [is_pattern]
  * @property {string[]} [tools] This and the next are only on a row that stands for several tools.

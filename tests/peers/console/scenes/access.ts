@@ -13,6 +13,8 @@ const POLICY = `permit (principal, action in [Action::"read", Action::"disclose"
 permit (principal in Group::"finance", action, resource);
 
 permit (principal in Group::"staff", action == Action::"write", resource == Resource::"document:notes");
+
+permit (principal in Group::"staff", action == Action::"write", resource == Tool::"save");
 `;
 
 export const access: Act = async (stage, browser) => {
@@ -34,6 +36,8 @@ export const access: Act = async (stage, browser) => {
       await press(page, "/");
       await page.keyboard.type("alice\n");
       await tool("pay", "write", "approval").waitFor();
+      await tool("Connecting", "allow").waitFor();
+      await see(page, /Incomplete\..*no token is on record/);
       await see(page.locator(".credential"), /Key \w{8}.*quarterly close.*groups finance/);
       assert.match(page.url(), /#\/access\?.*principal=alice/);
       await fits(browser, page, "access");
@@ -90,7 +94,7 @@ export const access: Act = async (stage, browser) => {
       browser.expected = /status of 400/;
       const { id } = await gateway.api<{ id: string }>("POST", "revocations", { principal: "carol" });
       await visit(page, "access?principal=carol");
-      await see(page, "Nothing is allowed");
+      await see(page, "Nothing found");
       await see(page.locator("main .notice.info"), /revo/);
       await fits(browser, page, "access-none");
       assert.match(await carol.call("save", PAYROLL), /^HTTP 401/);
@@ -119,7 +123,7 @@ export const access: Act = async (stage, browser) => {
     },
 
     async "would-be refusals are counted by person and tool, and lead to their receipts"() {
-      await link(page, "group it by person and tool").click();
+      await link(page, "count it by person").click();
       await see(page, "No would-be refusals");
       for (const agent of [bob, bob, bob, mallory, alice]) assert.match(await agent.call("save", PAYROLL, "wiki"), /saved/);
       await button(page, "Search").click();

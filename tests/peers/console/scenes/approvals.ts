@@ -126,7 +126,7 @@ export const approvals: Act = async (stage, browser) => {
       await (await gateway.agent("erin", "assistant")).call("pay", { amount: 7 });
       await visit(page, "approvals?search=erin");
       await rows(page, "erin").click();
-      await see(dialog(page), "your own call");
+      await see(dialog(page), "You made this call yourself");
       assert.ok(await button(page, "Approve").isDisabled());
       assert.ok(await button(page, "Deny").isEnabled());
     },

@@ -42,7 +42,7 @@ export const onboarding: Act = async (stage, browser) => {
       await dialog(page).getByLabel("Tenant").fill("amce");
       await dialog(page).getByLabel("Groups").fill("enginering");
       await press(page, "Enter");
-      await see(dialog(page), /amce.*acme/);
+      await see(dialog(page), /amce.*"acme"\?$/);
       await see(dialog(page), /enginering.*engineering/);
       await fits(browser, page, "new-key");
       assert.deepEqual(await gateway.keysOf("alice"), []);
@@ -99,7 +99,7 @@ export const onboarding: Act = async (stage, browser) => {
       await page.getByLabel("Order of dates").selectOption("dmy");
       await page.getByLabel("Rows whose key exists").selectOption("skip");
       for (const text of [`This file would make ${PEOPLE} keys.`, "Row 2: skipped", /row 10.*finanse|finanse.*row 10/i]) await see(dialog(page), text);
-      await problem(page, /zoë-24.*engineering.*2099-04-0/);
+      await problem(page, /zoë-24.*engineering.*2099-04-03/);
       await fits(browser, page, "import");
       assert.equal(await keyCount(), before);
     },
