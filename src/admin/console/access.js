@@ -69,12 +69,13 @@ function verdict({ verdict, depends_on, would_be, mode }) {
 }
 
 /** @param {Access} own */
-function target({ kind, tool, is_pattern, tools = [], tool_count = 0 }) {
+function target({ kind, tool, is_pattern, except = [], tools = [], tool_count = 0 }) {
   if (kind === "upstream") return "Connecting";
   if (kind === "resource") return "MCP resources";
   const label = kind !== "tool" && [h("span", { class: "kind" }, kind), " "];
-  if (tool === null) return [label, tags(tools), tool_count > tools.length && muted(`and ${number(tool_count - tools.length)} more`)];
-  return [label, h("strong", {}, name(tool)), is_pattern && aside(tool === "*" ? `any other ${kind}` : `any ${kind} with such a name`)];
+  const denied = except.length > 0 && aside("except ", tags(except));
+  if (tool === null) return [label, tags(tools), tool_count > tools.length && muted(`and ${number(tool_count - tools.length)} more`), denied];
+  return [label, h("strong", {}, name(tool)), is_pattern && aside(tool === "*" ? `any other ${kind}` : `any ${kind} with such a name`), denied];
 }
 
 /** @param {Access} own */

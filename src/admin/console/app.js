@@ -49,7 +49,9 @@ const PAGES = new Map(Object.entries({
 const isOffered = (page) => (page === "fleet" ? !session.me?.tenant : page !== "access" || may("audit"));
 
 const root = document.getElementById("app") ?? document.body;
-let [waiting, failing, drained, isDraining] = [0, 0, 0, false];
+let [waiting, failing] = [0, 0];
+/** @type {string | undefined} */
+let drain;
 /** @type {Poll | undefined} */
 let status;
 /** @type {{ page: string, id?: string, address: string, view: View, poll: Poll } | undefined} */
@@ -59,20 +61,19 @@ async function loadStatus() {
   session.me = await get("me");
   // The pages must not wait for these, or fail with them.
   if (!shown) navigate();
-  /** @type {Promise<{ total: number }>} */
-  const pending = get("approvals", { status: "pending", limit: "1" });
+  /** @type {Promise<{ total: number }[]>} An approver of some upstreams is called only to their requests. */
+  const pending = Promise.all((session.me?.upstreams ?? [undefined]).map((upstream) => get("approvals", { upstream, status: "pending", limit: "1" })));
   const [servers, requests] = await Promise.all([loadUpstreams(), pending]);
   // A server is expected to be down while it is upgraded.
   failing = servers.upstreams.filter((server) => server.status === "failing" && !server.drain).length;
-  drained = servers.upstreams.filter((server) => server.drain).length;
-  isDraining = servers.upstreams.some((server) => server.drain?.state === "draining");
-  waiting = requests.total;
+  drain = ["draining", "drained"].find((state) => servers.upstreams.some((server) => server.drain?.state === state));
+  waiting = requests.reduce((sum, { total }) => sum + total, 0);
 }
 
 function paint() {
   if (!status) return;
   /** @type {Record<string, string | undefined>} */
-  const attention = { approvals: waiting ? number(waiting) : undefined, upstreams: failing ? `${failing} failing` : drained ? `${drained} ${isDraining ? "draining" : "drained"}` : undefined };
+  const attention = { approvals: waiting ? number(waiting) : undefined, upstreams: failing ? `${failing} failing` : drain };
   const pages = [...PAGES.keys()].filter(isOffered).map((page) => ({ page, attention: attention[page] }));
   const polls = shown ? [shown.poll, status] : [status];
   document.title = `${waiting ? `(${waiting}) ` : ""}${capital(shown?.page ?? "console")} · leasegate`;

@@ -313,6 +313,7 @@
  * @property {"upstream" | "tool" | "method" | "prompt" | "resource"} kind
  * @property {string | null} tool
  * @property {boolean} [is_pattern]
+ * @property {string[]} [except] The tools that match the pattern, and are denied.
  * @property {string[]} [tools] This and the next are only on a row that stands for several tools.
  * @property {number} [tool_count]
  * @property {string} action

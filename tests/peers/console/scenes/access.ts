@@ -15,12 +15,14 @@ permit (principal in Group::"finance", action, resource);
 permit (principal in Group::"staff", action == Action::"write", resource == Resource::"document:notes");
 
 permit (principal in Group::"staff", action == Action::"write", resource == Tool::"save");
+
+forbid (principal in Group::"staff", action, resource == Tool::"get_salaries");
 `;
 
 export const access: Act = async (stage, browser) => {
   const [{ url }, issuer] = await Promise.all([stage.server(), stage.issuer()]);
   const wiki = `[upstreams.wiki]\nurl = "${url}"\nmode = "observe"\ntools.save = { resources = [{ class = "page", at = "/doc" }] }\n`;
-  const gateway = await stage.gateway(docs(url) + wiki + issuer.config, POLICY);
+  const gateway = await stage.gateway(`${docs(url)}tools."get_*".effect = "read"\n` + wiki + issuer.config, POLICY);
   const alice = await gateway.agent("alice", "report-bot", { groups: ["finance"], purpose: "quarterly close" });
   const bob = await gateway.agent("bob", "assistant", { groups: ["staff"] });
   const carol = await gateway.agent("carol", "assistant", { groups: ["finance"], tenant: "globex" });
@@ -51,6 +53,7 @@ export const access: Act = async (stage, browser) => {
       await visit(page, "access?principal=bob");
       await tool("save", "write", "depends", "on which resource the call names", "main.cedar:5").waitFor();
       await rows(page, "wiki observe", "write", "would deny").first().waitFor();
+      await tool("get_*", "except get_salaries").waitFor();
       assert.equal(await tool("pay", "write").count(), 0);
       await fits(browser, page, "access-depends");
       assert.match(await bob.call("save", { doc: "notes", text: "" }), /saved/);
@@ -102,8 +105,11 @@ export const access: Act = async (stage, browser) => {
       await button(page, "Search").click();
       await tool("save", "write", "allow").waitFor();
       await visit(page, "access?resource=documnet:payroll");
-      await see(page.getByRole("alert"), "documnet");
-      assert.equal(await page.getByText("Nobody can").count(), 0);
+      await see(page.getByRole("alert"), "document, page");
+      assert.equal(await page.getByText(/Nobody can|Nothing found/).count(), 0);
+      await page.getByLabel("Resource").fill("document:payroll");
+      await press(page, "Enter");
+      await rows(page, "carol", "write").waitFor();
     },
 
     async "a tenant's operator gets their tenant alone, and a viewer no page and no link"() {

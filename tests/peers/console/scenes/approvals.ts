@@ -147,6 +147,7 @@ export const approvals: Act = async (stage, browser) => {
       const buy = () => (agents[0] ?? assert.fail()).call("pay", { amount: 12 }, "shop");
       await buy();
       const limited = await browser.signIn(gateway, "ivan");
+      await link(limited, "Approvals 1").waitFor();
       await visit(limited, "approvals?search=bob");
       await rows(limited, "Not your upstream").first().click();
       await see(dialog(limited), "You cannot decide it");

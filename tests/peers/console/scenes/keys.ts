@@ -184,5 +184,16 @@ export const keys: Act = async (stage, browser) => {
       await link(page, "The key").click();
       await see(dialog(page), "CN=Sales, OU=Berlin");
     },
+
+    async "a secret outlasts the operator's sign-in, and nothing else does"() {
+      browser.expected = /status of 401/;
+      await button(page, "Rotate…").click();
+      await button(page, "Rotate").click();
+      const shown = await secret();
+      await page.evaluate(() => sessionStorage.setItem("leasegate.credential", "expired"));
+      await see(page, "no longer accepted");
+      assert.equal(await secret(), shown);
+      assert.equal(await page.getByText(/alice|CN=Sales/).count(), 0);
+    },
   };
 };

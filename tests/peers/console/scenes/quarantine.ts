@@ -10,8 +10,9 @@ import type { Act } from "../steps.ts";
 const POLICY = `${PERMIT_ALL}forbid (principal, action == Action::"disclose", resource == Resource::"document:merger");\n`;
 
 export const quarantine: Act = async (stage, browser) => {
-  const upstream = docs((await stage.server()).url);
-  const gateway = await stage.gateway(upstream, POLICY);
+  const { url } = await stage.server();
+  const upstream = docs(url);
+  const gateway = await stage.gateway(`${upstream}[upstreams.shop]\nurl = "${url}"\n`, POLICY, { ivan: `upstreams = ["shop"]` });
   const [alice, bob] = [await gateway.agent("alice", "report-bot"), await gateway.agent("bob", "assistant")];
   const page = await browser.signIn(gateway, "erin");
   const result = page.getByRole("region", { name: "Result" });
@@ -127,6 +128,19 @@ export const quarantine: Act = async (stage, browser) => {
       await visit(page, `quarantine/${id}`);
       await see(dialog(page), "your own result");
       assert.equal(await page.getByRole("button", { name: /^(Read|Declassify)$/ }).count(), 0);
+    },
+
+    async "nor can the maker of its key, and an approver of another upstream cannot discard it either"() {
+      const { id } = await withhold(alice, "for erin to read");
+      const offers = { dana: ["made or rotated", "Discard…"], ivan: ["other upstreams"], erin: ["Your look", "Read", "Discard…"] } as const;
+      for (const operator of ["dana", "ivan", "erin"] as const) {
+        const [why, ...offered] = offers[operator];
+        const own = await browser.signIn(gateway, operator);
+        await visit(own, `quarantine/${id}`);
+        await see(dialog(own), why);
+        assert.deepEqual(await dialog(own).locator("form button").allInnerTexts(), offered);
+        await own.context().close();
+      }
     },
 
     async "a result whose task is past its TTL is shown as expired, and cannot be declassified"() {

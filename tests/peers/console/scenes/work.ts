@@ -70,7 +70,7 @@ export const work: Act = async (stage, browser) => {
       await press(page, "Tab", "Enter");
       const progress = page.getByRole("region", { name: "Drain of docs" });
       for (const text of ["docs is draining", "Left: 1 call.", timed("Begun by dana at"), `version 2 ${MARKUP}`]) await see(progress, text);
-      await see(page.getByRole("navigation"), "1 draining");
+      await see(page.getByRole("navigation"), "draining");
       assert.doesNotMatch(await bob.call("save", { doc: "during-the-drain", text: "" }), /saved/);
       assert.doesNotMatch(stage.received(), /during-the-drain/);
       await fits(browser, page, "draining");
