@@ -88,7 +88,7 @@ export function chosenEnd({ ends, last_day }) {
 export function endOf(time) {
   if (!time) return muted("never");
   const exact = new Date(time).toISOString();
-  const shown = exact.includes("T23:59:59") ? h("time", { datetime: exact, title: exact }, `${exact.slice(0, 10)} `, muted("end of day, UTC")) : at(time);
+  const shown = exact.includes("T23:59:59") ? [h("time", { datetime: exact, title: exact }, exact.slice(0, 10)), " ", h("span", { class: "muted nowrap" }, "end of day, UTC")] : at(time);
   return [shown, " ", h("span", { class: "aside nowrap" }, relative(time))];
 }
 

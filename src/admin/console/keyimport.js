@@ -39,13 +39,13 @@ function problem({ message, kind }) {
 
 /** @param {Import} plan */
 function errorTable({ errors }) {
-  return table(["Row", "Column", "Problem"], errors.map((error, index) => row(String(index), [error.row, name(error.column), problem(error)])), "long");
+  return table(["Row", "Column", "Problem"], errors.map((error, index) => row(String(index), [error.row, name(error.column), problem(error)])));
 }
 
 /** @param {Import} plan */
 function keyTable({ keys }) {
   return table(["Row", "Caller", "Groups", "Scopes", "Ends"], keys.map((key) =>
-    row(String(key.row), [key.row, [plainWho(key), key.purpose && aside(name(key.purpose))], tags(key.groups), tags(key.scopes), endOf(key.expires_at)])), "long");
+    row(String(key.row), [key.row, [plainWho(key), key.purpose && aside(name(key.purpose))], tags(key.groups), tags(key.scopes), endOf(key.expires_at)])));
 }
 
 /** @param {Import} plan */

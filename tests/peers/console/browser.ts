@@ -1,6 +1,8 @@
 // A stock browser, watched for errors and for requests that leave the console's origin.
 
 import { createHash } from "node:crypto";
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 
 import { chromium, firefox } from "playwright-core";
@@ -18,14 +20,14 @@ const SCREENSHOT_STYLE = createHash("sha256").update("body {}").digest("base64")
 
 export type Engine = "chromium" | "firefox";
 
-function launch(engine: Engine): Promise<Launched> {
+function launch(engine: Engine, downloadsPath: string): Promise<Launched> {
   if (engine === "firefox") {
     // This channel speaks WebDriver BiDi, which needs no patched build. It cannot emulate a theme.
     const executablePath = findProgram("FIREFOX", "firefox", "firefox-esr");
-    return firefox.launch({ channel: "moz-firefox", executablePath, firefoxUserPrefs: { "layout.css.prefers-color-scheme.content-override": 0 } });
+    return firefox.launch({ channel: "moz-firefox", executablePath, downloadsPath, firefoxUserPrefs: { "layout.css.prefers-color-scheme.content-override": 0 } });
   }
   const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
-  return chromium.launch({ executablePath: findProgram("CHROMIUM", "chromium", "chromium-browser", "google-chrome"), args });
+  return chromium.launch({ executablePath: findProgram("CHROMIUM", "chromium", "chromium-browser", "google-chrome"), downloadsPath, args });
 }
 
 export class Browser {
@@ -36,15 +38,18 @@ export class Browser {
   expected: RegExp | undefined;
   readonly #launched: Launched;
   readonly #screenshots: string | undefined;
+  readonly #downloads: string;
 
-  private constructor(launched: Launched, engine: Engine, screenshots: string | undefined) {
+  private constructor(launched: Launched, engine: Engine, screenshots: string | undefined, downloads: string) {
     this.#launched = launched;
+    this.#downloads = downloads;
     this.systemTheme = engine === "firefox" ? "dark" : "light";
     this.#screenshots = screenshots;
   }
 
   static async launch(engine: Engine, screenshots: string | undefined): Promise<Browser> {
-    return new Browser(await launch(engine), engine, screenshots);
+    const downloads = mkdtempSync(join(tmpdir(), "leasegate-downloads-"));
+    return new Browser(await launch(engine, downloads), engine, screenshots, downloads);
   }
 
   /** The sign-in page, in a profile of its own. */
@@ -81,6 +86,12 @@ export class Browser {
     if (this.#screenshots) await page.screenshot({ path: join(this.#screenshots, `${name}.png`) });
   }
 
+  /** The text of each file that has been saved. Playwright has no event for what a page saves in Firefox. */
+  downloaded(): string[] {
+    const whole = readdirSync(this.#downloads).filter((name) => !/\.(part|crdownload)$/.test(name));
+    return whole.map((name) => readFileSync(join(this.#downloads, name), "utf8")).filter(Boolean);
+  }
+
   /** The text of every open page, to explain a failure. */
   describe(): Promise<string[]> {
     const pages = this.#launched.contexts().flatMap((context) => context.pages());
@@ -93,7 +104,8 @@ export class Browser {
     this.problems.length = 0;
   }
 
-  close(): Promise<void> {
-    return this.#launched.close();
+  async close(): Promise<void> {
+    await this.#launched.close();
+    rmSync(this.#downloads, { recursive: true, force: true });
   }
 }

@@ -1,12 +1,11 @@
 // Making keys: one at a time, from a file, and as a tenant's admin.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 
 import type { Page } from "playwright-core";
 
 import { docs } from "../gateway.ts";
-import { button, dialog, fits, go, hasFocus, MARKUP, press, rows, see, tabTo } from "../steps.ts";
+import { button, dialog, fits, go, hasFocus, MARKUP, press, rows, see, tabTo, until } from "../steps.ts";
 import type { Act } from "../steps.ts";
 
 const NOTES = { doc: "notes", text: "" };
@@ -110,8 +109,9 @@ export const onboarding: Act = async (stage, browser) => {
       await see(dialog(page), `${PEOPLE} keys are made.`);
       await press(page, "Escape", "Escape");
       await fits(browser, page, "imported");
-      const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Download the keys").click()]);
-      const [header = [], ...lines] = readFileSync(await download.path(), "utf8").trim().split(/\r?\n/).map((line) => line.split(/[,;]/));
+      await button(page, "Download the keys").click();
+      await until("the file is saved", () => browser.downloaded().length === 1);
+      const [header = [], ...lines] = browser.downloaded().join("").trim().split(/\r?\n/).map((line) => line.split(/[,;]/));
       const agentOf = (name: string) => gateway.bearing(lines.find((line) => line.includes(name))?.[header.indexOf("key")] ?? assert.fail(name));
       assert.equal(lines.length, PEOPLE);
       assert.match(await agentOf("zoë-24").call("save", NOTES), /saved/);
