@@ -17,10 +17,9 @@ use super::{
 };
 use crate::{
     config::{FileError, PolicyFiles, Settings, read_text},
-    fair::Holder,
-    lease::{Access, Answer, Effect, Identity, Target},
+    lease::{Access, Answer, Identity, Target},
     policy::{Compiled, Grounds, Sources},
-    review::read_call,
+    review::SupposedCall,
     upstream::{self, Upstream, Upstreams, Vault},
 };
 
@@ -198,40 +197,13 @@ impl Case {
         caller: &Identity,
         policy: &Compiled,
     ) -> Result<Access, &'static str> {
-        let destination =
-            upstream.destination(caller).ok_or("the upstream does not serve this caller")?;
-        let read = |target| Access::read(&upstream.name, target);
-        let (target, rule, usual_effect) = match (&self.tool, &self.prompt, &self.resource) {
-            (Some(name), ..) => {
-                let rule = upstream.settings.tools.rule(name).ok_or("no tool table matches it")?;
-                (Target::Tool(name.clone()), rule, Effect::default())
-            }
-            (_, Some(name), _) => {
-                let rule = upstream.settings.prompts.rule(name);
-                (
-                    Target::Prompt(name.clone()),
-                    rule.ok_or("no prompt table matches it")?,
-                    Effect::Read,
-                )
-            }
-            (.., Some(uri)) => return Ok(Access::of_resource(&upstream.name, uri)),
-            _ => return Ok(read(Target::Upstream)),
+        let target = match (self.tool.clone(), self.prompt.clone(), self.resource.clone()) {
+            (Some(name), ..) => Target::Tool(name),
+            (_, Some(name), _) => Target::Prompt(name),
+            (.., Some(uri)) => Target::Resource(uri),
+            _ => Target::Upstream,
         };
-        let effect = rule.effect.unwrap_or(usual_effect);
-        let recently_read =
-            if effect == Effect::Publish { self.recently_read.clone() } else { Vec::new() };
-        let (access, site) = (
-            Access { effect, recently_read, ..read(target) },
-            (upstream, &*destination, caller, Holder::GATEWAY),
-        );
-        let access = read_call(access, rule, &json!(self.arguments), site, policy).await;
-        let access = access.ok_or(
-            "an argument that policy needs is missing, mistyped or leads outside its folder",
-        )?;
-        if access.needs_more_than(&caller.scopes) {
-            Err("the caller is missing a scope that the tool requires")
-        } else {
-            Ok(access)
-        }
+        let (arguments, recently_read) = (&json!(self.arguments), &self.recently_read);
+        SupposedCall { upstream, caller, target, arguments, recently_read }.access(policy).await
     }
 }

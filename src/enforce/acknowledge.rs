@@ -57,17 +57,13 @@ impl Fences {
             && (ran.is_empty() || self.is_enforced(shared, number, ran).await.unwrap_or(false))
     }
 
-    /// Waits as [`Self::enforced_elsewhere`] does, unless this is a command and no replica runs.
-    pub(super) async fn heard_elsewhere(&self) -> Result<(), Unstopped> {
-        match self.authority.store.shared() {
-            Some(shared) if shared.replica().is_empty() && shared.alive().is_empty() => Ok(()),
-            _ => self.enforced_elsewhere().await,
-        }
-    }
-
     /// Waits until the other replicas have acted on all that this one has logged.
-    async fn enforced_elsewhere(&self) -> Result<(), Unstopped> {
+    pub(super) async fn enforced_elsewhere(&self) -> Result<(), Unstopped> {
         let Some(shared) = self.authority.store.shared() else { return Ok(()) };
+        // A command is no replica, so it may find that none runs.
+        if shared.replica().is_empty() && shared.alive().is_empty() {
+            return Ok(());
+        }
         let number = self.authority.revocations.number();
         let others = async {
             while !self

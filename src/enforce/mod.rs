@@ -205,7 +205,7 @@ impl Enforcer {
 
     /// Waits until every replica that runs has read all that this one has logged.
     pub(crate) async fn heard_elsewhere(&self) -> Result<(), Unstopped> {
-        self.fences.heard_elsewhere().await
+        self.fences.enforced_elsewhere().await
     }
 
     /// Waits for the work that a cancel of `task` has stopped.

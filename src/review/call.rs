@@ -4,20 +4,64 @@ use serde_json::Value;
 
 use crate::{
     config::ToolRule,
+    fair::Holder,
     gateway::{
         arguments,
         targets::{Rules, Site, Targets},
     },
-    lease::{Access, Approval},
+    lease::{Access, Approval, Effect, Identity, Target},
     mcp::Json,
     policy::Compiled,
+    upstream::Upstream,
 };
 
 const MAX_NESTING: usize = 256;
 
+pub(crate) struct SupposedCall<'a> {
+    pub(crate) upstream: &'a Upstream,
+    pub(crate) caller: &'a Identity,
+    pub(crate) target: Target,
+    pub(crate) arguments: &'a Value,
+    pub(crate) recently_read: &'a [String],
+}
+
+impl SupposedCall<'_> {
+    /// An error is why the gateway would deny the call without asking policy.
+    pub(crate) async fn access(self, policy: &Compiled) -> Result<Access, &'static str> {
+        let Self { upstream, caller, target, arguments, recently_read } = self;
+        let (name, settings) = (&upstream.name, &upstream.settings);
+        let destination =
+            upstream.destination(caller).ok_or("the upstream does not serve this caller")?;
+        let (table, usual_effect) = match &target {
+            Target::Tool(tool) => {
+                (settings.tools.rule(tool).ok_or("no tool table matches it")?, Effect::default())
+            }
+            Target::Prompt(own) => {
+                (settings.prompts.rule(own).ok_or("no prompt table matches it")?, Effect::Read)
+            }
+            Target::Resource(uri) => return Ok(Access::of_resource(name, uri)),
+            Target::Upstream => return Ok(Access::read(name, target)),
+        };
+        let effect = table.effect.unwrap_or(usual_effect);
+        let recently_read =
+            if effect == Effect::Publish { recently_read.to_vec() } else { Vec::new() };
+        let access = Access { effect, recently_read, ..Access::read(name, target) };
+        let site = (upstream, &*destination, caller, Holder::GATEWAY);
+        match read_call(access, table, arguments, site, policy).await {
+            None => Err(
+                "an argument that policy needs is missing, mistyped or leads outside its folder",
+            ),
+            Some(own) if own.needs_more_than(&caller.scopes) => {
+                Err("the caller is missing a scope that the tool requires")
+            }
+            Some(own) => Ok(own),
+        }
+    }
+}
+
 /// Completes `access`, which has the target and the effect. Returns `None` if an argument that
 /// policy needs is missing, mistyped or leads outside its folder.
-pub(crate) async fn read_call(
+pub(super) async fn read_call(
     access: Access,
     table: &ToolRule,
     given: &Value,

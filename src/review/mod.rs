@@ -14,7 +14,7 @@ mod sites;
 use std::time::Instant;
 
 pub(crate) use self::{
-    call::read_call,
+    call::SupposedCall,
     changes::{Change, Direction, changes},
     grants::{Grant, Reviewer, Verdict},
     operations::{Action, Catalogs, Kind, Wanted},

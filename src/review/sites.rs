@@ -6,9 +6,9 @@ use serde_json::json;
 use tokio::runtime::Handle;
 
 use super::{
+    call::read_call,
     judge::Readings,
     operations::{Kind, Operation},
-    read_call,
 };
 use crate::{
     config::{Pointer, ResourceRule, Slot, Source, ToolRule},

@@ -5,18 +5,11 @@ use serde_json::{Map, Value, json};
 use super::text::toml;
 use crate::{
     config::{Piece, Source, ToolRule},
-    fair::Holder,
-    gateway::{
-        arguments,
-        targets::{Rules, Targets},
-    },
-    lease::{Access, Answer, Approval, Effect, Fact, Identity, Resource, Target},
-    mcp::Json,
+    lease::{Access, Answer, Fact, Identity, Resource, Target},
     policy::Compiled,
+    review::SupposedCall,
     upstream::Upstream,
 };
-
-const MAX_DEPTH: usize = 256;
 
 #[derive(Clone)]
 pub(super) struct Case {
@@ -34,42 +27,11 @@ impl Case {
 
     /// What `policy test` will answer. `None` if the case does not get as far as policy.
     pub(super) async fn answer(&self, upstream: &Upstream, policy: &Compiled) -> Option<Answer> {
-        let destination = upstream.destination(&self.caller)?;
-        let (name, target) = (&upstream.name, self.access.target.clone());
-        let usual_effect = match &target {
-            Target::Tool(_) => Effect::default(),
-            Target::Prompt(_) => Effect::Read,
-            Target::Resource(uri) => {
-                return Some(self.ask(policy, &Access::of_resource(name, uri)));
-            }
-            Target::Upstream => return Some(self.ask(policy, &Access::read(name, target))),
-        };
-        let rule = self.table(upstream)?;
-        let json = Json::parse(self.arguments(rule).to_string().into(), MAX_DEPTH).ok()?;
-        let effect = rule.effect.unwrap_or(usual_effect);
-        let rules = Rules { named: Vec::from_iter(policy.named_paths()), has_engine: false };
-        let site = (upstream, &*destination, &self.caller, Holder::GATEWAY);
-        let targets = Targets::of(rule, effect, site, Some(json.root()), &rules).await.ok()?;
-        let resolved = targets.edits.unwrap_or_default().render(json.root());
-        let json = Json::parse(resolved.into(), MAX_DEPTH).ok()?;
-        let mut resources = arguments::resources(rule, Some(json.root()), None).ok()?;
-        resources.extend(targets.resources);
-        let (facts, other_facts) = arguments::facts(rule, Some(json.root()), None).ok()?;
-        let access = Access {
-            effect,
-            resources,
-            facts,
-            other_facts,
-            scopes: rule.scopes.clone(),
-            approval: rule.approval.then_some(Approval::Needed),
-            recently_read: if effect == Effect::Publish {
-                self.access.recently_read.clone()
-            } else {
-                Vec::new()
-            },
-            ..Access::read(name, target)
-        };
-        (!access.needs_more_than(&self.caller.scopes)).then(|| self.ask(policy, &access))
+        let (caller, Access { target, recently_read, .. }) = (&self.caller, &self.access);
+        let arguments = &json!(self.table(upstream).map(|rule| self.arguments(rule)));
+        let call =
+            SupposedCall { upstream, caller, target: target.clone(), arguments, recently_read };
+        Some(policy.answer(caller, &call.access(policy).await.ok()?, self.discloses))
     }
 
     /// Its table, without a `name` and an `expect`.
@@ -99,10 +61,6 @@ impl Case {
         let usual = [Value::Null, json!([]), json!({}), json!(false)];
         let given = members.iter().filter(|(_, value)| !usual.contains(value));
         given.map(|(key, value)| format!("{key} = {}\n", toml(value))).collect()
-    }
-
-    fn ask(&self, policy: &Compiled, access: &Access) -> Answer {
-        policy.answer(&self.caller, access, self.discloses)
     }
 
     fn table<'a>(&self, upstream: &'a Upstream) -> Option<&'a ToolRule> {

@@ -19,6 +19,7 @@ mod checks;
 mod clients;
 mod commands;
 mod commit_races;
+mod company;
 mod compose;
 mod conformance;
 mod conformance_client;

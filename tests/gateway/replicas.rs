@@ -59,6 +59,25 @@ async fn what_one_replica_acknowledged_holds_at_the_other_though_its_news_is_los
 }
 
 #[tokio::test]
+async fn a_command_revokes_a_programs_caller_while_no_replica_runs() {
+    let (redis, log) = (Redis::start("").await, Received::new());
+    redis.skip_first_wait();
+    let program = stdio_upstream(&program(Era::New.server(), &["stdio"]), &log);
+    let mut gateway = Gateway::configured(&format!("{}{program}", redis.store()));
+    let key = async |name| gateway.ok(&["keys", "create", "--principal", name]).await;
+    let keys = [(key("alice").await, 401), (key("bob").await, 200)];
+    gateway.ok(&["revoke", "--principal", "alice"]).await;
+    gateway.serve(&[]).await;
+    for (key, status) in keys {
+        assert_eq!(
+            Client::new(Era::New, &gateway.url("docs"), key.trim()).echo().await.status,
+            status
+        );
+    }
+    assert_eq!(log.count("tools/call"), 1);
+}
+
+#[tokio::test]
 async fn a_revocation_made_at_a_stopped_replica_is_said_to_be_in_force() {
     let mut fleet = Fleet::new(Era::New).await;
     let [_, there] = fleet.clients(Era::New, "alice").await;

@@ -20,7 +20,7 @@ git_reset = { effect = "write", moves = false, resources = [{ class = "repo", at
 "#;
 
 /// Puts the folder `next` in place, and ends observe mode.
-async fn enforce(gateway: &Gateway) {
+pub async fn enforce(gateway: &Gateway) {
     let config = gateway.read("leasegate.toml").replace(OBSERVE, "");
     let with_next = config.replace("'policies'", "'next'").replace("\"policies\"", "'next'");
     let named =
@@ -35,7 +35,7 @@ async fn enforce(gateway: &Gateway) {
 }
 
 /// The filesystem preset with the starter policy, and the git server on two repositories.
-async fn git_and_files() -> Gateway {
+pub async fn git_and_files() -> Gateway {
     let mut gateway = Gateway::empty();
     gateway.ok(&["init", "--preset", "filesystem"]).await;
     let files = json!(as_installed("node_modules/.bin/mcp-server-filesystem", &[])).to_string();
