@@ -22,7 +22,9 @@ forbid (principal in Group::"staff", action, resource == Tool::"get_salaries");
 export const access: Act = async (stage, browser) => {
   const [{ url }, issuer] = await Promise.all([stage.server(), stage.issuer()]);
   const wiki = `[upstreams.wiki]\nurl = "${url}"\nmode = "observe"\ntools.save = { resources = [{ class = "page", at = "/doc" }] }\n`;
-  const gateway = await stage.gateway(`${docs(url)}tools."get_*".effect = "read"\n` + wiki + issuer.config, POLICY);
+  // It never lists its tools, so its pattern stands for them.
+  const ledger = `[upstreams.ledger]\ncommand = [${JSON.stringify(process.execPath)}, "-e", "0"]\ntools."get_*".effect = "read"\n`;
+  const gateway = await stage.gateway(docs(url) + ledger + wiki + issuer.config, POLICY);
   const alice = await gateway.agent("alice", "report-bot", { groups: ["finance"], purpose: "quarterly close" });
   const bob = await gateway.agent("bob", "assistant", { groups: ["staff"] });
   const carol = await gateway.agent("carol", "assistant", { groups: ["finance"], tenant: "globex" });
@@ -53,7 +55,7 @@ export const access: Act = async (stage, browser) => {
       await visit(page, "access?principal=bob");
       await tool("save", "write", "depends", "on which resource the call names", "main.cedar:5").waitFor();
       await rows(page, "wiki observe", "write", "would deny").first().waitFor();
-      await tool("get_*", "except get_salaries").waitFor();
+      await rows(page, "get_*", "except get_salaries", "ledger").waitFor();
       assert.equal(await tool("pay", "write").count(), 0);
       await fits(browser, page, "access-depends");
       assert.match(await bob.call("save", { doc: "notes", text: "" }), /saved/);
