@@ -40,7 +40,9 @@ export const isLook = ({ event }) => event === "searched" || event === "revealed
 export function question(receipt) {
   if (!isLook(receipt)) return null;
   try {
-    return pairs(factPairs(JSON.parse(receipt.revealed?.reason ?? "")));
+    const asked = factPairs(JSON.parse(receipt.revealed?.reason ?? ""));
+    // These only shape the answer of a review.
+    return pairs(asked.filter(([part, value]) => receipt.event !== "access_reviewed" || !(part === "by" || (part === "kind" && value === "all"))));
   } catch {
     return null;
   }
