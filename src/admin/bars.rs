@@ -8,7 +8,10 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::{APPROVE, Operator, Problem};
-use crate::{gateway::Core, lease::Identity};
+use crate::{
+    gateway::Core,
+    lease::{Attributions, Identity, RequestStatus},
+};
 
 /// How many keys are looked up at once.
 const AT_ONCE: usize = 32;
@@ -69,7 +72,7 @@ impl<'a> Bars<'a> {
         Ok(Self { operator, own_keys: own.map(|key| key.identity).collect(), binds_session })
     }
 
-    pub(super) fn on(&self, caller: &Identity, upstream: &str) -> Option<Bar> {
+    fn has_key_of(&self, caller: &Identity) -> bool {
         let is_same_owner = |key: &Identity| {
             (&key.issuer, &key.principal, &key.tenant, &key.agent, &key.purpose)
                 == (
@@ -81,14 +84,44 @@ impl<'a> Bars<'a> {
                 )
                 && (key.session == caller.session || !self.binds_session)
         };
+        self.own_keys.iter().any(is_same_owner)
+    }
+
+    pub(super) fn on(&self, caller: &Identity, upstream: &str) -> Option<Bar> {
         if !self.operator.covers(upstream) {
             Some(Bar::OtherUpstream)
         } else if self.operator.is(caller) {
             Some(Bar::OwnCall)
         } else {
-            self.own_keys.iter().any(is_same_owner).then_some(Bar::OwnKey)
+            self.has_key_of(caller).then_some(Bar::OwnKey)
         }
     }
+}
+
+/// Fails while `key` has an open grant from `operator`, who could use it with the key's new text.
+pub(super) async fn need_no_own_grant(
+    core: &Core,
+    operator: &Operator,
+    key: &Identity,
+) -> Result<(), Problem> {
+    if operator.has_admin_token {
+        return Ok(());
+    }
+    let (authority, own_keys) = (&core.authority, vec![key.clone()]);
+    let bars = Bars { operator, own_keys, binds_session: authority.bind.session };
+    for request in authority.approvals.list(None).await? {
+        if request.status == RequestStatus::Approved && bars.has_key_of(&request.caller) {
+            let rulings = Attributions::load(&authority.lists, Some(request.id)).await?;
+            if rulings.of(request.id, request.ruling()).is_some_and(|own| operator.goes_by(&own.by))
+            {
+                return Err(Problem::forbidden(
+                    "you approved a call of this key, and that grant is still open; wait until it is \
+                     used or has expired, or let another admin rotate the key",
+                ));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Fails if there is a bar.

@@ -1,6 +1,6 @@
 //! What a tenant's admin may do with keys, and which requests an approver may decide on.
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 
 use crate::{
     operators::{key, operators},
@@ -144,6 +144,47 @@ async fn a_key_with_more_than_its_admin_may_give_can_only_lose() {
     assert_eq!((rotate().await, update(json!({ "expires_in": "9h" })).await), (403, 403));
 }
 
+#[tokio::test]
+async fn a_tenants_admin_stores_no_more_than_a_key_needs_and_is_told_of_an_earlier_text() {
+    let gateway = start(&nowhere(), &operators(&[ADA])).await;
+    let ada = async |route: &str, body| by(&gateway, "ada", route, body).await.1;
+    let made =
+        ada("POST /v1/keys", json!({ "principal": "alice", "groups": vec!["staff"; 1000] })).await;
+    assert_eq!(made["groups"], json!(["staff"]));
+    let path = format!("/v1/keys/{}", id(&made));
+    let unknown = Vec::from_iter((0..1000).map(|at| format!("{at:-<1000}")));
+    let stored = async || gateway.api("GET", "/v1/backup", json!({})).await.1.to_string().len();
+    let before = stored().await;
+    let shortened =
+        ada(&format!("PATCH {path}"), json!({ "remove_groups": unknown, "expires_in": "1h" }))
+            .await;
+    assert!(shortened["changed"] == true && (before..before + 100_000).contains(&stored().await));
+
+    ada(&format!("POST {path}/rotate"), json!({})).await;
+    let promoted = ada(&format!("PATCH {path}"), json!({ "add_groups": ["writers"] })).await;
+    assert!(promoted["warnings"].to_string().contains("earlier text still works"), "{promoted}");
+}
+
+#[tokio::test]
+async fn a_removal_that_gives_access_waits_for_receipts() {
+    let redis = Redis::start("").await;
+    redis.skip_first_wait();
+    let mut gateway =
+        Gateway::configured(&format!("{}[upstreams.docs]\nurl = '{}'", redis.store(), nowhere()));
+    gateway.write("policies/main.cedar", &format!("{READ}{POLICY}"));
+    gateway.serve(&[]).await;
+    let body = json!({ "principal": "alice", "groups": ["writers", "finance", "outsiders"] });
+    let made = gateway.api("POST", "/v1/keys", body).await.1;
+    let pid = Pid::from_raw(gateway.child.as_ref().unwrap().id().unwrap() as i32);
+    prlimit(pid, Resource::Fsize, Rlimit { current: Some(1), maximum: None }).unwrap();
+    client(&gateway, &made).save("plan").await;
+    gateway.ready(false).await;
+    for (group, status) in [("outsiders", 503), ("finance", 200)] {
+        let (path, body) = (format!("/v1/keys/{}", id(&made)), json!({ "remove_groups": [group] }));
+        assert_eq!(gateway.api("PATCH", &path, body).await.0, status, "{group}");
+    }
+}
+
 /// Each rule is held against real calls: a key that the admin may make saves no more than a stranger's.
 #[tokio::test]
 async fn no_choice_of_names_gets_more_from_policy() {
@@ -158,6 +199,7 @@ async fn no_choice_of_names_gets_more_from_policy() {
         (r#"permit (principal == User::"leasegate#root", action, resource);"#.into(), &root),
         (permit(r#"context.upstream == "docs" && principal.name == "root""#), &root),
         (permit(r#"principal.name like "ro*""#), &root),
+        (permit(r#"principal has session && principal.name == "root""#), &root),
         (permit(r#"["a", "root"].contains(principal.name)"#), &root),
         (permit(r#"principal in [User::"leasegate#a", User::"leasegate#root"]"#), &root),
         (permit(r#"principal has agent && principal.agent == "root""#), &with("agent")),
@@ -320,7 +362,11 @@ async fn whoever_has_seen_a_key_decides_nothing_for_it() {
     gateway.env.pop();
     assert!(alice.echo().await.is_pending() && server.log.count("tools/call") == 1);
     assert_eq!(decide(&gateway, "uma", &items).await, json!([null, null, 200, 200, 200]));
+    // With the key's text, whoever gave its grant could use that.
+    let rotate = async |name| by(&gateway, name, &format!("POST {path}/rotate"), json!({})).await.0;
+    assert_eq!((rotate("uma").await, rotate("rob").await), (403, 200));
     assert_eq!(alice.echo().await.text(), "hello");
+    assert_eq!(rotate("uma").await, 200);
 
     let bob = gateway.client(Era::New, "bob").await;
     assert!(bob.echo().await.is_pending());

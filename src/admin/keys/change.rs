@@ -8,11 +8,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 use uuid::Uuid;
 
 use super::{
-    CreatedKey, Key, create::BEYOND_LIMITS, delegation, describe, find, has_ended, questions,
+    CreatedKey, Key, create::BEYOND_LIMITS, delegation, describe, find, has_ended, in_force,
+    questions,
 };
 use crate::{
     admin::{
-        Answer, Body, Id, MANAGE, MAX_NAME, May, Operator, Problem, Route, Words, check_name,
+        Answer, Body, Id, MANAGE, MAX_NAME, May, Operator, Problem, Route, Words, bars, check_name,
         names, need_receipts, values::OptionalReason,
     },
     gateway::Core,
@@ -24,11 +25,12 @@ const DEFAULT_OVERLAP: Duration = Duration::from_secs(3600);
 const MAX_OVERLAP: Duration = Duration::from_secs(90 * 24 * 3600);
 /// Every replica holds each change in memory. This allows a rotation each hour for eleven years.
 const MAX_CHANGES: usize = 100_000;
+
 /// An update leaves a key at most this many groups, and as many scopes.
 const MAX_NAMES: usize = 10_000;
 
 const CANNOT_CHANGE: &str =
-    "The key has expired, is revoked permanently, or has been changed 100,000 times.";
+    "The key has expired or is revoked permanently, or it or its tenant has had too many changes.";
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -44,6 +46,7 @@ pub(super) fn routes() -> Vec<Route> {
             },
         )
         .fails(StatusCode::FORBIDDEN, BEYOND_LIMITS)
+        .fails(StatusCode::FORBIDDEN, "The key has an open grant that you gave.")
         .fails(StatusCode::CONFLICT, CANNOT_CHANGE),
         Route::patch(
             "/v1/keys/{id}",
@@ -135,6 +138,8 @@ async fn rotate(
     })?;
     let key = changeable(&core, &operator, id).await?;
     delegation::may_hold(&core, &operator, &key.identity).await?;
+    delegation::need_room(&core, &operator, 1).await?;
+    bars::need_no_own_grant(&core, &operator, &key.identity).await?;
     need_receipts(&core)?;
     let unsure = |error: StoreError| {
         Problem::retry(format!(
@@ -164,7 +169,9 @@ async fn update(
     let update = patch.checked()?;
     let key = changeable(&core, &operator, id).await?;
     let before = KeyTerms::of(&key.identity);
-    let after = update.applied_to(&before);
+    // A tenant's admin is checked against the key as it is now, so only that difference is logged.
+    let logged = if operator.tenant.is_some() { update.least_for(&before) } else { update.clone() };
+    let after = logged.applied_to(&before);
     let updated = after.clone().given_to(&key.identity);
     delegation::may_update(&core, &operator, &key.identity, &updated).await?;
     let mut warnings = remarks("group", &update.groups, &before.groups);
@@ -179,10 +186,21 @@ async fn update(
         ))
     };
     if changed {
-        if widens(&before, &after)? {
+        delegation::need_room(&core, &operator, 1).await?;
+        let widens = widens(&before, &after)?;
+        // Taking away a group that a `forbid` rests on gives access too.
+        let may_gain = async || {
+            let people = in_force::people(&core).await;
+            people.map_or(true, |own| own.may_gain(&key.identity, &updated))
+        };
+        if !core.journal.is_writable() && (widens || may_gain().await) {
             need_receipts(&core)?;
         }
-        core.identities.keys.update(&key, update, reason).await.map_err(unsure)?;
+        if widens && key.changes.previous_end.is_some_and(|end| !end.has_passed()) {
+            let warning = "the key's earlier text still works, and gains this too; `keys rotate --overlap 0s` ends it";
+            warnings.push(warning.into());
+        }
+        core.identities.keys.update(&key, logged, reason).await.map_err(unsure)?;
     }
     // A repeat that changes nothing still waits, since the first request may have failed here.
     warnings.extend(settle(&core).await.map_err(unsure)?);
@@ -286,7 +304,11 @@ impl KeyPatch {
         if groups.is_empty() && scopes.is_empty() && !is_given {
             return Err(Problem::bad("say what to change: the key's groups, scopes or end"));
         }
-        Ok(KeyUpdate { groups, scopes, end: is_given.then_some(NewEnd { at }) })
+        Ok(KeyUpdate {
+            groups,
+            scopes,
+            end: is_given.then_some(NewEnd { at, only_shortens: false }),
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! `POST /v1/keys`.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use axum::{Json, extract::State, http::StatusCode};
 use schemars::JsonSchema;
@@ -35,6 +35,7 @@ pub(super) fn route() -> Route {
         },
     )
     .fails(StatusCode::FORBIDDEN, BEYOND_LIMITS)
+    .fails(StatusCode::CONFLICT, delegation::NO_ROOM)
 }
 
 /// The caller that a new key identifies. Each name can have at most 1024 bytes.
@@ -106,7 +107,11 @@ async fn create(
     Body(new): Body<NewKey>,
 ) -> Answer<KeyOrCheck> {
     need_receipts(&core)?;
-    let NewKey { principal, mut tenant, agent, purpose, groups, scopes, .. } = new;
+    let NewKey { principal, mut tenant, agent, purpose, mut groups, mut scopes, .. } = new;
+    for names in [&mut groups, &mut scopes] {
+        let mut seen = HashSet::new();
+        names.retain(|name| seen.insert(name.clone()));
+    }
     operator.confine(&mut tenant)?;
     let identity =
         Identity { principal, tenant, agent, purpose, groups, scopes, ..Identity::default() };
@@ -121,6 +126,7 @@ async fn create(
     if new.dry_run {
         return Ok(Json(KeyOrCheck::Checked(CheckedKey { dry_run: true, questions, warnings })));
     }
+    delegation::need_room(&core, &operator, 1).await?;
     let (key, text) = core.identities.create_key(identity, end).await?;
     let created = CreatedKey { described: describe(&core, key), key: text, warnings };
     Ok(Json(KeyOrCheck::Created(created.into())))

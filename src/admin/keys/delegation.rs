@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use wildmatch::WildMatch;
 
 use super::{in_force, questions::nearest};
@@ -18,6 +19,11 @@ use crate::{
 
 /// A name that no policy singles out.
 const NOBODY: &str = "\u{fffd}";
+
+/// Keys and their changes are kept for good, so a tenant's own admins can add only so many.
+const MAX_RECORDS: usize = 50_000;
+pub(super) const NO_ROOM: &str =
+    "You are an admin of one tenant, which has 50,000 keys and changes of keys.";
 
 pub(super) struct Delegation {
     limits: KeyLimits,
@@ -77,7 +83,9 @@ impl Delegation {
 
     /// Finds a name of `key` for which policy may allow more than for anyone else.
     fn favour(&self, key: &Identity) -> Option<Excess> {
-        let key = Identity { issuer: Identity::KEY_ISSUER.into(), ..key.clone() };
+        // A key that is yet to be made will have an id, which is its session.
+        let session = key.session.clone().or_else(|| Some(NOBODY.into()));
+        let key = Identity { issuer: Identity::KEY_ISSUER.into(), session, ..key.clone() };
         let limits = &self.limits;
         // The entities file may put the user into a group that the admin could give anyway.
         let mut groups = self.people.memberships(&key);
@@ -156,6 +164,27 @@ pub(super) async fn may_update(
         return Ok(());
     };
     refuse(why, delegation.excesses(after))
+}
+
+/// Fails if `operator` is a tenant's admin, and the tenant has no room for `more` keys or changes.
+pub(super) async fn need_room(
+    core: &Core,
+    operator: &Operator,
+    more: usize,
+) -> Result<(), Problem> {
+    if operator.tenant.is_none() {
+        return Ok(());
+    }
+    let keys = core.identities.keys.list().await?;
+    let own = keys.iter().filter(|key| key.identity.tenant == operator.tenant);
+    if own.map(|key| 1 + key.changes.count).sum::<usize>() + more > MAX_RECORDS {
+        let problem = format!(
+            "your tenant would have more than {MAX_RECORDS} keys and changes of keys; you can still \
+             revoke, and an admin of all tenants can do the rest"
+        );
+        return Err(Problem(StatusCode::CONFLICT, problem));
+    }
+    Ok(())
 }
 
 fn refuse(why: &str, excesses: Vec<Excess>) -> Result<(), Problem> {

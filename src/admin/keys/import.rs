@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use super::{
     create::BEYOND_LIMITS,
     dates::DateOrder,
-    delegation::Delegation,
+    delegation::{self, Delegation},
     questions::{self, Question},
     sheet::{Fault, Kind, Row, Sheet},
 };
@@ -45,6 +45,7 @@ pub(super) fn route() -> Route {
         },
     )
     .fails(StatusCode::FORBIDDEN, BEYOND_LIMITS)
+    .fails(StatusCode::CONFLICT, delegation::NO_ROOM)
     .fails(
         StatusCode::CONFLICT,
         "Some names are probably mistyped and you did not `confirm`, or another import has just \
@@ -160,6 +161,7 @@ async fn import(
         return Ok(Json(answer));
     }
     answer.need_clean(confirm)?;
+    delegation::need_room(&core, &operator, rows.len()).await?;
     let identities = rows.iter().map(|row| row.identity.clone()).collect();
     let made = core.identities.create_keys(identities, &earlier).await?;
     for (row, (key, text)) in rows.iter().zip(made) {

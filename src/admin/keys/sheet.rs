@@ -16,6 +16,8 @@ use crate::{
 pub(super) const MAX_MIB: usize = 1;
 pub(super) const MAX_ROWS: usize = 5000;
 const MAX_COLUMNS: usize = 256;
+/// Each fault repeats its column's heading.
+const MAX_HEADING_BYTES: usize = 256;
 /// The header is among this many first rows that have anything in them.
 const MAX_TITLES: usize = 10;
 
@@ -118,11 +120,9 @@ impl Sheet {
         }
         let columns = self.columns(&header, ignored);
         // Files that were joined repeat their header.
+        let headings = Vec::from_iter(header.cells.iter().map(|cell| heading(cell)));
         let is_header = |own: &Record| {
-            own.cells
-                .iter()
-                .map(|cell| heading(cell))
-                .eq(header.cells.iter().map(|cell| heading(cell)))
+            own.cells.iter().map(|cell| heading(cell)).eq(headings.iter().map(String::as_str))
         };
         let records = Vec::from_iter(records.into_iter().filter(|own| !is_header(own)));
         if !(1..=MAX_ROWS).contains(&records.len()) {
@@ -179,11 +179,20 @@ impl Sheet {
         columns: &[Column],
         order: Option<DateOrder>,
     ) {
+        if let Some(problem) = record.misfit(columns) {
+            return self.faults.push(Fault::new(record.number, None, Kind::Invalid, problem));
+        }
         let (mut identity, before) = (Identity::default(), self.faults.len());
         let mut has_principal = false;
         for (at, cell) in record.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
             let column = columns.get(at).copied().unwrap_or(Column::Unnamed);
             has_principal |= column == Column::Principal;
+            if column == Column::Ignored && cell.contains('\n') {
+                self.warnings.push(format!(
+                    "row {}, column {} has a line break; if a quote is missing there, the lines in it get no keys",
+                    record.number, letters(at)
+                ));
+            }
             if let Err((kind, problem)) = column.read(cell, &mut identity, order) {
                 let title = header.cells.get(at).filter(|own| !own.is_empty()).cloned();
                 let title = title.unwrap_or_else(|| letters(at));
@@ -314,6 +323,10 @@ fn table(text: &str) -> Result<(Vec<Record>, Record, Vec<Record>), Fault> {
         let problem = format!("the header has more than {MAX_COLUMNS} columns; delete some");
         return Err(Fault::new(header.number, None, Kind::Invalid, problem));
     }
+    if let Some(at) = header.cells.iter().position(|cell| cell.len() > MAX_HEADING_BYTES) {
+        let problem = format!("this heading has more than {MAX_HEADING_BYTES} bytes; shorten it");
+        return Err(Fault::new(header.number, Some(&letters(at)), Kind::Invalid, problem));
+    }
     Ok((titles, header, all.collect()))
 }
 
@@ -334,6 +347,23 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> {
 impl Record {
     fn headings(&self) -> impl Iterator<Item = Column> {
         self.cells.iter().filter_map(|cell| column(cell))
+    }
+
+    /// Says why it belongs to another table than the one with these `columns`.
+    fn misfit(&self, columns: &[Column]) -> Option<&'static str> {
+        let is_unsplit =
+            matches!(&*self.cells, [only] if only.bytes().any(|own| SEPARATORS.contains(&own)));
+        if self.headings().count() > 1 && self.headings().any(|own| own == Column::Principal) {
+            Some(
+                "this is another header, with other columns; import its rows as a file of their own",
+            )
+        } else if is_unsplit && columns.len() > 1 {
+            Some(
+                "this row is one cell with a separator in it; separate its cells as the header does",
+            )
+        } else {
+            None
+        }
     }
 }
 
@@ -437,6 +467,10 @@ mod tests {
     fn a_file_that_could_be_misread_is_refused() {
         let utf16 = Vec::from_iter("principal\na".encode_utf16().flat_map(u16::to_le_bytes));
         let long = format!("principal\n{}", "a\n".repeat(MAX_ROWS + 1));
+        let wide = format!("principal,expires{}\na,x", "_".repeat(MAX_HEADING_BYTES));
+        let swallowed =
+            Sheet::read(b"principal,name\na,\"Al\nb,Bob\nc,\"Cy\"", &["name".into()], None);
+        assert!(swallowed.warnings.concat().contains("row 2, column B has a line break"));
         for (bytes, words) in [
             (&b"principal\nJos\xe9"[..], "CSV UTF-8"),
             (&utf16, "CSV UTF-8"),
@@ -444,6 +478,12 @@ mod tests {
             (b"principal,groups,scopes\na, \"x,y\"\n", "stray quote"),
             (b"principal,tenant,Tenant\na,b,c", "twice"),
             (b"alice,acme\n", "no column is headed"),
+            (
+                b"principal,agent,purpose\na,b,c\nprincipal,purpose,agent\nd,c,b",
+                "row 3: this is another header",
+            ),
+            (b"principal,groups,expires\nzed;staff;90d", "one cell with a separator"),
+            (wide.as_bytes(), "column \"B\": this heading has more than 256"),
             (b"principal\n#N/A", "formula"),
             (b"principal\na\n---", "no letter"),
             (b"principal\n\n", "no rows"),

@@ -70,6 +70,9 @@ pub(crate) struct ListEdit {
 pub(crate) struct NewEnd {
     /// Without it, the key does not expire.
     pub(crate) at: Option<UnixMs>,
+    /// An end that is earlier still stays.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) only_shortens: bool,
 }
 
 /// A change is stored as a signal that ends its key. A replica that does not know the change, such
@@ -147,7 +150,25 @@ impl KeyUpdate {
         KeyTerms {
             groups: self.groups.applied_to(&terms.groups),
             scopes: self.scopes.applied_to(&terms.scopes),
-            expires_at: self.end.map_or(terms.expires_at, |end| end.at),
+            expires_at: match self.end {
+                None => terms.expires_at,
+                Some(NewEnd { at, only_shortens: false }) => at,
+                Some(NewEnd { at, only_shortens: true }) => {
+                    at.into_iter().chain(terms.expires_at).min()
+                }
+            },
+        }
+    }
+
+    /// Returns the least update that does to `terms` what this one does. Whatever else changes
+    /// meanwhile, it gives nothing back that `terms` had.
+    pub(crate) fn least_for(&self, terms: &KeyTerms) -> Self {
+        let after = self.applied_to(terms);
+        let [was, is] = [terms, &after].map(|own| own.expires_at.unwrap_or(UnixMs::MAX));
+        Self {
+            groups: ListEdit::between(&terms.groups, &after.groups),
+            scopes: ListEdit::between(&terms.scopes, &after.scopes),
+            end: (was != is).then_some(NewEnd { at: after.expires_at, only_shortens: is < was }),
         }
     }
 }
@@ -157,9 +178,45 @@ impl ListEdit {
         self.set.is_none() && self.add.is_empty() && self.remove.is_empty()
     }
 
+    fn between(before: &[String], after: &[String]) -> Self {
+        let beyond = |names: &[String], others: &[String]| {
+            let others: HashSet<_> = others.iter().collect();
+            names.iter().filter(|name| !others.contains(name)).cloned().collect()
+        };
+        Self { set: None, add: beyond(after, before), remove: beyond(before, after) }
+    }
+
     fn applied_to(&self, names: &[String]) -> Vec<String> {
         let mut passed: HashSet<_> = self.remove.iter().collect();
         let all = self.set.as_deref().unwrap_or(names).iter().chain(&self.add);
         all.filter(|name| passed.insert(*name)).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_update_undoes_no_demotion_that_overtakes_it() {
+        let names = |text: &str| Vec::from_iter(text.split_whitespace().map(String::from));
+        let terms = |groups, end| KeyTerms {
+            groups: names(groups),
+            scopes: Vec::new(),
+            expires_at: Some(end),
+        };
+        let (seen, demoted) = (terms("finance staff temp", 90), terms("staff temp", 10));
+        for groups in [
+            ListEdit { set: Some(names("finance staff")), ..ListEdit::default() },
+            ListEdit { set: None, add: names("finance"), remove: names("temp unknown") },
+        ] {
+            let end = Some(NewEnd { at: Some(50), only_shortens: false });
+            let asked = KeyUpdate { groups, end, ..KeyUpdate::default() };
+            let least = asked.least_for(&seen);
+            assert_eq!(least.groups.remove, ["temp"]);
+            assert_eq!(least.applied_to(&seen), terms("finance staff", 50));
+            assert_eq!(least.applied_to(&demoted), terms("staff", 10));
+            assert!(asked.applied_to(&demoted).groups.contains(&"finance".into()));
+        }
     }
 }
