@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cedar_policy::{Effect, Policy, PolicySet, ResourceConstraint};
-use serde_json::json;
 
 use super::{
     Compiled, Grounds, Sources,
     compile::APPROVAL,
     entities::Failure,
     grounds::{line_of, offset_of},
-    groups, lint,
+    lint, syntax,
     vocabulary::Vocabulary,
 };
 use crate::{
@@ -62,6 +61,8 @@ pub(crate) enum Fate {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Standing {
     Permitted,
+    /// An `@approval permit` permits it, so nobody may get it without approval.
+    Held,
     Unpermitted,
     /// It is not permitted, and those who are permitted such calls need approval.
     OthersNeedApproval,
@@ -137,14 +138,17 @@ impl Present {
 
     pub(crate) fn standing(&self, caller: &Identity, access: &Access, disclose: bool) -> Standing {
         let ask = |policy: &Compiled| policy.answer(caller, access, disclose);
-        if ask(&self.policy.compiled) != Answer::Deny {
-            return Standing::Permitted;
+        let is_held = || {
+            access.approval.is_none() && self.approvals.as_ref().map(ask) == Some(Answer::Approval)
+        };
+        match ask(&self.policy.compiled) {
+            Answer::Deny => {}
+            Answer::Approval if is_held() => return Standing::Held,
+            _ => return Standing::Permitted,
         }
         match self.restrictions.as_ref().map(ask) {
             Some(Answer::Deny) => Standing::Forbidden,
-            Some(Answer::Allow) if self.approvals.as_ref().map(ask) == Some(Answer::Approval) => {
-                Standing::OthersNeedApproval
-            }
+            Some(_) if is_held() => Standing::OthersNeedApproval,
             _ => Standing::Unpermitted,
         }
     }
@@ -219,11 +223,10 @@ fn as_forbid(rule: &str) -> Option<String> {
     [rule.to_owned()].into_iter().chain(changed).find(forbids)
 }
 
-/// The text of `policy` without what it asks of the principal's scope and groups.
+/// The text of `policy` without what it asks of the principal.
 fn for_anyone(policy: &Policy) -> Result<String, Failure> {
-    let set = groups::at_worst(&PolicySet::from_policies([policy.clone()])?, |_| true)?;
-    let mut json = set.policies().next().ok_or("a rule is missing")?.to_json()?;
-    json.get_mut("principal").into_iter().for_each(|scope| *scope = json!({ "op": "All" }));
+    let mut json = policy.to_json()?;
+    syntax::widen_to_anyone(&mut json);
     let text = Policy::from_json(None, json)?.to_cedar().ok_or("a rule has no text")?;
     Ok(text + "\n")
 }

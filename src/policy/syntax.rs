@@ -1,6 +1,6 @@
 //! Looking into a policy, through Cedar's JSON form of it.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::target::ANY;
 
@@ -74,6 +74,15 @@ pub(super) fn settle_tests(
             *node = settled;
         }
     }
+}
+
+/// Makes `policy` apply to every principal wherever it could apply to any.
+pub(super) fn widen_to_anyone(policy: &mut Value) {
+    policy.get_mut("principal").into_iter().for_each(|scope| *scope = json!({ "op": "All" }));
+    let is_principal = |node: &Value| node.get("Var").is_some_and(|name| name == "principal");
+    settle_tests(policy, true, |test, outcome| {
+        nodes(test).any(is_principal).then(|| json!({ "Value": outcome }))
+    });
 }
 
 /// A test of an attribute against texts that are written out.

@@ -124,7 +124,10 @@ impl<'a> Writer<'a> {
                 ));
             }
         }
-        let denied = grant.evidence.values().filter(|own| own.standing != Standing::Permitted);
+        let denied = grant
+            .evidence
+            .values()
+            .filter(|own| ![Standing::Permitted, Standing::Held].contains(&own.standing));
         let denied = BTreeSet::from_iter(denied.map(|own| own.member.name()));
         let has_permits = self.present.fates.iter().any(|(fate, _)| *fate != Fate::Kept);
         if has_permits && !denied.is_empty() && !grant.subjects.contains(&Subject::Connect) {
@@ -136,7 +139,7 @@ impl<'a> Writer<'a> {
             remarks.push(format!("The present policy does not permit this for {names}."));
         }
         if grant.conditions.needs_approval {
-            remarks.push("Those whom it does permit need approval, so these do too.".into());
+            remarks.push("The present policy permits this only with approval.".into());
         }
         let folders =
             Vec::from_iter(grant.terms.iter().filter_map(|term| taken_whole(term, grant)));

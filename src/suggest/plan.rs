@@ -221,7 +221,8 @@ impl<'a> Touch<'a> {
     fn all_of(of: &'a Use<'a>) -> Vec<Self> {
         let touch = |subject: Subject, place: Option<&'a Place>| {
             let is_its_own = subject == of.subject() || place.is_some();
-            let needs_approval = is_its_own && of.standing == Standing::OthersNeedApproval;
+            let needs_approval =
+                is_its_own && [Standing::Held, Standing::OthersNeedApproval].contains(&of.standing);
             let reads = !is_its_own || of.seen.example.effect == Effect::Read;
             let is_with_others = subject.kind() == Kind::Tool
                 && !needs_approval

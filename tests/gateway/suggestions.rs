@@ -232,6 +232,52 @@ async fn tasks_links_prompts_and_resources_pass_after_a_week_with_no_policy() {
 }
 
 #[tokio::test]
+async fn nobody_gets_a_call_without_the_approval_that_it_needed() {
+    let server = Peer::server(Era::New).await;
+    for (scope, condition) in [
+        ("principal in Group::\"finance\"", "true"),
+        ("principal", "principal.scopes.contains(\"pay\")"),
+    ] {
+        let gateway = Gateway::before(&server.url(), &format!("{OBSERVE}{TOOLS}")).await;
+        let held = format!(
+            "@approval permit ({scope}, action, resource == Tool::\"pay\") when {{ {condition} }};"
+        );
+        gateway
+            .set_policy(&format!(
+                "permit (principal, action == Action::\"read\", resource);\n{held}"
+            ))
+            .await;
+        let mut people = Vec::new();
+        for (name, groups) in [
+            ("a", "finance dev"),
+            ("b", "finance dev"),
+            ("c", "finance dev"),
+            ("d", "dev"),
+            ("x", "finance"),
+            ("y", "finance"),
+        ] {
+            let key = gateway
+                .key_for(json!({ "principal": name, "groups": Vec::from_iter(groups.split(' ')) }))
+                .await;
+            people.push(Client::new(Era::New, &gateway.url("docs"), &key));
+        }
+        let pay = async |who: &Client| who.call("pay", json!({ "amount": 5 })).await;
+        for who in &people[..3] {
+            assert!(!pay(who).await.is_pending());
+        }
+        gateway.ok(&["policy", "suggest", "next"]).await;
+        enforce(&gateway).await;
+        let sent = server.log.count("tools/call");
+        assert!(pay(&people[0]).await.is_pending(), "{held}");
+        assert_eq!(
+            (pay(&people[3]).await.code(), server.log.count("tools/call")),
+            (DENY, sent),
+            "{held}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn would_be_refusals_are_grouped_and_forbids_and_approvals_outlast_the_draft() {
     let Rig { server, mut gateway, alice } =
         Rig::with(Era::New, &format!("{OBSERVE}{TOOLS}")).await;

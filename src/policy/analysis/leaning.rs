@@ -58,11 +58,8 @@ pub(super) fn wherever_possible(rule: &Value) -> Value {
 
 /// Returns a `permit` that applies wherever `rule` may for any caller.
 pub(super) fn for_anyone(rule: &Value) -> Value {
-    let mut rule = with(wherever_possible(rule), "principal", json!({ "op": "All" }));
-    let is_caller = |node: &Value| node.get("Var").is_some_and(|name| name == "principal");
-    syntax::settle_tests(&mut rule, true, |test, outcome| {
-        syntax::nodes(test).any(is_caller).then(|| json!({ "Value": outcome }))
-    });
+    let mut rule = wherever_possible(rule);
+    syntax::widen_to_anyone(&mut rule);
     rule
 }
 
