@@ -326,11 +326,7 @@ fn covered(
     named: Option<&str>,
     tenant: Option<&String>,
 ) -> Result<Vec<String>, Problem> {
-    let serves = |upstream: &Upstream| {
-        let mut tenants = upstream.destinations.keys();
-        !upstream.public
-            && (tenant.is_none() || tenants.any(|own| own.is_none() || own.as_ref() == tenant))
-    };
+    let serves = |upstream: &Upstream| !upstream.public && upstream.may_serve(tenant);
     let all = core.settings.upstreams.iter().filter(|(_, upstream)| serves(upstream));
     let Some(named) = named.map(|names| Vec::from_iter(names.split(','))) else {
         let observed =

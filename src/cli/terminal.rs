@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Display,
-    io::{Write, stderr, stdout},
+    io::{BufWriter, Write, stderr, stdout},
     sync::{OnceLock, mpsc},
 };
 
@@ -84,7 +84,7 @@ pub(super) fn table(rows: &[Value], columns: &[&str], none: &str) {
     if rows.is_empty() {
         return say(none);
     }
-    let mut table = TabWriter::new(stdout());
+    let mut table = TabWriter::new(BufWriter::new(stdout()));
     let titles =
         columns.iter().map(|column| column.rsplit('/').next().unwrap_or(column).to_uppercase());
     let cells =
@@ -110,6 +110,9 @@ pub(super) fn printable(text: &str) -> String {
     let escape = |c: char| {
         if matches!(c, '"' | '\'' | '\\') { c.into() } else { c.escape_debug().to_string() }
     };
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
     text.chars().map(escape).collect()
 }
 

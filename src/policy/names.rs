@@ -300,6 +300,11 @@ impl Names {
             .chain(self.ids.iter().filter(fits))
     }
 
+    /// The ids of `class` that only the entities file names, each with the number of its group.
+    pub(super) fn groups(&self, class: &str) -> Option<&BTreeMap<String, usize>> {
+        self.filed.get(class).map(|own| &own.groups)
+    }
+
     pub(super) fn is_path(&self, class: &str, id: &str) -> bool {
         self.classes.get(class).into_iter().flatten().any(|form| form.is_path(id))
     }

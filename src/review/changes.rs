@@ -9,13 +9,16 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use wildmatch::WildMatch;
 
 use super::{
     Credential, Person, TooLong, Verdict,
+    choices::in_short,
     grounds::Grounds,
     in_time,
     judge::{Asker, Judge, Plan},
     operations::{Action, Catalogs, Kind, Operation, Wanted, named_in},
+    overlap::Overlap,
     sites::{is_personal, site_name},
 };
 use crate::{
@@ -74,6 +77,8 @@ struct Comparer<'a> {
     deadline: Instant,
 }
 
+type Numbered<'a, 'p> = (usize, &'a Profile<'p>);
+
 /// The answers before and after, for one resource or for an operation that names none.
 type Step<'a> = (&'a str, [Range; 2]);
 
@@ -91,10 +96,14 @@ pub(crate) fn changes(
     for upstream in wanted.upstreams(upstreams).filter(|own| !own.settings.public) {
         let (is_served, mut found) = (served(upstream, people), BTreeMap::<_, Vec<_>>::new());
         let mut alike = HashMap::new();
-        for operation in Operation::all(upstream, (catalogs, false), &named, wanted) {
+        for operation in Operation::all(upstream, catalogs, &named, wanted) {
             let plans = comparer.plans(&operation);
             let name = (plans.each_ref().map(Rc::as_ptr), operation.may_be_task());
-            alike.entry(name).or_insert((operation.clone(), Vec::new())).1.extend(operation.name);
+            alike
+                .entry(name)
+                .or_insert((operation.clone(), Vec::new()))
+                .1
+                .extend(operation.name.map(|name| (name, operation.is_guess)));
         }
         for (operation, tools) in alike.into_values() {
             for (change, concerned) in comparer.compare(&operation, &profiles)? {
@@ -108,6 +117,17 @@ pub(crate) fn changes(
                 Vec::from_iter(members.copied().filter(|at| is_served.get(*at) == Some(&true)));
             members.sort_unstable();
             tools.sort();
+            // A name that only policy has adds nothing to a pattern that matches it.
+            let patterns = Vec::from_iter(
+                tools
+                    .iter()
+                    .filter(|own| own.0.contains(['*', '?']))
+                    .map(|own| WildMatch::new(&own.0)),
+            );
+            tools.retain(|(name, is_guess)| {
+                !is_guess || !patterns.iter().any(|own| own.matches(name))
+            });
+            let tools = tools.into_iter().map(|(name, _)| name).collect();
             all.extend((!members.is_empty()).then_some((Change { tools, ..change }, members)));
         }
     }
@@ -157,39 +177,55 @@ impl Comparer<'_> {
     ) -> Result<BTreeMap<Change, Vec<usize>>, TooLong> {
         let disclosure =
             operation.may_be_task().then(|| Operation { disclose: true, ..operation.clone() });
-        let asked = [operation.clone()].into_iter().chain(disclosure);
+        let links = (operation.kind == Kind::Tool)
+            .then(|| Operation { kind: Kind::Link, ..operation.clone() });
+        let asked = [operation.clone()].into_iter().chain(disclosure).chain(links);
         let asked = Vec::from_iter(asked.map(|own| (self.plans(&own), own)));
-        let (mut masks, mut is_same) = ([Mask::default(), Mask::default()], true);
-        for ([old, new], _) in &asked {
-            let bearings = [self.judges[0].bearings(old)?, self.judges[1].bearings(new)?];
-            let [before, after] =
-                bearings.each_ref().map(|all| all.iter().map(|own| own.signature));
-            is_same &= before.eq(after) && old.has_guarded_moves == new.has_guarded_moves;
-            for (mask, all) in masks.iter_mut().zip(bearings) {
-                all.into_iter().for_each(|own| mask.join(&own.mask));
-            }
-        }
-
-        let mut alike = HashMap::<_, (_, Vec<_>)>::new();
-        for (at, Profile { askers, is_refiled, is_unseen, .. }) in profiles.iter().enumerate() {
+        let overlap = Overlap::of(&self.judges, asked.iter().map(|(plans, _)| plans))?;
+        let is_concerned = |Profile { askers, is_refiled, is_unseen, .. }: &Profile<'_>| {
             let has = |scope| askers[0].caller.scopes.contains(scope);
-            if (!is_same || *is_refiled) && (*is_unseen || operation.table.scopes.iter().all(has)) {
-                let seen = masks
-                    .iter()
-                    .zip(askers)
-                    .map(|(mask, own)| Vec::from_iter(mask.shows(&own.traits)));
-                alike.entry(Vec::from_iter(seen)).or_insert((askers, Vec::new())).1.push(at);
-            }
-        }
+            (!overlap.is_same || *is_refiled)
+                && (*is_unseen || operation.table.scopes.iter().all(has))
+        };
+        let concerned = profiles.iter().enumerate().filter(|(_, own)| is_concerned(own));
+
+        // Most people may not use most tools, so the tool is asked about before its resources.
         let mut found = BTreeMap::<_, Vec<_>>::new();
-        for (askers, concerned) in alike.into_values() {
-            in_time(self.deadline)?;
-            // Whoever gains or loses a call gains or loses its result too, which needs no second row.
-            let mut changed = BTreeSet::new();
-            for (plans, operation) in &asked {
-                let steps = self.steps(plans, askers)?;
-                for change in self.changes(operation, &steps, &mut changed) {
-                    found.entry(change).or_default().extend(&concerned);
+        for (first, alike) in partition(concerned, overlap.of_tool.each_ref()) {
+            let (mut is_live, mut is_whole) = ([false; 2], first.is_refiled);
+            for ([old, new], _) in asked.iter().filter(|(_, own)| own.kind != Kind::Link) {
+                let old = self.judges[0].of_target(old, &first.askers[0])?;
+                let new = self.judges[1].of_target(new, &first.askers[1])?;
+                is_live =
+                    [is_live[0] || old.best > Level::Deny, is_live[1] || new.best > Level::Deny];
+                is_whole |= direction(&old, &new).is_some();
+            }
+            let ([old, new], none) =
+                (if is_whole { &overlap.of_all } else { &overlap.of_changed }, Mask::default());
+            let masks =
+                [if is_live[0] { old } else { &none }, if is_live[1] { new } else { &none }];
+            for (Profile { askers, .. }, alike) in
+                partition(alike.into_iter().filter(|_| is_live != [false; 2]), masks)
+            {
+                in_time(self.deadline)?;
+                // Whoever gains or loses a call gains or loses its result too, which needs no second row.
+                let mut changed = BTreeSet::new();
+                let asked = asked.iter().zip(&overlap.changed);
+                for ((plans, operation), differs) in
+                    asked.filter(|((_, own), _)| own.kind != Kind::Link || is_live == [true; 2])
+                {
+                    let wanted = || differs.iter().map(|differs| is_whole || *differs);
+                    let before = self.judges[0].by_choice(&plans[0], &askers[0], wanted())?;
+                    let after = self.judges[1].by_choice(&plans[1], &askers[1], wanted())?;
+                    let steps = before
+                        .into_iter()
+                        .zip(after)
+                        .map(|((label, old), (_, new))| (label, [old, new]));
+                    for change in
+                        self.changes(operation, &plans[0], &Vec::from_iter(steps), &mut changed)
+                    {
+                        found.entry(change).or_default().extend(alike.iter().map(|(at, _)| at));
+                    }
                 }
             }
         }
@@ -197,32 +233,19 @@ impl Comparer<'_> {
         Ok(found)
     }
 
-    fn steps<'p>(
-        &self,
-        plans: &'p [Rc<Plan>; 2],
-        askers: &[Asker<'_>; 2],
-    ) -> Result<Vec<Step<'p>>, TooLong> {
-        let before = by_resource(&self.judges[0], &plans[0], &askers[0])?;
-        let after = by_resource(&self.judges[1], &plans[1], &askers[1])?;
-        Ok(before
-            .into_iter()
-            .zip(after)
-            .map(|((label, old), (_, new))| (label, [old, new]))
-            .collect())
-    }
-
-    /// Leaves out the resources that have `changed`, and adds those that change now.
+    /// Leaves out the resources that have `changed` in the same direction, and adds those that change now.
     fn changes<'p>(
         &mut self,
         operation: &Operation<'_>,
+        plan: &Plan,
         steps: &[Step<'p>],
-        changed: &mut BTreeSet<&'p str>,
+        changed: &mut BTreeSet<(&'p str, Direction)>,
     ) -> Vec<Change> {
         let mut kinds = BTreeMap::<_, (BTreeSet<&str>, [BTreeSet<Arc<str>>; 2])>::new();
-        for (label, ranges @ [old, new]) in
-            steps.iter().filter(|(label, _)| !changed.contains(label))
-        {
-            if let Some(direction) = direction(old, new) {
+        for (label, ranges @ [old, new]) in steps {
+            if let Some(direction) =
+                direction(old, new).filter(|own| !changed.contains(&(label, *own)))
+            {
                 let (labels, rules) =
                     kinds.entry((direction, Verdict::of(old), Verdict::of(new))).or_default();
                 labels.insert(*label);
@@ -232,11 +255,12 @@ impl Comparer<'_> {
                 }
             }
         }
-        changed.extend(kinds.values().flat_map(|(labels, _)| labels));
-        let all = BTreeSet::from_iter(steps.iter().map(|(label, _)| *label));
+        changed.extend(
+            kinds.iter().flat_map(|(kind, (labels, _))| labels.iter().map(|own| (*own, kind.0))),
+        );
         let changes =
             kinds.into_iter().map(|((change, before, after), (labels, [former_rules, rules]))| {
-                let (resources, except) = in_short(&labels, &all);
+                let (resources, except) = in_short(&labels, plan.choices());
                 let Operation { upstream, kind, .. } = *operation;
                 let (action, mode) = (operation.action(), upstream.settings.mode_name());
                 let (upstream, tools) = (upstream.name.clone(), Vec::new());
@@ -259,31 +283,18 @@ impl Comparer<'_> {
     }
 }
 
-/// What a call gets with each choice of each argument, if the others are the best that it can name.
-fn by_resource<'p>(
-    judge: &Judge<'_>,
-    plan: &'p Plan,
-    asker: &Asker<'_>,
-) -> Result<Vec<(&'p str, Range)>, TooLong> {
-    let (target, arguments) = (judge.of_target(plan, asker)?, plan.ways.concat());
-    let mut found = Vec::from_iter(arguments.is_empty().then(|| ("", target.clone())));
-    for (at, argument) in plan.ways.iter().flatten().enumerate() {
-        let mut rest = target.clone();
-        for (_, other) in arguments.iter().enumerate().filter(|(own, _)| *own != at) {
-            rest.narrow(&Range::only(judge.of_argument(other, asker)?.best));
-        }
-        let mut ranges = judge.of_choices(argument, asker);
-        for choice in &*argument.choices {
-            let mut range = rest.clone();
-            if rest.best > Level::Deny
-                && let Some(own) = ranges.next()
-            {
-                range.narrow(&own?);
-            }
-            found.push((&*choice.label, range));
-        }
+/// Groups the profiles that each policy's mask shows alike. Each group comes with its first.
+fn partition<'a, 'p: 'a>(
+    profiles: impl Iterator<Item = Numbered<'a, 'p>>,
+    [old, new]: [&Mask; 2],
+) -> impl Iterator<Item = (&'a Profile<'p>, Vec<Numbered<'a, 'p>>)> {
+    let mut groups = HashMap::new();
+    for numbered @ (_, profile) in profiles {
+        let [before, after] = &profile.askers;
+        let seen = [old.shows(&before.traits), new.shows(&after.traits)].map(Vec::from_iter);
+        groups.entry((seen, profile.is_refiled)).or_insert((profile, Vec::new())).1.push(numbered);
     }
-    Ok(found)
+    groups.into_values()
 }
 
 fn direction(old: &Range, new: &Range) -> Option<Direction> {
@@ -297,26 +308,4 @@ fn direction(old: &Range, new: &Range) -> Option<Direction> {
         (false, true) => Some(Direction::Loss),
         (false, false) => None,
     }
-}
-
-/// Returns `labels`, which are some of `all`, as resources and exceptions.
-fn in_short(labels: &BTreeSet<&str>, all: &BTreeSet<&str>) -> (Vec<String>, Vec<String>) {
-    if labels == all {
-        return Default::default();
-    }
-    let class = |label: &str| label.split(':').next().map(|class| format!("{class}:*"));
-    let is_covered =
-        |label: &str| class(label).is_some_and(|any| any != label && labels.contains(&*any));
-    let listed = |labels: BTreeSet<&str>| {
-        let is_in_listed_folder =
-            |label: &str| label.strip_suffix("/*").is_some_and(|own| labels.contains(own));
-        labels
-            .iter()
-            .filter(|label| !is_in_listed_folder(label))
-            .map(|own| (*own).to_owned())
-            .collect()
-    };
-    let named = labels.iter().copied().filter(|label| !is_covered(label));
-    let others = all.difference(labels).copied().filter(|label| is_covered(label));
-    (listed(named.collect()), listed(others.collect()))
 }

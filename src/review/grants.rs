@@ -1,7 +1,7 @@
 //! What each credential may do.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     rc::Rc,
     sync::Arc,
     time::Instant,
@@ -64,6 +64,17 @@ pub(crate) struct Grant {
     verdict: Verdict,
     /// What a verdict of `depends`, or such a `would_be`, depends on.
     depends_on: BTreeSet<Unknown>,
+    /// In a question about one person: the resources that a call may name, if only some are. A
+    /// folder stands for what is in it, and `*` for any text.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    resources: Vec<String>,
+    /// The resources that are denied, though `resources` covers them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    except_resources: Vec<String>,
+    /// Policy refuses to connect and to list here. The call still passes in a session that is open,
+    /// and from a client that needs none.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    cannot_connect: bool,
     /// The rules behind the verdict, as keys of the answer's `rules`.
     rules: BTreeSet<Arc<str>>,
     /// The upstream's mode: `enforce`, `observe` or `public`.
@@ -90,8 +101,7 @@ pub(crate) struct Reviewer<'a> {
 struct Server<'a> {
     upstream: &'a Upstream,
     is_personal: bool,
-    /// Its patterns stand only for the tools that it has listed.
-    is_listed: bool,
+    connecting: Rc<Plan>,
     operations: Vec<Operation<'a>>,
     /// The tools that name no resource, and so may touch the one that was asked about.
     blind: BTreeSet<Arc<str>>,
@@ -126,10 +136,11 @@ impl<'a> Reviewer<'a> {
         deadline: Instant,
     ) -> Self {
         let (named, resource) = (named_in(policy), wanted.resource.as_ref());
+        let mut judge = Judge::new(policy[0], policy, people, deadline);
         let server = |upstream: &'a Upstream| {
-            let is_listed = catalogs.is_whole(upstream);
+            let connecting = judge.plan(&Operation::of_kind(upstream, Kind::Upstream), None);
             let (mut operations, mut blind) =
-                (Operation::all(upstream, (catalogs, is_listed), &named, wanted), BTreeSet::new());
+                (Operation::all(upstream, catalogs, &named, wanted), BTreeSet::new());
             if let Some(Resource { class, .. }) = resource {
                 let is_blind =
                     |own: &&Operation<'_>| own.kind == Kind::Tool && own.table.resources.is_empty();
@@ -137,15 +148,16 @@ impl<'a> Reviewer<'a> {
                 operations.retain(|own| own.touches(class));
             }
             let (is_personal, (sites, by_readings)) = (is_personal(upstream), Default::default());
-            Server { upstream, is_personal, is_listed, operations, blind, sites, by_readings }
+            Server { upstream, is_personal, connecting, operations, blind, sites, by_readings }
         };
+        let servers = wanted.upstreams(upstreams).map(server).collect();
         Self {
-            judge: Judge::new(policy[0], policy, people, deadline),
+            judge,
             grounds: Grounds::new(policy[0]),
             resource,
             merges: false,
             has_engine: false,
-            servers: wanted.upstreams(upstreams).map(server).collect(),
+            servers,
             known: HashMap::new(),
             resolved: BTreeSet::new(),
         }
@@ -165,7 +177,13 @@ impl<'a> Reviewer<'a> {
         }
 
         let mut grants = BTreeMap::new();
-        for site in sites.iter().flatten() {
+        let upstreams =
+            Vec::from_iter(self.servers.iter().map(|own| (own.upstream, own.connecting.clone())));
+        for (site, (upstream, connecting)) in sites.iter().zip(upstreams) {
+            let Some(site) = site else { continue };
+            let is_enforced = !upstream.settings.public && !upstream.settings.is_observed();
+            let cannot_connect =
+                is_enforced && self.judge.range(&connecting, &asker)?.best == Level::Deny;
             let (mut granted, mut denied) = (Vec::new(), Vec::new());
             for (plan, operations) in &**site {
                 let Some(first) = operations.first() else { continue };
@@ -177,12 +195,44 @@ impl<'a> Reviewer<'a> {
                     false => Some(self.judge.range(plan, &asker)?),
                 };
                 match range.and_then(|range| self.grant(first, range, person)) {
-                    Some(grant) => granted.push((grant, operations)),
+                    Some(mut grant) => {
+                        let asks_for_any = self.resource.is_none_or(|own| own.id.is_none());
+                        if grant.depends_on.contains(&Unknown::Resource)
+                            && asks_for_any
+                            && !self.merges
+                        {
+                            (grant.resources, grant.except_resources) =
+                                self.judge.resources(plan, &asker)?;
+                        }
+                        granted.push((Grant { cannot_connect, ..grant }, operations));
+                    }
                     None => denied.push(operations.as_slice()),
                 }
             }
-            for (grant, operations) in granted {
-                self.add(&mut grants, grant, operations, &denied);
+            // A name that only policy has may be another tenant's, so it needs a row of its own only
+            // where its pattern's would be wrong.
+            let likeness = |grant: &Grant, own: &Operation<'_>| {
+                (
+                    std::ptr::from_ref(own.table),
+                    own.kind,
+                    grant.action,
+                    grant.verdict,
+                    grant.would_be,
+                )
+            };
+            let all =
+                granted.iter().flat_map(|(grant, all)| all.iter().map(move |own| (grant, own)));
+            let patterns =
+                all.filter(|(_, own)| own.is_pattern).map(|(grant, own)| likeness(grant, own));
+            let patterns = HashSet::<_>::from_iter(patterns);
+            for (grant, all) in granted {
+                let is_shown = |own: &&Operation<'_>| {
+                    !own.is_guess || !patterns.contains(&likeness(&grant, own))
+                };
+                let shown = Vec::from_iter(all.iter().filter(is_shown));
+                if !shown.is_empty() {
+                    self.add(&mut grants, grant, &shown, &denied);
+                }
             }
         }
         let grants: Arc<[Grant]> = grants.into_values().collect();
@@ -266,6 +316,9 @@ impl<'a> Reviewer<'a> {
             verdict: if would_be.is_some() { Verdict::Allow } else { enforced },
             rules: self.grounds.of(operation, &range, would_be.is_some()),
             depends_on: if range.is_open() { range.unknowns } else { BTreeSet::new() },
+            resources: Vec::new(),
+            except_resources: Vec::new(),
+            cannot_connect: false,
             mode: settings.mode_name(),
             would_be,
         })
@@ -275,7 +328,7 @@ impl<'a> Reviewer<'a> {
         &self,
         grants: &mut BTreeMap<Place, Grant>,
         grant: Grant,
-        operations: &[Operation<'_>],
+        operations: &[&Operation<'_>],
         denied: &[&[Operation<'_>]],
     ) {
         if !self.merges {
@@ -319,18 +372,6 @@ impl<'a> Reviewer<'a> {
         }
     }
 
-    /// Says which upstreams' tools were taken from their lists.
-    pub(crate) fn note_on_lists(&self) -> Option<String> {
-        let has_patterns = |own: &&Server<'_>| {
-            let tables = &own.upstream.settings.tools;
-            tables.is_empty() || tables.rules().any(|(name, _)| name.contains(['*', '?']))
-        };
-        let listed = self.used().filter(|own| own.is_listed).filter(has_patterns);
-        let names = Vec::from_iter(listed.map(|own| &*own.upstream.name)).join(", ");
-        (!names.is_empty())
-            .then(|| format!("The tools are those that the server has listed so far, at: {names}."))
-    }
-
     /// One sentence for each thing that the grants so far do not show.
     pub(crate) fn gaps(&self) -> Vec<String> {
         let mut gaps = Vec::new();
@@ -351,6 +392,22 @@ impl<'a> Reviewer<'a> {
                      who may use them."
                 ));
             }
+        }
+        let path = self
+            .resolved
+            .iter()
+            .find_map(|own| own.split_once(':').filter(|(_, id)| id.starts_with('/')));
+        if let Some((class, path)) = path {
+            let rules = self
+                .used()
+                .flat_map(|own| own.upstream.settings.rules())
+                .flat_map(|own| &own.1.resources);
+            let others = rules.filter(|own| {
+                own.resolve.as_ref().is_some_and(|own| !own.is_url) && own.class != class
+            });
+            gaps.extend(BTreeSet::from_iter(others.map(|own| &own.class)).into_iter().map(|other| {
+                format!("Other tools name paths by the class {other}, and may reach the same files. Ask about {other}:{path} too.")
+            }));
         }
         gaps
     }

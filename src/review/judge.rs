@@ -3,7 +3,7 @@
 
 use std::{
     cell::{OnceCell, RefCell},
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     rc::Rc,
     time::Instant,
 };
@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{
     TooLong,
-    choices::{Choice, Choices, Form},
+    choices::{Choice, Choices, Form, in_short},
     in_time,
     operations::{Kind, Operation},
 };
@@ -23,6 +23,8 @@ use crate::{
 
 /// For so few people, finding out whom the rules see alike costs more than it saves.
 const FEW_PEOPLE: usize = 4;
+/// Past this many, a person's row does not say which resources they may name.
+const MAX_CHOICES_TOLD: usize = 500;
 
 pub(super) struct Judge<'a> {
     pub(super) policy: &'a Analysis,
@@ -53,9 +55,11 @@ pub(super) struct Plan {
 
 pub(super) struct Argument {
     probe: Probe,
-    pub(super) choices: Rc<[Choice]>,
+    choices: Rc<[Choice]>,
     /// Some calls also need `read` on the path, since they may move it.
     may_move: bool,
+    /// It is no argument, but a resource in the result.
+    is_link: bool,
     pieces: Vec<OnceCell<Vec<Piece>>>,
     /// Many tools share it, and are asked about for one caller after the other.
     last: RefCell<Option<(Vec<Trait>, Rc<Range>)>>,
@@ -95,7 +99,7 @@ impl<'a> Judge<'a> {
     ) -> Rc<Plan> {
         let table = operation.table;
         let forms = match operation.kind {
-            Kind::Resource => vec![Form::of_uris()],
+            Kind::Resource | Kind::Link => vec![Form::of_uris()],
             _ => table.resources.iter().map(Form::of).collect(),
         };
         let (moves, renames) = (operation.moves(), operation.renames());
@@ -118,21 +122,22 @@ impl<'a> Judge<'a> {
                     *way.get_mut(at)? = self.argument(
                         operation,
                         name,
-                        [Choice { label, resources }].into(),
+                        [Choice { label, resources, alike: Vec::new() }].into(),
                         may_move,
                     );
                     Some(way)
                 }))
             }
         };
-        let target = (operation.kind != Kind::Resource).then(|| {
+        let is_of_uris = matches!(operation.kind, Kind::Resource | Kind::Link);
+        let target = (!is_of_uris).then(|| {
             let probe = operation.probe(false);
             let name = self.name_of(&probe).to_string();
             self.targets.entry(name).or_insert_with(|| Piece::new(probe).into()).clone()
         });
 
         let (needs_approval, has_guarded_moves) =
-            (table.approval, renames && self.policy.guards_moves());
+            (table.approval && !is_of_uris, renames && self.policy.guards_moves());
         let places =
             ways.iter().map(|way| Vec::from_iter(way.iter().map(|own| Rc::as_ptr(own).addr())));
         let name = json!([
@@ -154,10 +159,11 @@ impl<'a> Judge<'a> {
         may_move: bool,
     ) -> Rc<Argument> {
         let probe = operation.probe(true);
-        let name = json!([self.name_of(&probe), name, may_move]).to_string();
+        let is_link = operation.kind == Kind::Link;
+        let name = json!([self.name_of(&probe), name, may_move, is_link]).to_string();
         let argument = || {
             let pieces = choices.iter().map(|_| OnceCell::new()).collect();
-            Argument { probe, choices, may_move, pieces, last: None.into() }.into()
+            Argument { probe, choices, may_move, is_link, pieces, last: None.into() }.into()
         };
         self.arguments.entry(name).or_insert_with(argument).clone()
     }
@@ -207,11 +213,7 @@ impl<'a> Judge<'a> {
         Ok(range)
     }
 
-    pub(super) fn of_argument(
-        &self,
-        argument: &Argument,
-        asker: &Asker<'_>,
-    ) -> Result<Rc<Range>, TooLong> {
+    fn of_argument(&self, argument: &Argument, asker: &Asker<'_>) -> Result<Rc<Range>, TooLong> {
         if let Some((_, range)) =
             argument.last.borrow().as_ref().filter(|own| own.0 == asker.traits)
         {
@@ -233,20 +235,74 @@ impl<'a> Judge<'a> {
         Ok(all)
     }
 
-    pub(super) fn of_choices(
+    fn of_choices(
         &self,
         argument: &Argument,
         asker: &Asker<'_>,
     ) -> impl Iterator<Item = Result<Range, TooLong>> {
-        argument.pieces().map(move |pieces| {
-            let mut ranges = pieces.iter().map(|piece| self.of_piece(piece, asker));
-            let mut range =
-                ranges.next().transpose()?.map_or(Range::only(Level::Deny), Rc::unwrap_or_clone);
-            for moved in ranges {
-                range.lower(&*moved?, Unknown::Resource);
+        argument.pieces().map(move |pieces| self.of_choice(pieces, asker))
+    }
+
+    fn of_choice(&self, pieces: &[Piece], asker: &Asker<'_>) -> Result<Range, TooLong> {
+        let mut ranges = pieces.iter().map(|piece| self.of_piece(piece, asker));
+        let mut range =
+            ranges.next().transpose()?.map_or(Range::only(Level::Deny), Rc::unwrap_or_clone);
+        for moved in ranges {
+            let moved = moved?;
+            range.note_part("moved", &moved);
+            range.lower(&moved, Unknown::Resource);
+        }
+        Ok(range)
+    }
+
+    /// What a call gets with each of the plan's choices that is `wanted`, if its other arguments are
+    /// the best that it can name. A plan without arguments has one answer, with an empty label.
+    pub(super) fn by_choice<'p>(
+        &self,
+        plan: &'p Plan,
+        asker: &Asker<'_>,
+        mut wanted: impl Iterator<Item = bool>,
+    ) -> Result<Vec<(&'p str, Range)>, TooLong> {
+        let (target, arguments) =
+            (self.of_target(plan, asker)?, || plan.ways.iter().flatten().enumerate());
+        let mut found = Vec::from_iter(arguments().next().is_none().then(|| ("", target.clone())));
+        for (at, argument) in arguments() {
+            let mut rest = target.clone();
+            for (_, other) in arguments().filter(|(own, _)| *own != at) {
+                rest.narrow(&Range::only(self.of_argument(other, asker)?.best));
             }
-            Ok(range)
-        })
+            for (choice, pieces) in argument.choices.iter().zip(argument.pieces()) {
+                if wanted.next() == Some(true) {
+                    let mut range = rest.clone();
+                    if rest.best > Level::Deny {
+                        let own = self.of_choice(pieces, asker)?;
+                        range.narrow(&own);
+                        range.note_part("tool", &target);
+                        range.note_part("resource", &own);
+                    }
+                    found.push((&*choice.label, range));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// The resources that a call may name, and the exceptions to those, where that is quick to tell.
+    pub(super) fn resources(
+        &self,
+        plan: &Plan,
+        asker: &Asker<'_>,
+    ) -> Result<(Vec<String>, Vec<String>), TooLong> {
+        if !self.has_few_people || plan.choices().nth(MAX_CHOICES_TOLD).is_some() {
+            return Ok(Default::default());
+        }
+        let mut allowed = BTreeSet::new();
+        for argument in plan.ways.iter().flatten() {
+            for (choice, range) in argument.choices.iter().zip(self.of_choices(argument, asker)) {
+                allowed.extend((range?.best > Level::Deny).then_some(&*choice.label));
+            }
+        }
+        Ok(in_short(&allowed, plan.choices()))
     }
 
     fn of_piece(
@@ -268,15 +324,12 @@ impl<'a> Judge<'a> {
         Ok(range)
     }
 
-    /// What each piece of `plan` can rest on.
-    pub(super) fn bearings<'p>(&self, plan: &'p Plan) -> Result<Vec<&'p Bearing>, TooLong> {
-        let of_arguments = plan.ways.iter().flatten().flat_map(|own| own.pieces()).flatten();
-        plan.target
-            .as_deref()
-            .into_iter()
-            .chain(of_arguments)
-            .map(|own| self.bearing(own))
-            .collect()
+    /// What the plan's tool can rest on, and then what each of its choices can.
+    pub(super) fn bearings<'p>(&self, plan: &'p Plan) -> Result<Vec<Vec<&'p Bearing>>, TooLong> {
+        let target = plan.target.as_deref().map_or(&[][..], std::slice::from_ref);
+        let choices = plan.ways.iter().flatten().flat_map(|own| own.pieces()).map(Vec::as_slice);
+        let of = |pieces: &'p [Piece]| pieces.iter().map(|own| self.bearing(own)).collect();
+        [target].into_iter().chain(choices).map(of).collect()
     }
 
     fn bearing<'p>(&self, piece: &'p Piece) -> Result<&'p Bearing, TooLong> {
@@ -287,6 +340,12 @@ impl<'a> Judge<'a> {
     }
 }
 
+impl Plan {
+    pub(super) fn choices(&self) -> impl Iterator<Item = &Choice> {
+        self.ways.iter().flatten().flat_map(|argument| &*argument.choices)
+    }
+}
+
 impl Argument {
     /// For each choice, the question about it and then any that only a move adds.
     fn pieces(&self) -> impl Iterator<Item = &Vec<Piece>> {
@@ -294,6 +353,9 @@ impl Argument {
             let Probe { access, .. } = &self.probe;
             let access = match (&access.target, resources.first().and_then(|own| own.id.as_ref())) {
                 (Target::Resource(_), Some(uri)) => Access::of_resource(&access.upstream, uri),
+                (_, Some(uri)) if self.is_link => {
+                    Access { links: vec![uri.clone()], ..access.clone() }
+                }
                 _ => Access { resources, ..access.clone() },
             };
             Piece::new(Probe { access, ..self.probe })

@@ -8,6 +8,7 @@ mod grants;
 mod grounds;
 mod judge;
 mod operations;
+mod overlap;
 mod people;
 mod sites;
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::{ToolRule, Tools},
-    lease::{Access, Effect, Identity, Resource, Target},
+    lease::{Access, Effect, Resource, Target},
     policy::{Analysis, OPEN, Probe},
     upstream::{Upstream, Upstreams},
 };
@@ -18,7 +18,8 @@ use crate::{
 static NO_TABLE: LazyLock<ToolRule> = LazyLock::new(ToolRule::default);
 
 /// What is asked of an upstream. `upstream` is connecting and listing, `method` is a JSON-RPC
-/// method that is not MCP's, and `resource` is reading MCP resources.
+/// method that is not MCP's, and `resource` is reading MCP resources. Only a change can have `link`,
+/// which is being shown the MCP resources in a tool's result.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "AccessKind")]
@@ -28,6 +29,7 @@ pub(crate) enum Kind {
     Method,
     Prompt,
     Resource,
+    Link,
 }
 
 /// A call's effect, or being shown its task's result.
@@ -77,6 +79,8 @@ pub(super) struct Operation<'a> {
     /// A name, or a pattern that stands for the tools which are not known by name.
     pub(super) name: Option<Arc<str>>,
     pub(super) is_pattern: bool,
+    /// Only policy has this name, which may be that of another upstream's tool.
+    pub(super) is_guess: bool,
     pub(super) table: &'a ToolRule,
     pub(super) effect: Effect,
     /// It has this effect only if its server's annotations say so.
@@ -96,13 +100,6 @@ impl Catalogs {
         };
         Self(upstreams.iter().map(|(name, upstream)| (name.clone(), tools(upstream))).collect())
     }
-
-    /// Whether `upstream` is one server, which has listed the tools that it has for everyone.
-    pub(super) fn is_whole(&self, upstream: &Upstream) -> bool {
-        self.0.get(&upstream.name).is_some_and(|tools| !tools.is_empty())
-            && upstream.settings.pass_headers.is_empty()
-            && upstream.destination(&Identity::default()).is_some_and(|own| own.id.is_none())
-    }
 }
 
 /// The names in policy that may be those of tools or prompts.
@@ -116,25 +113,32 @@ pub(super) fn named_in(policies: &[&Analysis]) -> [BTreeSet<String>; 2] {
 }
 
 impl<'a> Operation<'a> {
-    /// `named` is what [`named_in`] returned. With `is_whole`, only the listed tools match a pattern.
+    /// One that has no name and no table.
+    pub(super) fn of_kind(upstream: &'a Upstream, kind: Kind) -> Self {
+        Self {
+            upstream,
+            kind,
+            name: None,
+            is_pattern: false,
+            is_guess: false,
+            table: &NO_TABLE,
+            effect: Effect::Read,
+            by_annotations: false,
+            disclose: false,
+        }
+    }
+
+    /// `named` is what [`named_in`] returned.
     pub(super) fn all(
         upstream: &'a Upstream,
-        (catalogs, is_whole): (&Catalogs, bool),
+        catalogs: &Catalogs,
         named: &[BTreeSet<String>; 2],
         wanted: &Wanted,
     ) -> Vec<Self> {
         let (settings, [tools, prompts], none) = (&upstream.settings, named, BTreeMap::new());
         let listed = catalogs.0.get(&upstream.name).unwrap_or(&none);
-        let plain = |kind| Self {
-            upstream,
-            kind,
-            name: None,
-            is_pattern: false,
-            table: &NO_TABLE,
-            effect: Effect::Read,
-            by_annotations: false,
-            disclose: wanted.action == Some(Action::Disclose),
-        };
+        let disclose = wanted.action == Some(Action::Disclose);
+        let plain = |kind| Self { disclose, ..Self::of_kind(upstream, kind) };
         let mut all = vec![plain(Kind::Upstream)];
         let kinds = [
             (Kind::Tool, &settings.tools, tools, listed),
@@ -148,20 +152,22 @@ impl<'a> Operation<'a> {
             {
                 continue;
             }
-            let is_whole = is_whole && kind == Kind::Tool;
-            let guessed = named.iter().filter(|_| !is_whole).map(String::as_str);
-            let known = listed.keys().map(|name| &**name).chain(guessed);
+            let known = listed.keys().map(|name| &**name).chain(named.iter().map(String::as_str));
             for (name, is_pattern, table) in entries(tables, known, wanted.name.as_deref()) {
                 let effects = effects(upstream, kind, table, listed.get(name));
                 let own = |effect: &Effect| Self {
                     name: Some(name.into()),
                     is_pattern,
+                    is_guess: !is_pattern
+                        && wanted.name.is_none()
+                        && !listed.contains_key(name)
+                        && tables.table(name).is_none_or(|(own, _)| own != name),
                     table,
                     effect: *effect,
                     by_annotations: effects.len() > 1,
                     ..plain(kind)
                 };
-                all.extend(effects.iter().filter(|_| !(is_pattern && is_whole)).map(own));
+                all.extend(effects.iter().map(own));
             }
         }
         all.push(plain(Kind::Resource));
@@ -181,6 +187,7 @@ impl<'a> Operation<'a> {
     pub(super) fn action(&self) -> Action {
         match self.effect {
             _ if self.disclose => Action::Disclose,
+            _ if self.kind == Kind::Link => Action::Read,
             Effect::Read => Action::Read,
             Effect::Write => Action::Write,
             Effect::Publish => Action::Publish,
@@ -210,7 +217,7 @@ impl<'a> Operation<'a> {
         }
         let target = match self.kind {
             Kind::Upstream => Target::Upstream,
-            Kind::Tool | Kind::Method => Target::Tool(name),
+            Kind::Tool | Kind::Method | Kind::Link => Target::Tool(name),
             Kind::Prompt => Target::Prompt(name),
             Kind::Resource => Target::Resource(name),
         };

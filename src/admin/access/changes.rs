@@ -101,7 +101,7 @@ pub(super) async fn compare(
     let asked = json!({ "policy": hash, "upstream": upstream, "tenant": tenant });
     record_look(&shared, &operator, Happening::AccessReviewed, &asked).await?;
     let setting = Setting::of(&shared, &operator).await?;
-    setting.check_upstream(upstream.as_ref())?;
+    setting.check_upstream(upstream.as_ref(), None)?;
 
     let (present, mut notes) = (&setting.policy.sources, Vec::new());
     if entities.is_none() && core.settings.policy.files.iter().any(|own| own.entities.is_some()) {

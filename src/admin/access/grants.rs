@@ -120,7 +120,7 @@ pub(super) async fn list(
 ) -> Answer<AccessPage> {
     let core = (shared.live.core)();
     operator.confine(&mut asked.tenant)?;
-    let (whom, wanted) = (asked.whom(), asked.wanted(&core.settings)?);
+    let (whom, wanted) = (asked.whom(), asked.wanted(&core.settings, operator.tenant.as_ref())?);
     let (principal, tenant) = (whom.principal.clone(), whom.tenant.clone());
     let subject = Subject { principal, tenant, issuer: whom.issuer.clone(), ..Subject::default() };
     names::check_typed(&core, &operator, &subject, asked.exact).await?;
@@ -137,7 +137,7 @@ pub(super) async fn list(
     record_look(&shared, &operator, Happening::AccessReviewed, &asked).await?;
 
     let setting = Setting::of(&shared, &operator).await?;
-    setting.check_upstream(wanted.upstream.as_ref())?;
+    setting.check_upstream(wanted.upstream.as_ref(), operator.tenant.as_ref())?;
     let mut people = People::gather(&setting.core, &[&setting.policy], &whom).await?;
     if let Some(after) = after {
         people.all.drain(..people.all.partition_point(|person| person.position() <= after));
@@ -177,7 +177,6 @@ fn page(
     if is_whole && access.is_empty() && !all.is_empty() {
         notes.push(reviewer.why_none().into());
     }
-    notes.extend(reviewer.note_on_lists());
     gaps.extend(reviewer.gaps());
     let resources = std::mem::take(&mut reviewer.resolved);
     Ok(AccessPage { access, next, rules: reviewer.into_rules(), resources, notes, gaps })
@@ -190,11 +189,16 @@ impl Parameters {
         Whom { principal, tenant, issuer, group, key: self.key.map(|Id(id)| id) }
     }
 
-    fn wanted(&self, settings: &Settings) -> Result<Wanted, Problem> {
+    /// An operator of one `tenant` learns only the classes of its upstreams.
+    fn wanted(&self, settings: &Settings, tenant: Option<&String>) -> Result<Wanted, Problem> {
         let (upstream, name, action) = (self.upstream.clone(), self.tool.clone(), self.action);
         let mut wanted = Wanted { upstream, name, action, kind: Some(Kind::Tool), resource: None };
         if let Some(text) = &self.resource {
-            let rules = settings.upstreams.values().flat_map(|own| own.rules());
+            let rules = settings
+                .upstreams
+                .values()
+                .filter(|own| own.may_serve(tenant))
+                .flat_map(|own| own.rules());
             let classes = rules.flat_map(|(_, table)| &table.resources).map(|own| &*own.class);
             let classes = BTreeSet::from_iter(classes.chain([Resource::URI]));
             match text.split_once(':') {

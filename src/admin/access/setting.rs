@@ -51,8 +51,14 @@ impl Setting {
         .await
     }
 
-    pub(super) fn check_upstream(&self, name: Option<&String>) -> Result<(), Problem> {
-        match name.filter(|name| !self.upstreams.contains_key(name.as_str())) {
+    /// For an operator of one `tenant`, the upstreams of other tenants do not exist.
+    pub(super) fn check_upstream(
+        &self,
+        name: Option<&String>,
+        tenant: Option<&String>,
+    ) -> Result<(), Problem> {
+        let upstreams = &self.core.settings.upstreams;
+        match name.filter(|name| !upstreams.get(*name).is_some_and(|own| own.may_serve(tenant))) {
             Some(name) => Err(Problem::bad(format!("the config has no upstream {name:?}"))),
             None => Ok(()),
         }

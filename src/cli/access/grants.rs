@@ -14,7 +14,7 @@ use crate::{
     spreadsheet,
 };
 
-const CSV_COLUMNS: [&str; 20] = [
+const CSV_COLUMNS: [&str; 23] = [
     "principal",
     "tenant",
     "issuer",
@@ -32,15 +32,20 @@ const CSV_COLUMNS: [&str; 20] = [
     "action",
     "verdict",
     "depends_on",
+    "resources",
+    "except_resources",
+    "cannot_connect",
     "rules",
     "mode",
     "would_be",
 ];
 const MAX_TOOLS_SHOWN: usize = 3;
+const MAX_RESOURCES_SHOWN: usize = 8;
 
 pub(super) async fn list(api: &Api, asked: &Access) -> Outcome {
     let is_about_one = asked.principal.is_some() || asked.key.is_some();
-    let each_tool = is_about_one || asked.each_tool || asked.csv || AS_JSON.get().is_some();
+    let is_table = !is_about_one && AS_JSON.get().is_none();
+    let each_tool = !is_table || asked.each_tool || asked.csv;
     let mut filter = json!(asked);
     let more = [("kind", "all"), ("by", if each_tool { "tool" } else { "principal" })];
     filter
@@ -58,6 +63,8 @@ pub(super) async fn list(api: &Api, asked: &Access) -> Outcome {
             Some(csv) => {
                 items(page, "/access").iter().try_for_each(|row| csv.write_record(record(row)))?
             }
+            // A long table is kept only as it is shown.
+            None if is_table => rows.extend(items(page, "/access").iter().map(for_people)),
             None => rows.extend_from_slice(items(page, "/access")),
         }
         rules.extend(page.get("rules").and_then(Value::as_object).cloned().unwrap_or_default());
@@ -86,7 +93,7 @@ pub(super) async fn list(api: &Api, asked: &Access) -> Outcome {
     Ok(())
 }
 
-fn record(row: &Value) -> [String; 20] {
+fn record(row: &Value) -> [String; 23] {
     CSV_COLUMNS.map(|column| match row.get(column) {
         Some(Value::Array(texts)) => spreadsheet::cell(
             &Vec::from_iter(texts.iter().filter_map(Value::as_str)).join(", ").into(),
@@ -115,7 +122,7 @@ fn print_by_credential(rows: &[Value]) {
         say(format_args!("{gap}{principal}: {}{}", credential(first), String::from_iter(named)));
         table(
             &Vec::from_iter(rows.iter().map(for_people)),
-            &["upstream", "tool", "action", "verdict", "rules"],
+            &["upstream", "tool", "action", "verdict", "rules", "resources"],
             "",
         );
     }
@@ -124,7 +131,7 @@ fn print_by_credential(rows: &[Value]) {
 fn print_everyone(rows: &[Value]) {
     let is_used = |name: &&str| {
         !["tenant", "agent"].contains(name)
-            || rows.iter().any(|row| cell(row, &format!("/{name}")) != "-")
+            || rows.iter().any(|row| row.get(name).is_some_and(Value::is_string))
     };
     let columns = [
         "principal",
@@ -137,11 +144,7 @@ fn print_everyone(rows: &[Value]) {
         "rules",
         "credential",
     ];
-    table(
-        &Vec::from_iter(rows.iter().map(for_people)),
-        &Vec::from_iter(columns.into_iter().filter(is_used)),
-        "Nobody.",
-    );
+    table(rows, &Vec::from_iter(columns.into_iter().filter(is_used)), "Nobody.");
 }
 
 fn credential(row: &Value) -> String {
@@ -172,11 +175,27 @@ fn for_people(row: &Value) -> Value {
         Some(would_be) => format!("allow (if enforced: {})", with_cause(text(would_be))),
         None => with_cause(cell(row, "/verdict")),
     };
-    let mut shown = row.clone();
-    let words = [("tool", tool), ("verdict", verdict), ("credential", credential(row))];
-    shown
-        .as_object_mut()
-        .into_iter()
-        .for_each(|own| own.extend(words.clone().map(|(name, text)| (name.into(), text.into()))));
-    shown
+    let verdict = if row.get("cannot_connect").is_some() {
+        verdict + ", but cannot connect"
+    } else {
+        verdict
+    };
+    let list = |name: &str| {
+        let all = items(row, &format!("/{name}"));
+        first_of(all.iter().map(text), MAX_RESOURCES_SHOWN, all.len())
+    };
+    let resources = match (list("resources"), list("except_resources")) {
+        (only, _) if only.is_empty() => "-".into(),
+        (only, except) if except.is_empty() => only,
+        (only, except) => format!("{only}, except {except}"),
+    };
+    let kept = ["principal", "tenant", "agent", "upstream", "action", "rules"];
+    let kept = kept.into_iter().filter_map(|name| Some((name, row.get(name)?.clone())));
+    let words = [
+        ("tool", tool),
+        ("verdict", verdict),
+        ("resources", resources),
+        ("credential", credential(row)),
+    ];
+    kept.chain(words.map(|(name, text)| (name, text.into()))).collect()
 }

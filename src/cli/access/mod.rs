@@ -108,6 +108,7 @@ fn operation(row: &Value, names: String) -> String {
         "upstream" => "(connect and list)".into(),
         "resource" => "(MCP resources)".into(),
         "tool" => names,
+        "link" => format!("(MCP resources in the results of {names})"),
         kind => format!("{kind} {names}"),
     }
 }

@@ -103,6 +103,12 @@ impl Upstream {
         }
     }
 
+    /// Whether it has a destination for `tenant`, or with `None` for anyone.
+    pub(crate) fn may_serve(&self, tenant: Option<&String>) -> bool {
+        tenant.is_none()
+            || self.destinations.keys().any(|own| own.is_none() || own.as_ref() == tenant)
+    }
+
     pub(crate) fn is_observed(&self) -> bool {
         self.mode == Mode::Observe
     }

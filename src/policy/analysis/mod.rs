@@ -45,6 +45,8 @@ struct Leaning {
     worst: Compiled,
     /// Each rule that tests an unknown, as a `permit` that applies wherever it may.
     open: PolicySet,
+    /// The permits alone, each as it applies whatever the unknowns.
+    certain: Compiled,
 }
 
 struct Analyzed {
@@ -142,8 +144,15 @@ impl Analysis {
             });
         }
         let with = |[policies, marks]: [PolicySet; 2]| exact.with_rules(policies, marks);
-        let leaning =
-            (!open.is_empty()).then(|| Leaning { best: with(best), worst: with(worst), open });
+        let permits =
+            worst[0].policies().filter(|own| own.effect() == cedar_policy::Effect::Permit);
+        let certain = [PolicySet::from_policies(permits.cloned())?, PolicySet::new()];
+        let leaning = (!open.is_empty()).then(|| Leaning {
+            best: with(best),
+            worst: with(worst),
+            open,
+            certain: with(certain),
+        });
         let numbers = rules.iter().enumerate().map(|(at, own)| (own.id.clone(), at)).collect();
         let anyone = with([anyone, PolicySet::new()]);
         Ok(Self { sources, exact, leaning, anyone, rules, numbers, tests })
@@ -163,7 +172,9 @@ impl Analysis {
             let rules = trail.determining().iter().filter_map(|id| self.numbers.get(id).copied());
             Range { rules: rules.collect(), ..Range::only(level) }
         };
-        let Some(Leaning { best, worst, open }) = &self.leaning else { return ask(&self.exact) };
+        let Some(Leaning { best, worst, open, certain }) = &self.leaning else {
+            return ask(&self.exact);
+        };
         let mut range = ask(best);
         if range.best > Level::Deny {
             range.widen(&ask(worst));
@@ -174,6 +185,10 @@ impl Analysis {
                     .flatten()
                     .for_each(|part| self.note_conditions(&part, open, probe, &mut range));
             });
+            // A rule that tests no unknown can still change what the others leave open.
+            let permitted = probe.settled(certain, caller, None);
+            let held = probe.settled(best, caller, Some(&best.marks));
+            range.conditions.insert(Digest::unkeyed(&json!([permitted, held])));
         }
         range
     }
@@ -250,14 +265,23 @@ impl Analysis {
         Rule::of(&self.exact, &self.sources, &self.rules.get(number)?.id)
     }
 
-    /// The ids of `class` that rules can tell from the rest, each with whether it is a path.
-    pub(crate) fn members(&self, class: &str) -> impl Iterator<Item = (&String, bool)> {
+    /// The ids of `class` that only the entities file names. No rule tells apart two with one number.
+    pub(crate) fn groups(&self, class: &str) -> Option<&BTreeMap<String, usize>> {
+        self.exact.names.as_ref()?.groups(class)
+    }
+
+    pub(crate) fn is_path(&self, class: &str, id: &str) -> bool {
+        self.exact.names.iter().any(|names| names.is_path(class, id))
+    }
+
+    /// The ids of `class` that rules can tell from the rest, with one of each of its [`Self::groups`].
+    pub(crate) fn members(&self, class: &str) -> impl Iterator<Item = &String> {
         // The class of MCP's own resources is in no table, so it has no form to sort ids by.
         let is_uri = move |id: &&String| class == Resource::URI && id.contains(':');
-        self.exact.names.iter().flat_map(move |all| {
-            let ids = all.members(class).chain(all.ids.iter().filter(is_uri));
-            ids.map(move |id| (id, all.is_path(class, id)))
-        })
+        self.exact
+            .names
+            .iter()
+            .flat_map(move |all| all.members(class).chain(all.ids.iter().filter(is_uri)))
     }
 
     /// The ids of this `kind` of entity in the rules and in the entities file.
@@ -322,6 +346,27 @@ impl Probe {
         Some(take(Box::new(parts.skip(self.only_resources.into()))))
     }
 
+    /// For each kind of entity and action, whether any of `rules`, or else of the policies, apply.
+    fn settled(
+        &self,
+        compiled: &Compiled,
+        caller: &Identity,
+        rules: Option<&PolicySet>,
+    ) -> BTreeSet<(String, &'static str, bool)> {
+        let mut found = BTreeSet::new();
+        self.with_parts(compiled, caller, |parts| {
+            for Part { id, entities, slice, requests, .. } in parts.flatten() {
+                for (action, request) in requests {
+                    let rules = rules.unwrap_or(&slice.policies);
+                    let response = Authorizer::new().is_authorized(&request, rules, &entities);
+                    let applies = response.diagnostics().reason().next().is_some();
+                    found.insert((id.type_name().basename().into(), action, applies));
+                }
+            }
+        });
+        found
+    }
+
     fn has(&self, unknown: Unknown) -> bool {
         let access = &self.access;
         match unknown {
@@ -369,6 +414,18 @@ impl Range {
             self.worst = other.worst;
             self.unknowns.insert(unknown);
             self.take_grounds(other);
+        }
+    }
+
+    /// An open range can hide that one of its parts has changed, so its conditions tell.
+    pub(crate) fn note_part(&mut self, name: &str, part: &Self) {
+        if self.is_open() && part.worst != Level::Allow {
+            self.conditions.insert(Digest::unkeyed(&json!([
+                name,
+                part.worst as u8,
+                part.best as u8
+            ])));
+            self.conditions.extend(&part.conditions);
         }
     }
 

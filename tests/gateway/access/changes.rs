@@ -101,6 +101,60 @@ async fn gains_and_losses_are_named_and_set_the_exit_status() {
 }
 
 #[tokio::test]
+async fn no_kind_of_gain_passes_unseen() {
+    let gateway = Gateway::before(&nowhere(), TOOLS).await;
+    member(&gateway, "alice", &["staff"]).await;
+    let file = |secret: &[&str]| {
+        let entity = |name: &str| {
+            let parent = json!({ "type": "Collection", "id": if secret.contains(&name) { "secret" } else { "open" } });
+            json!({ "uid": { "type": "Resource", "id": format!("document:{name}") }, "parents": [parent] })
+        };
+        json!(["agenda", "blog", "merger", "payroll", "wages"].map(entity)).to_string()
+    };
+    gateway.write("policies/entities.json", &file(&["merger", "payroll", "wages"]));
+    let limits = r#"permit (principal, action, resource) when { context.facts has amount && context.facts.amount <= 100 };
+        forbid (principal, action, resource) when { context.facts has amount && context.facts.amount > 10000 };"#;
+    let secret = r#"permit (principal, action, resource) when { context has tool && context.tool == "save" };
+        forbid (principal, action, resource in Collection::"secret");"#;
+    let report = r#"permit (principal, action, resource == Tool::"echo");"#;
+    let links = r#"permit (principal, action, resource in Class::"resource") when { context has tool && context.tool == "echo" };"#;
+    let hidden = r#"forbid (principal, action == Action::"disclose", resource);"#;
+    for (old, new, secrets, gains) in [
+        (
+            secret.into(),
+            secret.into(),
+            &["merger"][..],
+            "gain alice write save deny allow document:payroll,document:wages",
+        ),
+        (
+            limits.into(),
+            format!(
+                r#"{limits} permit (principal in Group::"staff", action, resource == Tool::"pay");"#
+            ),
+            &[],
+            "differs alice write pay depends depends",
+        ),
+        (report.into(), format!("{report}{links}"), &[], "gain alice read echo deny allow"),
+        (
+            format!("{report}{hidden}"),
+            format!("@approval {report}"),
+            &[],
+            "gain alice disclose echo deny approval",
+        ),
+    ] {
+        gateway.write("policies/main.cedar", &old);
+        gateway.ok(&["reload"]).await;
+        gateway.write("next/entities.json", &file(secrets));
+        let (status, answer) = propose(&gateway, &new, &["--fail-on", "gain"]).await;
+        assert_eq!(
+            (status, changes(&answer).first().map(String::as_str)),
+            (3, Some(gains)),
+            "{new}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn observed_work_is_named_and_is_not_counted_as_stopped() {
     let Rig { gateway, alice, server: _server } =
         Rig::with(Era::New, &format!("mode = 'observe'\n{TOOLS}")).await;

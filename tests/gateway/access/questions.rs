@@ -62,6 +62,7 @@ async fn both_questions_are_answered_with_their_rules() {
 
     let out = gateway.ok(&["access", "--principal", "alice"]).await;
     assert!(out.contains("groups writers") && out.contains("depends on facts"), "{out}");
+    assert!(out.contains("document:*, except document:payroll"), "{out}");
     assert!(out.contains("(connect and list)") && !out.contains("hana"), "{out}");
     let out = gateway.ok(&["access", "--resource", "document:payroll", "--action", "Write"]).await;
     assert!(out.contains("hana") && !out.contains("alice"), "{out}");
@@ -199,6 +200,45 @@ async fn a_tenants_auditor_sees_that_tenant_alone_and_no_policy_text() {
 }
 
 #[tokio::test]
+async fn a_tenants_auditor_learns_no_tool_or_upstream_of_another_tenant() {
+    let theirs = format!("[upstreams.crm.tenants.globex]\nurl = '{}'", nowhere());
+    let gateway = Gateway::before(
+        &nowhere(),
+        &format!("{theirs}{}", operators(&[("ours", "auditor", "tenant = 'acme'")])),
+    )
+    .await;
+    let rule = |tenant, tool| {
+        format!(r#"forbid (principal in Tenant::"{tenant}", action, resource == Tool::"{tool}");"#)
+    };
+    gateway.forbid(&(rule("globex", "merger") + &rule("acme", "wipe"))).await;
+    member(&gateway, "alice", &[]).await;
+    let ask = async |query| {
+        gateway.api_as(&key("ours"), "GET", &format!("/v1/access?{query}"), json!({})).await
+    };
+    assert_eq!(lines(&ask("").await.1["access"], "tool verdict except"), ["* allow wipe"]);
+    assert_eq!((ask("upstream=crm").await.0, ask("upstream=docs").await.0), (400, 200));
+}
+
+#[tokio::test]
+async fn a_row_says_that_its_holder_cannot_connect_and_a_gap_names_another_class_of_paths() {
+    let table = |class| {
+        format!(
+            "tools.{class}.resources = [{{ class = '{class}', at = '/path', type = 'path' }}]\n"
+        )
+    };
+    let gateway = Gateway::before(&nowhere(), &(table("repo") + &table("file"))).await;
+    member(&gateway, "alice", &["writers"]).await;
+    let page = review(&gateway, "resource=repo:/srv/web").await;
+    assert_eq!(lines(&page["access"], "tool verdict cannot_connect"), ["repo allow null"]);
+    assert!(page["gaps"][0].as_str().unwrap().ends_with("Ask about file:/srv/web too."), "{page}");
+    gateway.forbid("forbid (principal, action, resource is Upstream);").await;
+    assert_eq!(
+        rows(&gateway, "resource=repo:/srv/web", "verdict cannot_connect").await,
+        ["allow true"]
+    );
+}
+
+#[tokio::test]
 async fn observing_an_engine_and_annotations_are_shown_as_what_they_are() {
     let observed = with_policy(&format!("mode = 'observe'\n{TOOLS}")).await;
     member(&observed, "alice", &[]).await;
@@ -219,7 +259,16 @@ async fn observing_an_engine_and_annotations_are_shown_as_what_they_are() {
     );
     let tools = json!({ "tools": [{ "name": "look", "annotations": { "readOnlyHint": true } }, { "name": "burn" }] });
     mock.during(alice.tools(), |asked| asked.reply(tools)).await;
-    assert_eq!(rows(&gateway, "", names).await, ["look read allow", "burn write allow"]);
+    // The list may have had more pages, so the pattern keeps its rows.
+    assert_eq!(
+        rows(&gateway, "", names).await,
+        [
+            "* read depends annotations",
+            "look read allow",
+            "* write depends annotations",
+            "burn write allow"
+        ]
+    );
 }
 
 #[tokio::test]

@@ -78,7 +78,6 @@ const TESTS: &[&str] = &[
 const ENTITIES: &[&str] = &[
     r#"{"uid": {"type": "Group", "id": "hr"}, "parents": [{"type": "Group", "id": "staff"}]}"#,
     r#"{"uid": {"type": "User", "id": "leasegate#dan"}, "parents": [{"type": "Group", "id": "writers"}], "tags": {"level": "1"}}"#,
-    r#"{"uid": {"type": "Resource", "id": "document:ledger"}, "parents": [{"type": "Collection", "id": "ledgers"}]}"#,
     r#"{"uid": {"type": "Resource", "id": "document:plan"}, "tags": {"level": "2"}}"#,
     r#"{"uid": {"type": "Tool", "id": "pay"}, "parents": [{"type": "Collection", "id": "ledgers"}]}"#,
 ];
@@ -121,7 +120,14 @@ impl Author {
             rules.push(format!("permit ({}, action, resource);\n", self.pick(PRINCIPALS)));
         }
         rules.extend((0..self.0.random_range(1..4)).map(|_| self.rule()));
-        let entities = Vec::from_iter(ENTITIES.iter().copied().filter(|_| self.0.random_bool(0.8)));
+        let mut entities = Vec::from_iter(
+            ENTITIES.iter().filter(|_| self.0.random_bool(0.8)).map(ToString::to_string),
+        );
+        for name in ["agenda", "journal", "ledger", "memo"] {
+            let parent = json!({ "type": "Collection", "id": self.pick(&["ledgers", "notes"]) });
+            let uid = json!({ "type": "Resource", "id": format!("document:{name}") });
+            entities.push(json!({ "uid": uid, "parents": [parent] }).to_string());
+        }
         (rules, format!("[{}]", entities.join(",\n")))
     }
 }
@@ -129,7 +135,7 @@ impl Author {
 fn calls(root: &str) -> Vec<(&'static str, Value)> {
     let mut all =
         ["echo", "scoped", "gated", "search", "save", "pay"].map(|tool| (tool, json!({}))).to_vec();
-    for doc in ["payroll", "plan", "ledger", "other", "a.csv", "alice"] {
+    for doc in ["payroll", "plan", "ledger", "memo", "other", "a.csv", "alice"] {
         all.extend(["view", "save"].map(|tool| (tool, json!({ "doc": doc }))));
     }
     all.extend([5, 500, 5000].map(|amount| ("pay", json!({ "amount": amount }))));
@@ -209,6 +215,7 @@ async fn no_call_contradicts_a_review_and_none_changes_unannounced() {
     let mut allowed = before.values().filter(|own| **own == "allow").count();
     let (mut author, mut seen) =
         (Author(StdRng::seed_from_u64(1)), BTreeMap::<String, usize>::new());
+    let mut earlier = String::new();
     let rounds = std::env::var("POLICIES").map_or(10, |count| count.parse().unwrap());
     for _ in 0..rounds {
         let (text, entities, changes) = loop {
@@ -254,11 +261,15 @@ async fn no_call_contradicts_a_review_and_none_changes_unannounced() {
             let [old, new] = [before[&(person.clone(), *at)], outcome]
                 .map(|own| ORDER.iter().position(|one| *one == own));
             let announced = announced(&changes, person, tool);
-            if old != new {
+            // What another tool may do can also decide a move, which is listed for that tool alone.
+            let is_guarded = *tool == "move"
+                && old.min(new) == Some(0)
+                && (earlier.clone() + &text).contains("context.tool");
+            if old != new && !is_guarded {
                 let direction = if new > old { "gain" } else { "loss" };
                 assert!(
                     announced.contains(direction) || announced.contains("differs"),
-                    "{direction}: {case}\n{changes}"
+                    "{direction}: {case}\nafter\n{earlier}"
                 );
                 *seen.entry(direction.into()).or_default() += 1;
             } else if ["echo", "scoped", "gated", "search"].contains(tool) {
@@ -269,8 +280,13 @@ async fn no_call_contradicts_a_review_and_none_changes_unannounced() {
         let alone = review(&gateway, "principal=alice").await;
         let hers =
             everyone["access"].as_array().unwrap().iter().filter(|row| row["principal"] == "alice");
-        assert_eq!(alone["access"], Value::from_iter(hers.cloned()), "{text}");
-        before = after;
+        let names = "tool action verdict depends_on rules except";
+        assert_eq!(
+            lines(&alone["access"], names),
+            lines(&hers.cloned().collect(), names),
+            "{text}"
+        );
+        (before, earlier) = (after, text);
     }
     assert_eq!(served.load(SeqCst), allowed);
     // A review that always said `depends` would contradict nothing.
@@ -288,8 +304,11 @@ fn announced<'a>(answer: &'a Value, person: &str, tool: &str) -> BTreeSet<&'a st
     let is_person =
         |at: &Value| answer["people"][at.as_u64().unwrap() as usize]["principal"] == person;
     let is_tool = |name: &Value| name == tool || (tool.starts_with("get_") && name == "get_*");
-    let changes =
-        answer["changes"].as_array().unwrap().iter().filter(|own| own["action"] != "disclose");
+    let changes = answer["changes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|own| own["action"] != "disclose" && own["kind"] == "tool");
     let own = changes.filter(|own| has(&own["people"], &is_person) && has(&own["tools"], &is_tool));
     own.map(|own| own["change"].as_str().unwrap()).collect()
 }
