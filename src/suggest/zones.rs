@@ -55,7 +55,7 @@ impl Zones {
             let is_folder = place.span == Span::Below;
             if is_folder && people.contains(&name) {
                 *homes.entry(above).or_default() += 1;
-            } else if !(is_folder && groups.contains(&name)) && !is_a_groups(own, around, roster) {
+            } else if !(is_folder && groups.contains(&name) || is_a_groups(own, around, roster)) {
                 continue;
             }
             zones.insert(place.clone());

@@ -77,7 +77,7 @@ impl Keys {
                 hasher.optional(name.as_deref());
             }
         }
-        earlier.iter().for_each(|id| _ = hasher.part(&id.to_string()));
+        earlier.iter().for_each(|id| _ = hasher.part(id.to_string()));
         format!("1/{}", hasher.finish())
     }
 }
