@@ -59,12 +59,15 @@ function form(route, isWho) {
 }
 
 /** @param {Access} own */
-function verdict({ verdict, depends_on, would_be, mode }) {
+function verdict({ verdict, depends_on, would_be, mode, resources = [], except_resources = [], cannot_connect }) {
   return [
     badge(verdict),
     would_be && [" ", observeTag(WOULD_BE[would_be])],
     mode === "public" && muted(" public"),
     depends_on.length > 0 && aside("on ", depends_on.map((what) => DEPENDENCIES[what] ?? words(what)).join(", and on ")),
+    resources.length > 0 && aside("for ", tags(resources)),
+    except_resources.length > 0 && aside("except ", tags(except_resources)),
+    cannot_connect && aside("only in an open session, or without one, since connecting is denied"),
   ];
 }
 

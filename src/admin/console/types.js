@@ -319,6 +319,9 @@
  * @property {string} action
  * @property {"allow" | "approval" | "depends"} verdict
  * @property {string[]} depends_on
+ * @property {string[]} [resources] What a call may name, if only some resources are allowed.
+ * @property {string[]} [except_resources]
+ * @property {boolean} [cannot_connect]
  * @property {string[]} rules
  * @property {"enforce" | "observe" | "public"} mode
  * @property {"deny" | "approval" | "depends"} [would_be]
