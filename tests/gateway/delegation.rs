@@ -179,10 +179,15 @@ async fn a_removal_that_gives_access_waits_for_receipts() {
     prlimit(pid, Resource::Fsize, Rlimit { current: Some(1), maximum: None }).unwrap();
     client(&gateway, &made).save("plan").await;
     gateway.ready(false).await;
-    for (group, status) in [("outsiders", 503), ("finance", 200)] {
+    // The replica's copy of the log is on the same disk, so the other removal may fail for that.
+    for (group, needs_receipt) in [("outsiders", true), ("finance", false)] {
         let (path, body) = (format!("/v1/keys/{}", id(&made)), json!({ "remove_groups": [group] }));
-        assert_eq!(gateway.api("PATCH", &path, body).await.0, status, "{group}");
+        let answer = gateway.api("PATCH", &path, body).await.1.to_string();
+        assert_eq!(answer.contains("a receipt could not"), needs_receipt, "{group}: {answer}");
     }
+    prlimit(pid, Resource::Fsize, Rlimit { current: None, maximum: None }).unwrap();
+    gateway.ready(true).await;
+    assert_eq!(gateway.list("keys", "group=outsiders").await.len(), 1);
 }
 
 /// Each rule is held against real calls: a key that the admin may make saves no more than a stranger's.

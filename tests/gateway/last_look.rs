@@ -189,9 +189,10 @@ async fn a_write_is_not_sent_if_policy_changes_while_it_is_redirected() {
 
 #[tokio::test]
 async fn a_session_ends_whole_though_its_client_hangs_up() {
-    let (mut mock, gateway, mut alice) = Mock::rig(Era::Old, "").await;
-    let address = gateway.base.strip_prefix("http://").unwrap();
     for hangs_up in [false, true, true, true] {
+        // Where the test repeats its DELETE, the server may get both, so each round has its own.
+        let (mut mock, gateway, mut alice) = Mock::rig(Era::Old, "").await;
+        let address = gateway.base.strip_prefix("http://").unwrap();
         let open = async {
             let asked = mock.expect("initialize").await;
             let answer =
@@ -199,7 +200,6 @@ async fn a_session_ends_whole_though_its_client_hangs_up() {
             asked.respond(200, &[("mcp-session-id", "theirs")], answer.to_string());
             mock.next().await.respond(202, &[], "");
         };
-        alice.session = None;
         join!(alice.initialize(), open).0.result();
         let call = alice.open("tools/call", json!({ "name": "save" }));
         let (write, _running) = join!(call, async { mock.next().await.stream() });
@@ -218,14 +218,13 @@ async fn a_session_ends_whole_though_its_client_hangs_up() {
         }
         assert_eq!(timeout(PATIENCE, write.finish()).await.expect("it goes on").code(), CANCEL);
         assert_eq!(alice.cancel_other_call().await, 404);
-        let mut told = Vec::new();
-        for _ in 0..2 {
+        let mut told = std::collections::BTreeSet::new();
+        while told.len() < 2 {
             let asked = mock.next().await;
-            told.push(asked.head.method.to_string());
+            told.insert(asked.head.method.to_string());
             asked.respond(202, &[], "");
         }
-        told.sort();
-        assert_eq!(told, ["DELETE", "POST"]);
+        assert_eq!(Vec::from_iter(told), ["DELETE", "POST"]);
     }
 }
 

@@ -43,7 +43,7 @@ async fn damage_while_the_gateway_runs_fails_readiness_and_lets_nothing_through(
     let Rig { server, gateway, alice } = Rig::new(Era::New).await;
     assert_eq!(alice.save("plan").await.text(), "saved");
     // These do not fit in the store's cache, so a list of them reads the file.
-    let groups = vec!["g".repeat(1000); 50];
+    let groups = Vec::from_iter((0..50).map(|at| format!("{at:g<1000}")));
     for _ in 0..40 {
         gateway.key_for(json!({ "principal": "bob", "groups": groups })).await;
     }
