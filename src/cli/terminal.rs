@@ -1,6 +1,7 @@
 //! Writing for people. A closed pipe is no error, and a user's text cannot steer the terminal.
 
 use std::{
+    borrow::Borrow,
     fmt::Display,
     io::{BufWriter, Write, stderr, stdout},
     sync::{OnceLock, mpsc},
@@ -84,14 +85,17 @@ pub(super) fn table(rows: &[Value], columns: &[&str], none: &str) {
     if rows.is_empty() {
         return say(none);
     }
-    let mut table = TabWriter::new(BufWriter::new(stdout()));
     let titles =
         columns.iter().map(|column| column.rsplit('/').next().unwrap_or(column).to_uppercase());
     let cells =
         |row| columns.iter().map(|column| cell(row, &format!("/{column}"))).collect::<Vec<_>>();
-    for line in [titles.collect()].into_iter().chain(rows.iter().map(cells)) {
-        _ = writeln!(table, "{}", line.join("\t"));
-    }
+    aligned([titles.collect()].into_iter().chain(rows.iter().map(cells)));
+}
+
+/// Prints lines of cells that are [`printable`] already.
+pub(super) fn aligned<T: Borrow<str>>(lines: impl Iterator<Item = Vec<T>>) {
+    let mut table = TabWriter::new(BufWriter::new(stdout()));
+    lines.for_each(|line| _ = writeln!(table, "{}", line.join("\t")));
     _ = table.flush();
 }
 

@@ -9,7 +9,7 @@ use crate::{
     cli::{
         Outcome,
         operator::Api,
-        terminal::{AS_JSON, cell, items, printable, say, show, spinner, table, tell},
+        terminal::{AS_JSON, aligned, cell, items, printable, say, show, spinner, tell},
     },
     spreadsheet,
 };
@@ -39,8 +39,23 @@ const CSV_COLUMNS: [&str; 23] = [
     "mode",
     "would_be",
 ];
+const TITLES: [&str; 10] = [
+    "PRINCIPAL",
+    "TENANT",
+    "AGENT",
+    "UPSTREAM",
+    "TOOL",
+    "ACTION",
+    "VERDICT",
+    "RULES",
+    "RESOURCES",
+    "CREDENTIAL",
+];
 const MAX_TOOLS_SHOWN: usize = 3;
 const MAX_RESOURCES_SHOWN: usize = 8;
+
+/// A row as it is shown, with a cell for each title.
+type Line = [String; TITLES.len()];
 
 pub(super) async fn list(api: &Api, asked: &Access) -> Outcome {
     let is_about_one = asked.principal.is_some() || asked.key.is_some();
@@ -53,7 +68,7 @@ pub(super) async fn list(api: &Api, asked: &Access) -> Outcome {
         .into_iter()
         .for_each(|own| own.extend(more.map(|(name, value)| (name.into(), value.into()))));
 
-    let (mut rows, mut rules) = (Vec::new(), Map::new());
+    let (mut rows, mut lines, mut rules) = (Vec::new(), Vec::new(), Map::new());
     let mut lists = ["resources", "notes", "gaps"].map(|name| (name, Vec::new()));
     let mut csv = asked.csv.then(|| csv::Writer::from_writer(stdout()));
     csv.iter_mut().try_for_each(|csv| csv.write_record(CSV_COLUMNS))?;
@@ -64,7 +79,7 @@ pub(super) async fn list(api: &Api, asked: &Access) -> Outcome {
                 items(page, "/access").iter().try_for_each(|row| csv.write_record(record(row)))?
             }
             // A long table is kept only as it is shown.
-            None if is_table => rows.extend(items(page, "/access").iter().map(for_people)),
+            None if is_table => lines.extend(items(page, "/access").iter().map(for_people)),
             None => rows.extend_from_slice(items(page, "/access")),
         }
         rules.extend(page.get("rules").and_then(Value::as_object).cloned().unwrap_or_default());
@@ -83,7 +98,7 @@ pub(super) async fn list(api: &Api, asked: &Access) -> Outcome {
     match csv {
         Some(mut csv) => csv.flush()?,
         None if is_about_one => show(&answer, || print_by_credential(items(&answer, "/access"))),
-        None => show(&answer, || print_everyone(items(&answer, "/access"))),
+        None => show(&answer, || print_everyone(&lines)),
     }
     let resolved = items(&answer, "/resources");
     if resolved.iter().any(|own| own.as_str() != asked.resource.as_deref()) {
@@ -120,31 +135,35 @@ fn print_by_credential(rows: &[Value]) {
             .map(|(name, text)| format!("; {name} {text}"));
         let (gap, principal) = (if at > 0 { "\n" } else { "" }, cell(first, "/principal"));
         say(format_args!("{gap}{principal}: {}{}", credential(first), String::from_iter(named)));
-        table(
-            &Vec::from_iter(rows.iter().map(for_people)),
-            &["upstream", "tool", "action", "verdict", "rules", "resources"],
-            "",
-        );
+        let is_in_heading =
+            |title: &str| ["PRINCIPAL", "TENANT", "AGENT", "CREDENTIAL"].contains(&title);
+        print(&Vec::from_iter(rows.iter().map(for_people)), |title| !is_in_heading(title));
     }
 }
 
-fn print_everyone(rows: &[Value]) {
-    let is_used = |name: &&str| {
-        !["tenant", "agent"].contains(name)
-            || rows.iter().any(|row| row.get(name).is_some_and(Value::is_string))
-    };
-    let columns = [
-        "principal",
-        "tenant",
-        "agent",
-        "upstream",
-        "tool",
-        "action",
-        "verdict",
-        "rules",
-        "credential",
-    ];
-    table(rows, &Vec::from_iter(columns.into_iter().filter(is_used)), "Nobody.");
+fn print_everyone(lines: &[Line]) {
+    if lines.is_empty() {
+        return say("Nobody.");
+    }
+    print(lines, |title| title != "RESOURCES");
+}
+
+/// Leaves out the columns that no line has anything in.
+fn print(lines: &[Line], is_wanted: impl Fn(&str) -> bool) {
+    let has_text =
+        |at: usize| lines.iter().any(|line| line.get(at).is_some_and(|own| !own.is_empty()));
+    let shown = Vec::from_iter(
+        TITLES.iter().enumerate().map(|(at, title)| is_wanted(title) && has_text(at)),
+    );
+    let cells = lines
+        .iter()
+        .map(|line| line.each_ref().map(|own| if own.is_empty() { "-" } else { own.as_str() }));
+    let all = [TITLES].into_iter().chain(cells);
+    aligned(
+        all.map(|line| {
+            line.into_iter().zip(&shown).filter(|own| *own.1).map(|own| own.0).collect()
+        }),
+    );
 }
 
 fn credential(row: &Value) -> String {
@@ -157,45 +176,49 @@ fn credential(row: &Value) -> String {
     }
 }
 
-fn for_people(row: &Value) -> Value {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let count = row.get("tool_count").and_then(Value::as_u64).unwrap_or(1) as usize;
-    let names =
-        row.get("tool").filter(|own| !own.is_null()).into_iter().chain(items(row, "/tools"));
-    let mut tool = operation(row, first_of(names.map(text), MAX_TOOLS_SHOWN, count));
-    if let except @ [_, ..] = items(row, "/except") {
-        tool +=
-            &format!(" (not {})", first_of(except.iter().map(text), MAX_TOOLS_SHOWN, except.len()));
+fn for_people(row: &Value) -> Line {
+    let text = |name: &str| row.get(name).and_then(Value::as_str).unwrap_or_default();
+    let texts = |name: &str| {
+        let all = row.get(name).and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        all.iter().map(|own| own.as_str().unwrap_or_default().to_owned())
+    };
+    let list = |name, most| first_of(texts(name), most, texts(name).len());
+    let mut tool = match row.get("tool_count").and_then(Value::as_u64) {
+        Some(count) => first_of(texts("tools"), MAX_TOOLS_SHOWN, count as usize),
+        None => text("tool").into(),
+    };
+    if row.get("except").is_some() {
+        tool += &format!(" (not {})", list("except", MAX_TOOLS_SHOWN));
     }
-    let with_cause = |verdict: String| match &*verdict {
-        "depends" => format!("depends on {}", cell(row, "/depends_on").replace('_', " ")),
-        _ => verdict,
+    let with_cause = |verdict: &str| match verdict {
+        "depends" => format!("depends on {}", list("depends_on", usize::MAX).replace('_', " ")),
+        _ => verdict.into(),
     };
-    let verdict = match row.get("would_be") {
-        Some(would_be) => format!("allow (if enforced: {})", with_cause(text(would_be))),
-        None => with_cause(cell(row, "/verdict")),
+    let mut verdict = match text("would_be") {
+        "" => with_cause(text("verdict")),
+        would_be => format!("allow (if enforced: {})", with_cause(would_be)),
     };
-    let verdict = if row.get("cannot_connect").is_some() {
-        verdict + ", but cannot connect"
-    } else {
-        verdict
-    };
-    let list = |name: &str| {
-        let all = items(row, &format!("/{name}"));
-        first_of(all.iter().map(text), MAX_RESOURCES_SHOWN, all.len())
-    };
-    let resources = match (list("resources"), list("except_resources")) {
-        (only, _) if only.is_empty() => "-".into(),
-        (only, except) if except.is_empty() => only,
-        (only, except) => format!("{only}, except {except}"),
-    };
-    let kept = ["principal", "tenant", "agent", "upstream", "action", "rules"];
-    let kept = kept.into_iter().filter_map(|name| Some((name, row.get(name)?.clone())));
-    let words = [
-        ("tool", tool),
-        ("verdict", verdict),
-        ("resources", resources),
-        ("credential", credential(row)),
-    ];
-    kept.chain(words.map(|(name, text)| (name, text.into()))).collect()
+    if row.get("cannot_connect").is_some() {
+        verdict += ", but cannot connect";
+    }
+    let mut resources = list("resources", MAX_RESOURCES_SHOWN);
+    if row.get("except_resources").is_some() {
+        resources += &format!(", except {}", list("except_resources", MAX_RESOURCES_SHOWN));
+    }
+    let [principal, tenant, agent, upstream, action] =
+        ["principal", "tenant", "agent", "upstream", "action"].map(text);
+    let (tool, rules) = (operation(row, tool), Vec::from_iter(texts("rules")).join(","));
+    [
+        principal,
+        tenant,
+        agent,
+        upstream,
+        &tool,
+        action,
+        &verdict,
+        &rules,
+        &resources,
+        &credential(row),
+    ]
+    .map(printable)
 }

@@ -13,7 +13,7 @@ pub(super) use self::changes::Found;
 use super::{
     Outcome,
     operator::Api,
-    terminal::{cell, items, printable, tell},
+    terminal::{items, printable, tell},
 };
 
 pub(super) const EXAMPLES: &str = "\
@@ -104,7 +104,7 @@ pub(super) async fn run(api: &Api, mut asked: Access) -> Outcome {
 
 /// What a row or a change is about. `names` are those of its tools.
 fn operation(row: &Value, names: String) -> String {
-    match &*cell(row, "/kind") {
+    match row.get("kind").and_then(Value::as_str).unwrap_or_default() {
         "upstream" => "(connect and list)".into(),
         "resource" => "(MCP resources)".into(),
         "tool" => names,
