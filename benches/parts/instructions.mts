@@ -17,7 +17,7 @@ import { token } from "../servers/issuer.mts";
 
 const CALLS = sized(300, 20);
 /** A change to the request path must stay below these, which hold for a release build on x86-64. */
-const BOUNDS: Record<string, number> = { "leased read": 223_500, "side effect": 267_000 };
+const BOUNDS: Record<string, number> = { "leased read": 219_000, "side effect": 264_500 };
 
 export default async function instructions(): Promise<string> {
   need("valgrind");
