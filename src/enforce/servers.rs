@@ -247,10 +247,8 @@ impl Servers {
 
     /// Who started `task`, with the owner's latest token where the server's is exchanged for one.
     pub(super) async fn creator(&self, task: &Task) -> Arc<Caller> {
-        let (record, authority) = (&task.record, &self.authority);
-        let updated = authority.revocations.keys().updated(&record.caller);
-        let identity = updated.unwrap_or_else(|| record.caller.clone());
-        let mut caller = Caller::new(identity, authority.bind, &authority.secret);
+        let record = &task.record;
+        let mut caller = self.authority.present_caller(record.caller.clone());
         let destination = self.upstream_of(task).and_then(|u| u.destination(&record.caller));
         if destination.is_some_and(|destination| destination.credential().is_some()) {
             caller.token = self.callers.token_of(record.owner, &record.access.upstream).await;

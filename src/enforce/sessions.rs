@@ -103,10 +103,7 @@ impl Sessions {
         upstream: &Upstream,
         event: Event,
     ) -> Result<(), Unended> {
-        let authority = &self.authority;
-        let updated = authority.revocations.keys().updated(&session.caller);
-        let identity = updated.unwrap_or_else(|| session.caller.clone());
-        let mut caller = Caller::new(identity, authority.bind, &authority.secret);
+        let mut caller = self.authority.present_caller(session.caller.clone());
         if upstream.destination(&session.caller).is_some_and(|own| own.credential().is_some()) {
             caller.token = self.callers.token_of(caller.owner, &upstream.name).await;
         }

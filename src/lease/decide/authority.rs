@@ -236,10 +236,14 @@ impl Authority {
         self.observed.load().iter().any(|name| name == upstream)
     }
 
-    /// The caller of a record, with its key's present groups, scopes and end.
     pub(crate) fn caller(&self, identity: Identity) -> Arc<Caller> {
+        Arc::new(self.present_caller(identity))
+    }
+
+    /// The caller of a record, with its key's present groups, scopes and end.
+    pub(crate) fn present_caller(&self, identity: Identity) -> Caller {
         let identity = self.revocations.keys().updated(&identity).unwrap_or(identity);
-        Arc::new(Caller::new(identity, self.bind, &self.secret))
+        Caller::new(identity, self.bind, &self.secret)
     }
 
     pub(crate) fn question(&self, caller: &Arc<Caller>, access: Access) -> Arc<Question> {
